@@ -1,0 +1,3 @@
+from asyncdata._cli.main import main
+
+raise SystemExit(main())

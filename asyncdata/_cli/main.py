@@ -1,0 +1,28 @@
+"""The entry point of the `asyncdata` command."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from asyncdata._cli import bench
+from asyncdata._cli.arguments import Parser, UsageError
+from asyncdata._runtime.text import printable
+
+_COMMANDS = {"bench": (bench, "measure pipelines")}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = Parser(prog="asyncdata")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, (module, purpose) in _COMMANDS.items():
+        module.configure(commands.add_parser(name, help=purpose, description=purpose))
+    try:
+        arguments = parser.parse_args(argv)
+        _COMMANDS[arguments.command][0].run(arguments)
+    except UsageError as error:
+        print(f"asyncdata: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,1 @@
+"""What users hold: `Dataset`, the source functions and the iterators."""

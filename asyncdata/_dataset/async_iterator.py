@@ -1,0 +1,107 @@
+"""The iterator of `async for` and `Dataset.open`."""
+
+from __future__ import annotations
+
+import asyncio
+import weakref
+from collections import deque
+from typing import Any, Generic, Self, TypeVar
+
+import anyio
+
+from asyncdata._dataset.session import Session
+from asyncdata._runtime.host import Host
+from asyncdata._runtime.signal import Signal
+from asyncdata._runtime.stats import Stats
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class AsyncDatasetIterator(Generic[T_co]):
+    """One pass over a dataset, on the loop that first reads from it.
+
+    Cancelling a read loses nothing, and after an element's error the next read goes on. The end
+    of the data, `aclose` and leaving `async with` return once all tasks, threads, files and
+    resources are closed. Dropping the iterator starts the same clean-up.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._items: deque[T_co] = deque()
+        self._news: Signal | None = None
+        self._finalizer = weakref.finalize(self, session.abandon)
+        self._finalizer.atexit = False
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T_co:
+        if self._items:
+            return self._items.popleft()
+        reading = _read(self._session, self._start())
+        # A traceback through this frame must not keep the iterator, and so the pipeline, alive.
+        del self
+        item: T_co = await reading
+        return item
+
+    def _start(self) -> Signal:
+        session, loop = self._session, asyncio.get_running_loop()
+        if session.stopped:
+            raise StopAsyncIteration
+        if self._news is None:
+            host = Host(session.run, loop)
+            self._news = Signal(host)
+            session.start(host, self._news.notify)
+            host.start()
+            if session.run.aborted is None:
+                self._items = session.pump.buffer.items
+        elif loop is not session.host.loop:
+            raise RuntimeError("this iterator belongs to another event loop")
+        return self._news
+
+    async def aclose(self) -> None:
+        """Closes the pipeline, from any task. Running user code gets one cancel and 5 s to end."""
+        self._items = deque()
+        if self._news is not None:
+            self._session.host.post(self._news.notify)
+        await _close(self._session)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def stats(self) -> Stats:
+        """A snapshot of each stage's statistics, at any time, also after the end."""
+        return self._session.stats()
+
+
+async def _read(session: Session, news: Signal) -> Any:
+    while not session.ready():
+        session.pump.ask(session.begin_wait())
+        try:
+            await news.wait()
+        finally:
+            session.end_wait()
+    taken = session.take()
+    if isinstance(taken, BaseException):
+        if taken is session.run.aborted:
+            await _close(session)
+        try:
+            raise taken
+        finally:
+            del taken
+    if not taken:
+        await _close(session)
+        raise StopAsyncIteration
+    return taken[0]
+
+
+async def _close(session: Session) -> None:
+    session.stop()
+    if session.started and not session.host.loop.is_closed():
+        # Inside a cancelled anyio scope, the wait would otherwise end at once.
+        with anyio.CancelScope(shield=True):
+            await asyncio.wrap_future(session.host.closed)
+    session.raise_cleanup_error()

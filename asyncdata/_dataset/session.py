@@ -1,0 +1,127 @@
+"""One pass over a dataset, as the async and the sync iterator both see it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+from asyncdata._runtime.context import Context, Run
+from asyncdata._runtime.errors import Failure, logger
+from asyncdata._runtime.host import Host
+from asyncdata._runtime.node import Node
+from asyncdata._runtime.options import Options
+from asyncdata._runtime.pump import Pump
+from asyncdata._runtime.stats import Stats, snapshot
+
+_READ_AHEAD_SECONDS = 0.001
+
+
+class Session:
+    """Holds no reference to the user's iterator, so that dropping that can close the pipeline."""
+
+    host: Host
+    pump: Pump[Any]
+
+    def __init__(self, node: Node, options: Options, epoch: int) -> None:
+        self.node = node
+        self.run = Run(node, options, epoch)
+        self.started = False
+        self.stopped = False
+        self.finished = False  # The consumer has seen the end.
+        self.interrupted = False  # Its last wait was cancelled.
+        self._clock: Callable[[], float] = perf_counter
+        self._started_at = self._stopped_at = self._resumed_at = self._waited = 0.0
+        self._waiting_since: float | None = None
+        self._taken_then = 0
+
+    def start(self, host: Host, wake: Callable[[], None]) -> None:
+        """Builds the stages. `wake` is called on the host's loop when there is news."""
+        self.host, self._clock = host, host.clock
+        self._started_at = self._resumed_at = host.clock()
+        self.started = True
+        self.run.on_abort = lambda: host.post(wake)
+        try:
+            stage = self.node.open(Context(self.run, host, host.scope), self.run.place)
+        except Exception as error:
+            self.run.abort(error)
+        else:
+            self.pump = Pump(stage, self.run.place, wake)
+            host.roots.add(self.pump)
+
+    def ready(self) -> bool:
+        return self.stopped or self.run.aborted is not None or self.pump.buffer.ready()
+
+    def begin_wait(self) -> int:
+        """Returns the demand: what the consumer uses in a millisecond of its own time."""
+        now = self._waiting_since = self._clock()
+        used = self.pump.buffer.added - self._taken_then
+        own_time = max(now - self._resumed_at, 1e-9)
+        self.interrupted = True
+        soon = int(used * _READ_AHEAD_SECONDS / own_time)
+        return max(1, min(soon, 2 * used, self.run.max_read_ahead))
+
+    def end_wait(self) -> None:
+        self._resumed_at = self._clock()
+        if self._waiting_since is not None:
+            self._waited += self._resumed_at - self._waiting_since
+        self._waiting_since = None
+        self._taken_then = self.pump.buffer.added - len(self.pump.buffer.items)
+        self.interrupted = not self.ready()
+
+    def take(self) -> list[Any] | BaseException:
+        """For a session that is `ready`: one element, an error to raise, or [] at the end."""
+        if self.stopped:
+            return []
+        if self.run.aborted is not None:
+            return self.run.aborted
+        try:
+            items = self.pump.buffer.take(1)
+        except Failure as failure:
+            # The pipeline lets go of the error, whose traceback will reach the user's iterator.
+            error, failure.delivered, failure.args = failure.error, True, ()
+            del failure.error
+            return error
+        self.finished = not items
+        return items
+
+    def stop(self) -> None:
+        """Starts closing. Safe from any thread."""
+        if self.stopped:
+            return
+        self.stopped = True
+        if not self.started:
+            return
+        self._stopped_at = self._clock()
+        if self.interrupted:
+            self._report_undelivered()
+        if not self.host.post(self.host.stop):
+            self.host.drop()
+
+    def abandon(self) -> None:
+        """Closes the pipeline of an iterator that was dropped."""
+        self.stop()
+        if self.started:
+            self.host.closed.add_done_callback(lambda _: self._log_cleanup_errors())
+
+    def raise_cleanup_error(self) -> None:
+        if self.run.cleanup_errors:
+            first = self.run.cleanup_errors.pop(0)
+            self._log_cleanup_errors()
+            raise first
+
+    def _log_cleanup_errors(self) -> None:
+        while self.run.cleanup_errors:
+            logger.error("error while closing a pipeline", exc_info=self.run.cleanup_errors.pop(0))
+
+    def _report_undelivered(self) -> None:
+        for failure in list(self.run.failures):
+            if not failure.delivered:
+                logger.warning("a cancelled consumer never got this error", exc_info=failure.error)
+
+    def stats(self) -> Stats:
+        if not self.started:
+            return snapshot(self.run.place, 0.0, 0.0)
+        now = self._stopped_at if self.stopped else self._clock()
+        waiting = 0.0 if self._waiting_since is None else now - self._waiting_since
+        return snapshot(self.run.place, now - self._started_at, self._waited + waiting)

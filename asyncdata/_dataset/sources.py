@@ -1,0 +1,121 @@
+"""The functions that start a dataset."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol, TypeVar, overload
+
+from asyncdata._dataset.dataset import Dataset
+from asyncdata._ops.indexed import Arrays, Indices, Items, Range
+from asyncdata._ops.iterable import FromIterable, is_iterable
+from asyncdata._ops.map import Map
+from asyncdata._runtime import checks, nest
+from asyncdata._runtime.call_spec import CallSpec, Executor
+from asyncdata._runtime.collate import is_numeric
+from asyncdata._runtime.opener import is_sequence
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class RandomAccess(Protocol[T_co]):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> T_co: ...
+
+
+def range(start: int | None = None, stop: int | None = None, step: int = 1) -> Dataset[int]:
+    """The integers of Python's `range(stop)` or `range(start, stop, step)`, in constant memory."""
+    if stop is None:
+        start, stop = 0, start
+    first = 0 if start is None else checks.integer("start", start)
+    if checks.integer("step", step) == 0:
+        raise ValueError("step must not be 0")
+    return Dataset(Range(builtins.range(first, checks.integer("stop", stop), step)))
+
+
+def from_items(sequence: Sequence[T]) -> Dataset[T]:
+    """The items of a sequence, in order. A list is copied, but not its items."""
+    if isinstance(sequence, Mapping) or not _has_random_access(sequence):
+        raise TypeError(
+            f"sequence must be a list or another sequence, not {type(sequence).__name__}. "
+            "Use from_arrays for a dict of arrays, and from_iterable for an iterable"
+        )
+    copy = isinstance(sequence, list) or not is_sequence(sequence)
+    return Dataset(Items(tuple(sequence) if copy else sequence))
+
+
+def from_arrays(structure: Any) -> Dataset[Any]:
+    """The rows of an array, or of dicts, tuples and dataclasses of arrays of one length.
+
+    Rows are views, not copies. A list of numbers counts as an array.
+    """
+    length = nest.common_length(structure, "structure")
+    return Dataset(Arrays(nest.map_leaves(_as_array, structure), length))
+
+
+def _as_array(path: str, leaf: Any) -> Any:
+    import numpy as np
+
+    if not isinstance(leaf, list):
+        return leaf if hasattr(leaf, "ndim") and not hasattr(leaf, "iloc") else np.asarray(leaf)
+    if not all(map(is_numeric, leaf)):
+        return leaf.copy()
+    try:
+        return np.array(leaf)
+    except ValueError:
+        raise ValueError(f"structure{path} has rows of unequal lengths: use from_items") from None
+
+
+@overload
+def from_source(
+    obj: RandomAccess[Awaitable[T]],
+    *,
+    concurrency: int | None = None,
+    executor: Executor = "auto",
+    pure: bool = False,
+) -> Dataset[T]: ...
+@overload
+def from_source(
+    obj: RandomAccess[T],
+    *,
+    concurrency: int | None = None,
+    executor: Executor = "auto",
+    pure: bool = False,
+) -> Dataset[T]: ...
+def from_source(
+    obj: RandomAccess[Any],
+    *,
+    concurrency: int | None = None,
+    executor: Executor = "auto",
+    pure: bool = False,
+) -> Dataset[Any]:
+    """`obj[i]` for each `i < len(obj)`, as of now: a torch or Hugging Face dataset, say.
+
+    `__getitem__` may be async. It is called, and fails, as the function of a `map`.
+    """
+    if not _has_random_access(obj):
+        raise TypeError(f"obj must have __len__ and __getitem__, which {type(obj).__name__} lacks")
+    call = CallSpec(obj.__getitem__, executor, pure)
+    concurrency = checks.optional_tunable("concurrency", concurrency)
+    return Dataset(Map(Indices(builtins.range(len(obj))), call, concurrency, name="from_source"))
+
+
+def from_iterable(
+    obj: Iterable[T] | AsyncIterable[T] | Callable[[], Iterable[T] | AsyncIterable[T]],
+) -> Dataset[T]:
+    """The items of a sync or async iterable, or of the one that a function returns for each pass.
+
+    One thread, or one task, starts, advances and closes it, and reads only on demand. An error
+    ends the pass. A second pass over a one-shot iterator, such as a generator, is an error.
+    """
+    if callable(obj) and (isinstance(obj, type) or not is_iterable(obj)):
+        return Dataset(FromIterable(None, obj))
+    if not is_iterable(obj):
+        raise TypeError(f"obj must be an iterable or a function, not {type(obj).__name__}")
+    return Dataset(FromIterable(obj))
+
+
+def _has_random_access(value: object) -> bool:
+    return hasattr(type(value), "__len__") and hasattr(type(value), "__getitem__")

@@ -1,0 +1,130 @@
+"""The iterator of a plain `for` and `Dataset.open_sync`: a bridge to a private loop."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections import deque
+from typing import Any, Generic, Self, TypeVar
+
+from asyncdata._dataset.session import Session
+from asyncdata._runtime.loop_thread import LoopThread
+from asyncdata._runtime.stats import Stats
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Bridge:
+    """Runs a session on a loop thread, for a consumer on another thread."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._loop_thread: LoopThread | None = None
+        self._news = threading.Condition()
+        self._announcing = False
+        self._owner = threading.get_ident()
+
+    def start(self) -> None:
+        with self._news:
+            if self._loop_thread is None and not self.session.stopped:
+                self._loop_thread = LoopThread(self.session.run)
+                self.session.start(self._loop_thread.host, self._on_output)
+
+    def _on_output(self) -> None:
+        # When the pump next waits, so that a run of small reads costs one wake-up.
+        if not self._announcing:
+            self._announcing = True
+            self.session.host.loop.call_soon(self._announce)
+
+    def _announce(self) -> None:
+        self._announcing = False
+        with self._news:
+            self._news.notify_all()
+
+    def take(self) -> list[Any] | BaseException:
+        session = self.session
+        with self._news:
+            while not session.ready():
+                session.host.post(session.pump.ask, session.begin_wait())
+                try:
+                    self._news.wait()
+                finally:
+                    session.end_wait()
+            return session.take()
+
+    def close(self) -> None:
+        self.session.stop()
+        with self._news:
+            self._news.notify_all()
+        self._join()
+        self.session.raise_cleanup_error()
+
+    def abandon(self) -> None:
+        self.session.abandon()
+        # The garbage collector can call this on one of the pipeline's own threads.
+        if threading.get_ident() == self._owner:
+            self._join()
+
+    def _join(self) -> None:
+        if self._loop_thread is not None and self._loop_thread.thread.is_alive():
+            self.session.host.closed.result()
+            self._loop_thread.join()
+
+
+class SyncDatasetIterator(Generic[T_co]):
+    """One pass over a dataset, run on a private event loop, so it also works inside a running one.
+
+    After an element's error the next read goes on. The end of the data, `close`, leaving `with`
+    and dropping the iterator close all tasks, threads, files and resources. One thread at a time
+    may read.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._attach(session)
+
+    def _attach(self, session: Session) -> None:
+        self._bridge = Bridge(session)
+        self._items: deque[T_co] = deque()
+        self._finalizer = weakref.finalize(self, self._bridge.abandon)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T_co:
+        if self._items:
+            return self._items.popleft()
+        bridge, session = self._bridge, self._bridge.session
+        if not session.started:
+            bridge.start()
+        if session.started and not session.stopped and session.run.aborted is None:
+            self._items = session.pump.buffer.items
+        # A traceback through this frame must not keep the iterator, and so the pipeline, alive.
+        del self
+        taken = bridge.take()
+        if isinstance(taken, BaseException):
+            if taken is session.run.aborted:
+                bridge.close()
+            try:
+                raise taken
+            finally:
+                del taken
+        if not taken:
+            bridge.close()
+            raise StopIteration
+        item: T_co = taken[0]
+        return item
+
+    def close(self) -> None:
+        """Closes the pipeline, from any thread. Running user code gets one cancel and 5 s to end."""
+        self._items = deque()
+        self._bridge.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def stats(self) -> Stats:
+        """A snapshot of each stage's statistics, at any time, also after the end."""
+        return self._bridge.session.stats()

@@ -1,0 +1,62 @@
+"""`parse_example`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from asyncdata._formats.example.columns import read_singly
+from asyncdata._formats.example.features import Column, FixedLenFeature, VarLenFeature, as_found
+from asyncdata._formats.example.merged import read_merged
+from asyncdata._runtime.call_spec import PureFunction
+
+Features: TypeAlias = Mapping[str, FixedLenFeature | VarLenFeature]
+
+_WORTH_MERGING = 8
+
+
+def checked_features(name: str, features: Features | None) -> Features | None:
+    if features is None:
+        return None
+    if not isinstance(features, Mapping):
+        raise TypeError(f"{name} must be a dict, not {type(features).__name__}")
+    for key, feature in features.items():
+        if not isinstance(key, str) or not isinstance(feature, FixedLenFeature | VarLenFeature):
+            raise TypeError(f"{name}[{key!r}] must be a FixedLenFeature or a VarLenFeature")
+    return dict(features)
+
+
+def results(columns: Mapping[str, Column], features: Features | None) -> dict[str, Any]:
+    if features is None:
+        return {key: as_found(column) for key, column in columns.items()}
+    return {key: feature._batch(key, columns[key]) for key, feature in features.items()}
+
+
+class ExampleParser(PureFunction):
+    __name__ = "parse_example"
+
+    def __init__(self, features: Features | None) -> None:
+        self.features = features
+
+    def __call__(self, records: bytes | Sequence[bytes]) -> dict[str, Any]:
+        features = self.features
+        if isinstance(records, bytes | bytearray | memoryview):
+            parsed = results(read_singly([bytes(records)], features), features)
+            return {key: batch[0] for key, batch in parsed.items()}
+        if isinstance(records, str | Mapping) or not hasattr(records, "__len__"):
+            kind = type(records).__name__
+            raise TypeError(f"parse_example takes bytes or a list of bytes, not {kind}")
+        columns = read_merged(records, features) if len(records) >= _WORTH_MERGING else None
+        return results(read_singly(records, features) if columns is None else columns, features)
+
+
+def parse_example(
+    features: Features | None = None,
+) -> Callable[[bytes | Sequence[bytes]], dict[str, Any]]:
+    """A pure function for `map` that parses one `tf.train.Example`, or a batch, into a dict.
+
+    Parsing after `batch` is many times faster. With no `features` it gives all that the record
+    holds, each as an array or a list of bytes. A record that is no Example is a `DataLossError`,
+    and one that does not fit `features` a `ValueError`; in a batch, that fails the batch.
+    """
+    return ExampleParser(checked_features("features", features))

@@ -1,0 +1,90 @@
+"""Writing TFRecord files."""
+
+from __future__ import annotations
+
+import operator
+import os
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path as LocalPath
+from typing import Any
+
+from asyncdata._dataset.dataset import Dataset
+from asyncdata._dataset.sources import from_items
+from asyncdata._formats.tfrecord import HEADER, masked
+from asyncdata._runtime import checks
+from asyncdata._storage.paths import Path
+
+_RECORDS_A_WRITE = 64
+
+
+def frame(record: Any) -> bytes:
+    from google_crc32c import value as crc32c
+
+    if not isinstance(record, bytes | bytearray | memoryview):
+        kind = type(record).__name__
+        raise TypeError(f"a record must be bytes, not {kind}: map encode_example over dicts first")
+    data = bytes(record)
+    header = HEADER.pack(len(data), masked(crc32c(len(data).to_bytes(8, "little"))))
+    return b"".join((header, data, masked(crc32c(data)).to_bytes(4, "little")))
+
+
+class _Shards:
+    """Hidden files that take their real names only when all are complete."""
+
+    def __init__(self, paths: list[str]) -> None:
+        self._paths = [LocalPath(path) for path in paths]
+        token = secrets.token_hex(4)
+        self._drafts = [path.with_name(f".{path.name}.{token}.part") for path in self._paths]
+        self._files: list[Any] = []
+        self._written = 0
+
+    def create(self) -> None:
+        self._paths[0].parent.mkdir(parents=True, exist_ok=True)
+        for draft in self._drafts:
+            self._files.append(draft.open("wb"))
+
+    def write(self, records: list[Any]) -> None:
+        for record in records:
+            self._files[self._written % len(self._files)].write(frame(record))
+            self._written += 1
+
+    def publish(self) -> None:
+        for file in self._files:
+            file.close()
+        for draft, path in zip(self._drafts, self._paths, strict=True):
+            draft.replace(path)
+
+    def discard(self) -> None:
+        for file in self._files:
+            with suppress(OSError):
+                file.close()
+        for draft in self._drafts[: len(self._files)]:
+            draft.unlink(missing_ok=True)
+
+
+async def write_tfrecord(ds: Dataset[bytes], path: Path, *, num_shards: int = 1) -> list[str]:
+    """Writes epoch 0 of a dataset of `bytes` to local files, and returns their paths.
+
+    Several shards are named `PATH-00000-of-00004` and take the records in turn. The files appear
+    only when all are complete, so an error or a cancellation leaves older ones as they were.
+    """
+    checks.instance("ds", ds, Dataset)
+    count = checks.integer("num_shards", num_shards, 1)
+    name = os.path.expanduser(os.fsdecode(path))
+    paths = [name] if count == 1 else [f"{name}-{i:05d}-of-{count:05d}" for i in range(count)]
+    shards = _Shards(paths)
+    try:
+        await _in_thread(shards.create)
+        writes = ds.batch(_RECORDS_A_WRITE, collate=list).map(shards.write, name="write_tfrecord")
+        await writes.reduce(None, lambda *_: None)
+        await _in_thread(shards.publish)
+    finally:
+        shards.discard()
+    return paths
+
+
+async def _in_thread(function: Callable[[], None]) -> None:
+    # A pipeline's thread, since that is waited for on cancellation and gone afterwards.
+    await from_items([function]).map(operator.call, name="write_tfrecord").to_list()

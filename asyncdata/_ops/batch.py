@@ -1,0 +1,143 @@
+"""`batch`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.node import Cardinality, UnaryNode
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.pumped import Gathering
+from asyncdata._runtime.sizes import size_of
+from asyncdata._runtime.stage import MAX_READ, Stage, UnaryStage
+from asyncdata._runtime.threads import call_on_thread
+
+_THREAD_BYTES = 1 << 20  # Copying more than this on the loop would hold it up.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Batch(UnaryNode):
+    kind = "batch"
+    size: int
+    drop_remainder: bool
+    collate: Callable[[list[Any]], Any]  # The library's own; a user's runs in a map after this.
+    max_wait: float | None = None
+
+    def cardinality(self) -> Cardinality:
+        count = self.input.cardinality()
+        if not isinstance(count, int):
+            return count
+        if self.max_wait is not None:
+            return UnaryNode.cardinality(self)
+        return count // self.size if self.drop_remainder else -(-count // self.size)
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        return (BatchStage if self.max_wait is None else TimedBatchStage)(self, ctx, place)
+
+
+class BatchStage(UnaryStage[Any]):
+    kept = ("waiting",)
+
+    def __init__(self, node: Batch, ctx: Context, place: Place) -> None:
+        super().__init__(node, ctx, place)
+        self.waiting: list[Any] = []
+        self._node = node
+
+    async def _read(self, n: int) -> list[Any]:
+        size = self._node.size
+        while len(self.waiting) < size and not self.input.finished:
+            wanted = max(size, min(n, MAX_READ // size) * size) - len(self.waiting)
+            self.waiting += await self.input.read(wanted)
+        if len(self.waiting) < size and self._node.drop_remainder:
+            self._drop_remainder()
+        return await self._batches(n)
+
+    def _drop_remainder(self) -> None:
+        self.meter.dropped += len(self.waiting)
+        self.waiting.clear()
+
+    async def _batches(self, n: int) -> list[Any]:
+        """Up to `n` full batches or, if there is none, the partial one."""
+        waiting, size, collate = self.waiting, self._node.size, self._node.collate
+        if not waiting:
+            return []
+        nbytes = 0 if collate is list else size_of(waiting[0]) * min(size, len(waiting))
+        if nbytes >= _THREAD_BYTES:
+            return [await self._collate_on_thread()]
+        count = max(1, min(n, len(waiting) // size, _THREAD_BYTES // (nbytes or 1)))
+        for start in range(0, count * size, size):
+            self.emit(collate, waiting[start : start + size])
+        del waiting[: count * size]
+        return []
+
+    async def _collate_on_thread(self) -> Any:
+        size = self._node.size
+        self.place.executor = "thread"
+        try:
+            collate = partial(self._node.collate, self.waiting[:size])
+            return await call_on_thread(self.host, self.place, collate)
+        finally:
+            del self.waiting[:size]
+
+
+class TimedBatchStage(BatchStage):
+    """Its input is read by a pump, so that time running out cancels no read."""
+
+    def __init__(self, node: Batch, ctx: Context, place: Place) -> None:
+        super().__init__(node, ctx, place)
+        self.input = self._arrivals = Arrivals(self.input)
+        self._due: float | None = None
+
+    async def _read(self, n: int) -> list[Any]:
+        size, arrivals, clock = self._node.size, self._arrivals, self.host.clock
+        while len(self.waiting) < size and not arrivals.finished:
+            if self.waiting:
+                if self._due is None:
+                    self._due = arrivals.first_came + (self._node.max_wait or 0.0)
+                start = clock()
+                came = await arrivals.wait(size - len(self.waiting), self._due - start)
+                self._input_seconds[0] += clock() - start
+                if not came:
+                    break
+            self.waiting += await arrivals.read(size - len(self.waiting))
+        self._due = None
+        if len(self.waiting) < size and arrivals.finished and self._node.drop_remainder:
+            self._drop_remainder()
+        return await self._batches(n)
+
+
+class Arrivals(Gathering[Any]):
+    """Knows when the first element of its last read came, which may be before that read."""
+
+    def __init__(self, stage: Stage[Any]) -> None:
+        super().__init__(stage)
+        self._reader_seconds, stage._reader_seconds = stage._reader_seconds, [0.0]
+        self.first_came = self.host.clock()
+        self._oldest: float | None = None
+
+    def _on_output(self) -> None:
+        if self._oldest is None and self.pump.buffer.items:
+            self._oldest = self.host.clock()
+        super()._on_output()
+
+    def _take(self, n: int) -> list[Any]:
+        if self._oldest is not None:
+            self.first_came = self._oldest
+        if len(self.pump.buffer.items) <= n:
+            self._oldest = None
+        return super()._take(n)
+
+    async def wait(self, n: int, seconds: float) -> bool:
+        """Whether a read would return at once, after waiting at most `seconds` for that."""
+        ready = self.pump.buffer.ready
+        if not ready():
+            self.pump.ask(n)
+            timer = self.host.loop.call_later(max(seconds, 0.0), self.output.notify)
+            try:
+                await self.output.wait()
+            finally:
+                timer.cancel()
+        return ready()

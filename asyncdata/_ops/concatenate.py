@@ -1,0 +1,46 @@
+"""`concatenate`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Node
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.stage import Stage
+from asyncdata._runtime.succession import Succession
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Concatenate(Node):
+    kind = "concatenate"
+    parts: tuple[Node, ...]
+
+    @classmethod
+    def of(cls, first: Node, second: Node) -> Concatenate:
+        """One flat node, so that joining datasets in a loop does not deepen the plan."""
+        sides = [side.parts if isinstance(side, cls) else (side,) for side in (first, second)]
+        return cls(sides[0] + sides[1])
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return self.parts
+
+    def cardinality(self) -> Cardinality:
+        counts = [part.cardinality() for part in self.parts]
+        if INFINITE in counts:
+            return INFINITE
+        return UNKNOWN if UNKNOWN in counts else sum(c for c in counts if isinstance(c, int))
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        return ConcatenateStage(self, ctx, place)
+
+
+class ConcatenateStage(Succession):
+    def __init__(self, node: Concatenate, ctx: Context, place: Place) -> None:
+        super().__init__(ctx, place)
+        self._parts = node.parts
+
+    def _part(self, index: int) -> Stage[Any] | None:
+        return self.build(self._parts[index], index) if index < len(self._parts) else None

@@ -1,0 +1,47 @@
+"""`interleave`, `parallel_interleave` and `flat_map`."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from asyncdata._ops.interleave.parallel import ParallelInterleave
+from asyncdata._ops.interleave.sequential import SequentialInterleave
+from asyncdata._runtime.call_stage import CallNode
+from asyncdata._runtime.checks import AUTOTUNE
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.node import UNKNOWN, Cardinality
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.pumped import Gathering
+from asyncdata._runtime.randomness import Seed
+from asyncdata._runtime.stage import Stage
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Interleave(CallNode):
+    kind = "interleave"
+    cycle_length: int
+    block_length: int
+    seed: Seed  # For inner datasets that have none.
+    concurrency: int | None = None
+    deterministic: bool | None = None
+    buffer_size: int = AUTOTUNE
+    look_ahead: int = AUTOTUNE
+    name: str | None = None
+
+    @property
+    def label(self) -> str:
+        return self.name or self.call.label(self.kind)
+
+    @property
+    def identity(self) -> Hashable:
+        return (self.kind, self.call.identity, self.concurrency is None)
+
+    def cardinality(self) -> Cardinality:
+        return 0 if self.input.cardinality() == 0 else UNKNOWN
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        if self.concurrency is None:
+            return Gathering(SequentialInterleave(self, ctx, place))
+        return ParallelInterleave(self, ctx, place)

@@ -1,0 +1,124 @@
+"""What sequential and parallel interleave share: opening, reading and closing inputs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from asyncdata._ops.indexed import Items
+from asyncdata._ops.interleave.cycle import Cycle
+from asyncdata._ops.interleave.inputs import Input
+from asyncdata._ops.iterable import FromIterable, is_iterable
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.crew import Pending, being_cancelled
+from asyncdata._runtime.errors import Failure
+from asyncdata._runtime.host import wait_for_closing
+from asyncdata._runtime.node import Node, Plan
+from asyncdata._runtime.opener import Opener, Raised, is_sequence
+from asyncdata._runtime.place import INNER, Place
+from asyncdata._runtime.resource import Scope
+from asyncdata._runtime.stage import Saved, UnaryStage
+
+if TYPE_CHECKING:
+    from asyncdata._ops.interleave import Interleave
+
+
+class InterleaveStage(UnaryStage[Any]):
+    kept = ("admitted", "inner_seed")
+    timed_by_reads = False
+
+    def __init__(self, node: Interleave, ctx: Context, place: Place) -> None:
+        super().__init__(node, ctx, place)
+        ordered = node.concurrency is None or ctx.ordered(node.deterministic)
+        self.cycle = Cycle(node.cycle_length, node.block_length, ordered)
+        self.admitted = 0
+        self.inner_seed = node.seed.resolve(ctx) if ctx.inner_seed is None else ctx.inner_seed
+        self._node = node
+        self._opener = Opener(self, node.call.fn, movable=True)
+        self._last_arguments: tuple[Any, ...] = ()
+
+    async def _enter_resource(self) -> None:
+        if (factory := self._node.call.resource) is not None:
+            outcome = await self.ctx.scope.resource(self.host, self._node, factory).entered()
+            if outcome.error is not None:
+                self.ended = True
+                raise self.fail(outcome.error, truncates=True)
+            self._last_arguments = (outcome.value,)
+
+    async def _admit(self, n: int) -> list[Input]:
+        """Reads outer elements into the cycle's upcoming inputs."""
+        try:
+            elements = await self.input.read(n)
+        except Failure as failure:
+            self.cycle.upcoming.append(failure)
+            return []
+        inputs = [Input(self.meter, *each) for each in enumerate(elements, self.admitted)]
+        self.admitted += len(inputs)
+        self.cycle.upcoming.extend(inputs)
+        self.cycle.exhausted = self.input.finished
+        return inputs
+
+    async def _fill(self, source: Input, n: int) -> None:
+        """Leaves the input with elements, a failure or its end."""
+        stage = source.stage or await self._open(source)
+        if stage is None:
+            return
+        try:
+            if items := await stage.read(n):
+                source.put(items)
+        except Failure as failure:
+            source.failure = failure
+        if stage.finished:
+            source.ended = True
+            pending: Pending = []
+            source.close(pending)
+            if pending:
+                await wait_for_closing(pending)
+
+    async def _open(self, source: Input) -> Any:
+        start = self.host.clock()
+        try:
+            inner, thread = await self._opener.open(source.element, *self._last_arguments)
+            self.meter.time(1, self.host.clock() - start)
+            ctx = self.ctx.at(source.position)
+            node: Node
+            if isinstance(inner, Plan):
+                node = inner._node
+                if inner._options.deterministic is not None:
+                    ctx.deterministic = inner._options.deterministic
+            elif is_sequence(inner):
+                node = Items(inner)
+            elif is_iterable(inner):
+                node = FromIterable(inner, reopens=True, thread=thread)
+            else:
+                if thread is not None:
+                    thread.give_back()
+                kind = type(inner).__name__
+                raise TypeError(f"fn must return a Dataset or an iterable, not {kind}")
+            ctx.scope = source.scope = Scope()
+            ctx.inner_seed = self.inner_seed
+            source.stage = self.build(node, INNER, ctx)
+            if source.saved is not None:
+                source.stage.restore(source.saved)
+                source.saved = None
+        except BaseException as error:
+            if being_cancelled(error):
+                raise
+            source.failure = self.fail(Raised(error).error, source.position)
+            source.ended = True
+            source.close([])
+        return source.stage
+
+    def _close(self, pending: Pending) -> None:
+        for source in self.cycle.inputs():
+            own: Pending = []
+            source.close(own)
+            pending += own
+        super()._close(pending)
+
+    def _save(self, saved: Saved) -> None:
+        super()._save(saved)
+        saved["cycle"] = self.cycle.save()
+
+    def _restore(self, saved: Saved) -> None:
+        super()._restore(saved)
+        self.cycle.restore(self.meter, saved["cycle"])

@@ -1,0 +1,218 @@
+"""Parallel interleave: a task group of fillers, and one bounded queue for each open input."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from asyncdata._ops.indexed import IndexedStage
+from asyncdata._ops.interleave.base import InterleaveStage
+from asyncdata._ops.interleave.inputs import Input
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.crew import Crew, Pending, Work
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.signal import Signal
+
+if TYPE_CHECKING:
+    from asyncdata._ops.interleave import Interleave
+
+_MAX_LOOK_AHEAD = 64
+_MIN_QUEUE = 128
+_ALL_QUEUES = 4096
+
+
+class ParallelInterleave(InterleaveStage):
+    """An input with room in its queue is `ready` for a filler, or `queued` for a permit.
+
+    One with a full queue is `parked`. Inputs opened early need no permit, and neither does the one
+    that the reader waits for: a quiet input holding the last permit would deadlock the rest.
+    """
+
+    def __init__(self, node: Interleave, ctx: Context, place: Place) -> None:
+        super().__init__(node, ctx, place)
+        length = node.cycle_length
+        queue = max(_MIN_QUEUE, 2 * node.block_length, _ALL_QUEUES // length)
+        look_ahead = min(2 * length, _MAX_LOOK_AHEAD, ctx.run.max_read_ahead - 1)
+        self._concurrency = place.setting("concurrency", node.concurrency or 1, length)
+        self._look_ahead = place.setting("look_ahead", node.look_ahead, look_ahead)
+        self._capacity = place.setting(
+            "buffer_size", node.buffer_size, min(queue, ctx.run.max_read_ahead)
+        )
+        self._crew = Crew(self.host, "filler")
+        self._group: Work | None = None
+        self._output = Signal(self.host)
+        self._vacancy = Signal(self.host)
+        self._ready: deque[Input] = deque()
+        self._queued: dict[Input, None] = {}
+        self._parked: dict[Input, None] = {}
+        self._early: deque[Input] = deque()
+        self._due = 0  # Inputs that have, or are next in line for, a slot.
+        self._permits = 0
+        self._fillers = 0
+        self._hiring = False
+        self._hurried: Input | None = None
+        self._drained = 0
+        self._byte_share = 0
+
+    async def _read(self, n: int) -> list[Any]:
+        if self._group is None:
+            await self._enter_resource()
+            self.place.holders.add(self)
+            self._group = self.host.crew.start(lambda: self._crew.employ(self._open_inputs))
+            self._enlist(self.cycle.inputs())
+        cycle = self.cycle
+        while True:
+            items: list[Any] = []
+            try:
+                items = cycle.drain(n)
+            finally:
+                self._after_drain(len(items))
+            if items or cycle.done:
+                return items
+            self._hurry()
+            await self._output.wait()
+
+    async def _open_inputs(self) -> None:
+        """The task group's own task. It lasts until the stage is closed."""
+        try:
+            while not self.closed:
+                cycle = self.cycle
+                wanted = self._node.cycle_length + self._look_ahead.value
+                room = wanted - self._due - len(self._early)
+                if cycle.exhausted or room <= 0 or len(cycle.upcoming) >= wanted:
+                    await self._vacancy.wait()
+                else:
+                    self._enlist(await self._admit(room))
+                    self._output.notify()
+        finally:
+            self._stop_fillers([])
+
+    def _enlist(self, inputs: list[Input]) -> None:
+        limit = self.ctx.run.byte_limit(self.place)
+        self._byte_share = limit // (self._node.cycle_length + self._look_ahead.value)
+        for source in inputs:
+            if self._due < self._node.cycle_length and not self._early:
+                self._due += 1
+            else:
+                source.early = True
+                self._early.append(source)
+            self._schedule(source)
+
+    def _after_drain(self, count: int) -> None:
+        cycle = self.cycle
+        if cycle.vacated or not count:
+            self._due -= cycle.vacated
+            cycle.vacated = 0
+            while self._early and self._due < self._node.cycle_length:
+                self._promote(self._early.popleft())
+            self._vacancy.notify()
+        # In a long cycle, looking at every queue after each small read would cost too much.
+        self._drained += count
+        if self._parked and (not count or 16 * self._drained >= len(self._parked)):
+            self._drained = 0
+            parked, self._parked = self._parked, {}
+            for source in parked:
+                self._schedule(source)
+
+    def _promote(self, source: Input) -> None:
+        source.early = False
+        self._due += 1
+        if source.filling:
+            source.permit = True
+            self._permits += 1
+
+    def _schedule(self, source: Input) -> None:
+        if source.ended:
+            return
+        if not source.room(self._capacity.value, self._byte_share):
+            self._parked[source] = None
+        elif source.early or (self._permits < self._concurrency.value and not self._queued):
+            self._dispatch(source)
+        else:
+            self._queued[source] = None
+
+    def _hurry(self) -> None:
+        if not self._queued:
+            return
+        if self.cycle.ordered:
+            awaited = self.cycle.current
+        else:
+            awaited = None if self._hurried else next(iter(self._queued))
+        if awaited is not None and awaited in self._queued:
+            del self._queued[awaited]
+            self._hurried = awaited
+            self._dispatch(awaited)
+
+    def _dispatch(self, source: Input) -> None:
+        source.filling = True
+        if not source.early:
+            source.permit = True
+            self._permits += 1
+        self._ready.append(source)
+        if not self._hiring:
+            self._hire(at_most=0 if self._fillers else 1)
+
+    def _hire(self, at_most: int | None = None) -> None:
+        """Doubles the fillers each turn while inputs wait. One serves all that never suspend."""
+        self._hiring = bool(self._ready) and not self.closed
+        if self._hiring:
+            for _ in range(
+                min(len(self._ready), self._fillers or 1 if at_most is None else at_most)
+            ):
+                self._fillers += 1
+                self._crew.start(self._filler)
+            self.host.loop.call_soon(self._hire)
+
+    async def _filler(self) -> None:
+        cycle = self.cycle
+        while self._ready and not self.closed:
+            source = self._ready.popleft()
+            while not self.closed and (n := source.room(self._capacity.value, self._byte_share)):
+                await self._fill(source, 1 if self._must_not_run_on(source) else n)
+                if not cycle.ordered or (cycle.slots and cycle.current is source):
+                    self._output.notify()
+                if self._contended(source) and not _busy(source):
+                    break
+            self._release(source)
+        self._fillers -= 1
+
+    def _must_not_run_on(self, source: Input) -> bool:
+        """A bulk read can leave user code running after it returns; a read of one cannot.
+
+        The input keeps its permit until that has ended, so not while the permit is wanted back.
+        """
+        if source.permit and self._permits > self._concurrency.value:
+            return not isinstance(source.stage, IndexedStage)
+        return self._contended(source) and _busy(source)
+
+    def _contended(self, source: Input) -> bool:
+        return source.permit and (bool(self._queued) or self._permits > self._concurrency.value)
+
+    def _release(self, source: Input) -> None:
+        self._permits -= source.permit
+        source.filling = source.permit = False
+        if self._hurried is source:
+            self._hurried = None
+        self._schedule(source)
+        while self._queued and self._permits < self._concurrency.value:
+            waiting = next(iter(self._queued))
+            del self._queued[waiting]
+            self._dispatch(waiting)
+
+    def buffered_bytes(self) -> int:
+        return sum(source.buffered_bytes() for source in self.cycle.inputs())
+
+    def _stop_fillers(self, pending: Pending) -> None:
+        for work in list(self._crew.working):
+            work.cancel(pending)
+
+    def _close(self, pending: Pending) -> None:
+        self.place.holders.discard(self)
+        self._stop_fillers(pending)
+        if self._group is not None:
+            self._group.cancel(pending)
+        super()._close(pending)
+
+
+def _busy(source: Input) -> bool:
+    return source.stage is not None and source.stage.busy

@@ -1,0 +1,91 @@
+"""What the readers of sync and async iterables have in common."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+from asyncdata._runtime.crew import Pending
+from asyncdata._runtime.errors import StateError
+from asyncdata._runtime.signal import Doorbell
+from asyncdata._runtime.stage import Stage
+from asyncdata._runtime.threads import WorkerThread
+
+
+def is_stateful(value: object) -> bool:
+    return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
+
+
+class Feed:
+    """Advances an iterator up to a target count, and publishes each item as it comes."""
+
+    def __init__(self, stage: Stage[Any], source: Any, ours: bool) -> None:
+        self.source = source
+        self.items: deque[Any] = deque()
+        self.error: BaseException | None = None
+        self.done = False
+        self.busy = False
+        self.thread: WorkerThread | None = None
+        self.stateful: Any = None  # The source or its iterator, if it can save its own position.
+        self.state: list[Any] = []  # Holds that object's latest state.
+        self._ours = ours  # The user's function made it for us, so we close it.
+        self._host = stage.host
+        self._place = stage.place
+        self._bell = Doorbell(stage.host)
+        self._closed = False
+        self._produced = 0
+        self._target = 0
+        self._to_skip = 0
+        stage.host.pausables.add(self)
+
+    def resume_from(self, passed: int, state: list[Any]) -> None:
+        self._produced = passed
+        self._to_skip = 0 if state else passed
+        self.state = state
+
+    async def advance_to(self, target: int) -> None:
+        """Returns once there is an item, or the iterator is done."""
+        raise NotImplementedError
+
+    async def settle(self, drain: bool) -> None:
+        raise NotImplementedError
+
+    def resume(self) -> None:
+        raise NotImplementedError
+
+    def close(self, pending: Pending) -> None:
+        self._closed = True
+        self._bell.interrupt()
+        self._host.pausables.discard(self)
+
+    def _ready(self) -> bool:
+        return bool(self.items) or self.done
+
+    def _iterator_of(self, make: Any) -> Any:
+        """Makes the iterator, and loads the saved state into whichever of the two has one."""
+        if is_stateful(self.source):
+            self._adopt(self.source)
+            return make(self.source)
+        iterator = make(self.source)
+        if is_stateful(iterator):
+            self._adopt(iterator)
+        return iterator
+
+    def _adopt(self, stateful: Any) -> None:
+        if self.state:
+            stateful.load_state_dict(self.state[0])
+        self.stateful = stateful
+
+    def _capture(self) -> None:
+        self.state = [self.stateful.state_dict()]
+
+    def _finish(self, error: BaseException | None) -> None:
+        if error is None and self._to_skip:
+            error = StateError(
+                f"cannot restore stage {self._place.label}: it ended {self._to_skip} elements "
+                "before the saved position"
+            )
+        if error is not None and self._closed:
+            self._host.run.cleanup_errors.append(error)
+        else:
+            self.error = self.error or error

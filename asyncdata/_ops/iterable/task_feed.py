@@ -1,0 +1,94 @@
+"""Reads an async iterable. One task starts, advances and closes it, as its cancel scopes need."""
+
+from __future__ import annotations
+
+import inspect
+from time import perf_counter
+from typing import Any
+
+from asyncdata._ops.iterable.feed import Feed
+from asyncdata._runtime.crew import Pending, Work, being_cancelled
+from asyncdata._runtime.signal import Signal
+from asyncdata._runtime.stage import Stage
+
+
+class TaskFeed(Feed):
+    def __init__(self, stage: Stage[Any], source: Any, ours: bool) -> None:
+        super().__init__(stage, source, ours)
+        self._demand = Signal(stage.host)
+        self._idle = Signal(stage.host)
+        self._work: Work | None = None
+
+    async def advance_to(self, target: int) -> None:
+        self._target = target
+        if self._work is None:
+            self._work = self._host.crew.start(self._drive)
+        self._demand.notify()
+        while not self._ready():
+            await self._bell.wait()
+
+    async def _drive(self) -> None:
+        iterator = None
+        try:
+            if self._host.run.paused:
+                await self._host.breathe()
+            iterator = self._iterator_of(aiter)
+            await self._advance(iterator)
+        except StopAsyncIteration:
+            self._finish(None)
+        except BaseException as error:
+            if being_cancelled(error):
+                raise
+            self._finish(error)
+        finally:
+            await self._close_iterator(iterator)
+            self.done, self.busy = True, False
+            self._bell.notify()
+            self._idle.notify()
+
+    async def _advance(self, iterator: Any) -> None:
+        host, bell, append = self._host, self._bell, self.items.append
+        while not self._closed:
+            if self._produced >= self._target or bell.interrupted:
+                await self._demand.wait()
+                continue
+            if perf_counter() > host.deadline:
+                await host.breathe()
+            self.busy = True
+            item = await anext(iterator)
+            self.busy = False
+            if self._to_skip:
+                self._to_skip -= 1
+            else:
+                append(item)
+                self._produced += 1
+                bell.notify()
+            if bell.interrupted:
+                self._idle.notify()
+
+    async def _close_iterator(self, iterator: Any) -> None:
+        made_here = self._ours or iterator is not self.source
+        if hasattr(iterator, "aclose") and (made_here or inspect.isasyncgen(iterator)):
+            try:
+                await iterator.aclose()
+            except Exception as error:
+                self._finish(error)
+
+    async def settle(self, drain: bool) -> None:
+        # In the middle of a step, an object's own state may be ahead of what it has given us.
+        if self.stateful is not None:
+            self._bell.interrupt()
+            while self.busy and not self._closed:
+                await self._idle.wait()
+            if not (self.done or self._closed):
+                self._capture()
+
+    def resume(self) -> None:
+        self._bell.interrupt(self._closed)
+        self._demand.notify()
+
+    def close(self, pending: Pending) -> None:
+        super().close(pending)
+        self._idle.notify()
+        if self._work is not None:
+            self._work.cancel(pending)

@@ -1,0 +1,93 @@
+"""Reads a sync iterable. One thread starts, advances and closes it, as a sqlite cursor needs."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+from asyncdata._ops.iterable.feed import Feed
+from asyncdata._runtime.crew import Pending
+from asyncdata._runtime.threads import Outcome, WorkerThread
+
+
+class ThreadFeed(Feed):
+    _iterator: Any = None
+    _spent = False
+
+    async def advance_to(self, target: int) -> None:
+        self._target = target
+        self._start()
+        await self._bell.collect(self._ready, linger=target - self._produced > 1)
+
+    def _start(self) -> None:
+        if self.busy or self.done or self._closed or self._host.run.paused:
+            return
+        if self._produced < self._target:
+            if self.thread is None:
+                self.thread = WorkerThread.borrow(self._host, self._place)
+            self._place.executor = "thread"
+            self.thread.run(self._advance, self._returned)
+            self.busy = True
+
+    def _advance(self) -> None:
+        bell, append = self._bell, self.items.append
+        if self._iterator is None:
+            self._iterator = self._iterator_of(iter)
+        step = self._iterator.__next__
+        try:
+            while self._to_skip and not bell.interrupted:
+                step()
+                self._to_skip -= 1
+            while self._produced < self._target and not bell.interrupted:
+                append(step())
+                self._produced += 1
+                if bell.urgent:
+                    bell.ring()
+        except StopIteration:
+            self._close_iterator()
+
+    def _returned(self, outcome: Outcome) -> None:
+        self.busy = False
+        if outcome.error is not None or (self._spent and not self._closed):
+            self._finish(outcome.error)
+            self.done = True
+        self._start()
+        self._bell.notify()
+
+    def _report(self, outcome: Outcome) -> None:
+        if outcome.error is not None:
+            self._finish(outcome.error)
+
+    def _close_iterator(self) -> None:
+        if self._spent:
+            return
+        self._spent = True
+        iterator = self.source if self._iterator is None else self._iterator
+        made_here = self._ours or iterator is not self.source
+        if hasattr(iterator, "close") and (made_here or inspect.isgenerator(iterator)):
+            iterator.close()
+
+    async def settle(self, drain: bool) -> None:
+        # In the middle of a step, an object's own state may be ahead of what it has given us.
+        starting = self.busy and self._iterator is None
+        if self.thread is None or not (starting or self.stateful is not None):
+            return
+        self._bell.interrupt()
+        outcome = await self.thread.submit(self._capture_if_running)
+        if outcome.error is not None:
+            raise outcome.error
+
+    def _capture_if_running(self) -> None:
+        if self.stateful is not None and not self._spent:
+            self._capture()
+
+    def resume(self) -> None:
+        self._bell.interrupt(self._closed)
+        self._start()
+
+    def close(self, pending: Pending) -> None:
+        super().close(pending)
+        if self.thread is not None:
+            if not self._spent:
+                self.thread.run(self._close_iterator, self._report)
+            self.thread.give_back(pending)

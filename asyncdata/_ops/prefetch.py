@@ -1,0 +1,57 @@
+"""`prefetch`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.node import Cardinality, UnaryNode
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.pump import Pump
+from asyncdata._runtime.pumped import PumpedStage
+from asyncdata._runtime.stage import Stage
+
+_DEFAULT_SIZE = 8
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Prefetch(UnaryNode):
+    kind = "prefetch"
+    buffer_size: int
+
+    def cardinality(self) -> Cardinality:
+        return self.input.cardinality()
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        if self.buffer_size == 0:
+            return self.input.open(ctx, place.child(0, self.input))
+        return PrefetchStage(self, ctx, place, ctx)
+
+
+class PrefetchStage(PumpedStage[Any]):
+    def __init__(self, node: Prefetch, ctx: Context, place: Place, input_ctx: Context) -> None:
+        super().__init__(ctx, place)
+        default = min(_DEFAULT_SIZE, ctx.run.max_read_ahead)
+        self._capacity = place.setting("buffer_size", node.buffer_size, default)
+        stage = self.build(node.input, ctx=input_ctx)
+        self.pump = Pump(stage, place, self._on_output, self._capacity)
+
+    def _on_output(self) -> None:
+        self.output.notify()
+
+    def _refill(self) -> None:
+        self.pump.start()
+        self.pump.space.notify()
+
+    async def _read(self, n: int) -> list[Any]:
+        capacity, ready = self._capacity, self.pump.buffer.ready
+        if capacity.tunable and capacity.value < 2 * n:
+            capacity.value = max(capacity.value, min(2 * n, self.ctx.run.max_read_ahead))
+        if not ready():
+            self._refill()
+            await self.output.until(ready)
+        try:
+            return self._take(n)
+        finally:
+            self._refill()

@@ -1,0 +1,77 @@
+"""`repeat`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from asyncdata._ops.indexed import Indexed
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, UnaryNode
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.pumped import Gathering
+from asyncdata._runtime.stage import Stage
+from asyncdata._runtime.succession import Succession
+
+_SHORT_PASS = 64
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Repeat(UnaryNode):
+    kind = "repeat"
+    count: int | None
+
+    def cardinality(self) -> Cardinality:
+        each = self.input.cardinality()
+        if self.count == 0 or each == 0:
+            return 0
+        if self.count is None:
+            return UNKNOWN if each is UNKNOWN else INFINITE
+        return each * self.count if isinstance(each, int) else each
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        each = self.input.cardinality()
+        if isinstance(self.input, Indexed) and each:
+            return LoopedStage(self, self.input, ctx, place)
+        stage = RepeatStage(self, ctx, place)
+        # Short passes would make every later stage pay its hand-offs for a few elements.
+        return Gathering(stage) if isinstance(each, int) and each < _SHORT_PASS else stage
+
+
+class LoopedStage(Stage[Any]):
+    """A source in memory has nothing to open or close, so one read can span many passes."""
+
+    kept = ("index",)
+
+    def __init__(self, node: Repeat, source: Indexed, ctx: Context, place: Place) -> None:
+        super().__init__(ctx, place)
+        self.index = 0
+        self._source = source
+        self._source_meter = place.child(0, source).meter
+        self._length = source.cardinality()
+        self._end = None if node.count is None else node.count * self._length
+
+    async def _read(self, n: int) -> list[Any]:
+        if self._end is not None:
+            n = min(n, self._end - self.index)
+        items: list[Any] = []
+        start = self.index % self._length
+        while len(items) < n:
+            items += self._source.between(start, min(start + n - len(items), self._length))
+            start = 0
+        self.index += n
+        self._source_meter.elements += n
+        return items
+
+
+class RepeatStage(Succession):
+    def __init__(self, node: Repeat, ctx: Context, place: Place) -> None:
+        super().__init__(ctx, place)
+        self._node = node
+        self.ended = node.cardinality() == 0
+
+    def _part(self, index: int) -> Stage[Any] | None:
+        count = self._node.count
+        if index == count or (count is None and index and not self.produced):
+            return None
+        return self.build(self._node.input, ctx=self.ctx if count == 1 else self.ctx.at(index))

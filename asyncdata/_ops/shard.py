@@ -1,0 +1,66 @@
+"""`shard`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.errors import Failure
+from asyncdata._runtime.node import Cardinality, UnaryNode
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.stage import Stage, UnaryStage
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Shard(UnaryNode):
+    kind = "shard"
+    num_shards: int
+    index: int
+    drop_remainder: bool
+
+    def cardinality(self) -> Cardinality:
+        count = self.input.cardinality()
+        if not isinstance(count, int):
+            return count
+        rounds, extra = divmod(count, self.num_shards)
+        return rounds + (self.index < extra and not self.drop_remainder)
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        return ShardStage(self, ctx, place)
+
+
+class ShardStage(UnaryStage[Any]):
+    kept = ("seen", "unconfirmed")
+
+    def __init__(self, node: Shard, ctx: Context, place: Place) -> None:
+        before = ctx.copy()
+        before.sharded = ctx.sharded or node.num_shards > 1
+        super().__init__(node, ctx, place, before)
+        self.seen = 0
+        self.unconfirmed: list[Any] = []  # Ours, from a round that may turn out incomplete.
+        self._node = node
+
+    async def _read(self, n: int) -> list[Any]:
+        node, shards = self._node, self._node.num_shards
+        last = shards - 1 if node.drop_remainder else node.index
+        while not (ours := self._confirmed()):
+            try:
+                items = await self.input.read((last - self.seen) % shards + 1 + (n - 1) * shards)
+            except Failure as failure:
+                # An element that fails on one rank alone must not shift that rank's share.
+                self.seen += not failure.truncates
+                raise
+            if not items:
+                self.meter.dropped += len(self.unconfirmed)
+                return []
+            self.unconfirmed += items[(node.index - self.seen) % shards :: shards]
+            self.seen += len(items)
+        self.hold(ours[n:])
+        return ours[:n]
+
+    def _confirmed(self) -> list[Any]:
+        ours, node = self.unconfirmed, self._node
+        in_doubt = node.drop_remainder and self.seen % node.num_shards > node.index
+        self.unconfirmed = [ours.pop()] if in_doubt and ours else []
+        return ours

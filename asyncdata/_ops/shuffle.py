@@ -1,0 +1,86 @@
+"""`shuffle`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.crew import Pending
+from asyncdata._runtime.node import Cardinality, UnaryNode
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.randomness import Draws, Seed
+from asyncdata._runtime.sizes import size_of
+from asyncdata._runtime.stage import Saved, Stage, UnaryStage
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Shuffle(UnaryNode):
+    kind = "shuffle"
+    buffer_size: int
+    seed: Seed
+    reshuffle: bool
+
+    @property
+    def unseeded(self) -> bool:
+        return not self.seed.given
+
+    def cardinality(self) -> Cardinality:
+        return self.input.cardinality()
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        return ShuffleStage(self, ctx, place)
+
+
+class ShuffleStage(UnaryStage[Any]):
+    """Each arrival fills the buffer's last slot, and takes the place of the element drawn."""
+
+    kept = ("buffer", "drawn", "key")
+
+    def __init__(self, node: Shuffle, ctx: Context, place: Place) -> None:
+        super().__init__(node, ctx, place)
+        self.buffer: list[Any] = []
+        self.drawn = 0
+        self.key = node.seed.key(ctx, "shuffle", each_iteration=node.reshuffle)
+        self._size = place.setting("buffer_size", node.buffer_size, 0).value
+        self._draws = Draws(self.key)
+        place.holders.add(self)
+
+    async def _read(self, n: int) -> list[Any]:
+        buffer, spare = self.buffer, self._size - 1
+        while len(buffer) < self._size and not self.input.finished:
+            if len(buffer) == spare:
+                buffer.append(None)
+            else:
+                buffer += await self.input.read(spare - len(buffer))
+        if len(buffer) == self._size:
+            if arrivals := await self.input.read(n):
+                return self._exchange(arrivals)
+            buffer.pop()
+        draws = self._draws.at(self.drawn, len(buffer))
+        self.hold(map(buffer.__getitem__, draws.argsort(kind="stable").tolist()))
+        buffer.clear()
+        self.ended = True
+        return []
+
+    def _exchange(self, arrivals: list[Any]) -> list[Any]:
+        buffer, spare = self.buffer, self._size - 1
+        slots = (self._draws.at(self.drawn, len(arrivals)) * self._size).astype("int64").tolist()
+        self.drawn += len(arrivals)
+        drawn = []
+        for slot, arrival in zip(slots, arrivals):  # noqa: B905
+            drawn.append(arrival if slot == spare else buffer[slot])
+            buffer[slot] = arrival
+        buffer[spare] = None
+        return drawn
+
+    def buffered_bytes(self) -> int:
+        return size_of(self.buffer[:-1]) if self.buffer else 0
+
+    def _close(self, pending: Pending) -> None:
+        self.place.holders.discard(self)
+        super()._close(pending)
+
+    def _restore(self, saved: Saved) -> None:
+        super()._restore(saved)
+        self._draws = Draws(self.key)

@@ -1,0 +1,1 @@
+"""What every stage stands on: tasks, threads, buffers, statistics and errors."""

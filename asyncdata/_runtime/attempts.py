@@ -1,0 +1,94 @@
+"""One call seen through from the loop: awaiting it, timing it out, trying it again."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from asyncdata._runtime.call_spec import wait_before_retry
+from asyncdata._runtime.crew import being_cancelled
+from asyncdata._runtime.threads import Outcome, resolve
+
+if TYPE_CHECKING:
+    from asyncdata._runtime.calls import Calls
+
+
+def is_awaitable(value: object) -> bool:
+    return hasattr(type(value), "__await__")
+
+
+def needs_loop(error: BaseException | None) -> bool:
+    """Whether a plain function failed on a thread as it made a task or a future to return."""
+    return type(error) is RuntimeError and any(
+        words in str(error) for words in ("no running event loop", "no current event loop")
+    )
+
+
+def discard(unsettled: object) -> None:
+    """Drops a call's awaitable without a warning that it was never awaited."""
+    if asyncio.iscoroutine(unsettled):
+        unsettled.close()
+
+
+async def attempt_all(calls: Calls, element: Any, first: Any) -> Outcome:
+    """`first` is what a first attempt has given already: an awaitable, an error, or None."""
+    retry = calls.spec.retry
+    failed = 0
+    while True:
+        if isinstance(first, BaseException):
+            outcome = Outcome(error=first)
+        else:
+            outcome = await _attempt(calls, partial(calls.fn, element), first)
+        first = None
+        failed += 1
+        if retry is None or failed >= retry.attempts or not isinstance(outcome.error, retry.on):
+            return outcome
+        if calls.closed:
+            return outcome
+        calls.meter.retries += 1
+        await asyncio.sleep(wait_before_retry(retry, failed))
+
+
+async def _attempt(calls: Calls, call: Callable[[], Any], result: Any) -> Outcome:
+    try:
+        if result is None and not calls.runs_on_loop():
+            outcome = await _attempt_on_thread(calls, call)
+            if outcome.error is None:
+                result = outcome.value
+            elif calls.moved_by(outcome.error):
+                result = call()
+            else:
+                return outcome
+        elif result is None:
+            result = call()
+        if is_awaitable(result):
+            calls.placement.awaits = True
+            result = await _limited(calls, result)
+    except BaseException as error:
+        if being_cancelled(error):
+            raise
+        return Outcome(error=error)
+    return Outcome(result)
+
+
+async def _attempt_on_thread(calls: Calls, call: Callable[[], Any]) -> Outcome:
+    # A thread whose call timed out is still out, and counts against the concurrency.
+    while len(calls.threads) >= calls.limit:
+        await calls.retired.wait()
+    future: asyncio.Future[Outcome] = calls.host.loop.create_future()
+
+    def returned(outcome: Outcome) -> None:
+        if future.done():
+            discard(outcome.value)
+        resolve(future, outcome)
+
+    calls.run_on_thread(call, returned)
+    outcome: Outcome = await _limited(calls, future)
+    return outcome
+
+
+def _limited(calls: Calls, awaitable: Any) -> Any:
+    seconds = calls.spec.timeout
+    return awaitable if seconds is None else calls.host.stall_clock.limit(awaitable, seconds)

@@ -1,0 +1,87 @@
+"""The bounded queue between one producer and one consumer."""
+
+from __future__ import annotations
+
+from collections import deque
+from itertools import repeat, starmap
+from typing import Any, Generic, TypeVar
+
+from asyncdata._runtime.errors import Failure
+from asyncdata._runtime.meter import Meter
+from asyncdata._runtime.sizes import size_runs
+
+T = TypeVar("T")
+
+
+def pop_many(items: deque[T], n: int) -> list[T]:
+    """Up to `n` from the left, at C speed. Another thread may append meanwhile."""
+    return list(starmap(items.popleft, repeat((), min(n, len(items)))))
+
+
+class Buffer(Generic[T]):
+    """Elements, then perhaps a failure, then perhaps the end. The sides may be on two threads.
+
+    The consumer pops `items` directly; the producer works out from their number what is left.
+    It reads no further while a failure waits.
+    """
+
+    __slots__ = ("_bytes_added", "_marks", "_meter", "added", "ended", "failure", "items")
+
+    def __init__(self, meter: Meter) -> None:
+        self.items: deque[T] = deque()
+        self.failure: Failure | None = None
+        self.ended = False
+        self.added = 0
+        self._meter = meter
+        self._bytes_added = 0
+        # For each run of equal sizes: elements and bytes added by its end, and the size.
+        self._marks: deque[tuple[int, int, int]] = deque()
+
+    def put(self, items: list[T]) -> None:
+        marks = self._marks
+        taken = self.added - len(self.items)
+        while marks and marks[0][0] <= taken:
+            marks.popleft()
+        for count, size in size_runs(items):
+            self.added += count
+            self._bytes_added += count * size
+            if marks and marks[-1][2] == size:
+                marks.pop()
+            marks.append((self.added, self._bytes_added, size))
+        self._meter.element_bytes = size
+        self.items.extend(items)
+
+    def room(self, capacity: int, byte_limit: int) -> int:
+        """How many elements the producer may add now. An empty buffer always takes one."""
+        held = len(self.items)
+        if held >= capacity or self.failure is not None or self.ended:
+            return 0
+        size = self._meter.element_bytes
+        if not held:
+            return max(1, min(capacity, byte_limit // size)) if size else 1
+        return max(0, min(capacity - held, (byte_limit - self.buffered_bytes()) // size))
+
+    def buffered_bytes(self) -> int:
+        taken = self.added - len(self.items)
+        try:
+            for count, total, size in self._marks:
+                if count > taken:
+                    return self._bytes_added - total + (count - taken) * size
+        except RuntimeError:  # Statistics were read from another thread during a `put`.
+            return len(self.items) * self._meter.element_bytes
+        return 0
+
+    def ready(self) -> bool:
+        return bool(self.items) or self.failure is not None or self.ended
+
+    def take(self, n: int) -> list[T]:
+        """For a buffer that is `ready`: up to `n` elements, or its failure, or [] at the end."""
+        if self.items:
+            return pop_many(self.items, n)
+        failure, self.failure = self.failure, None
+        if failure is not None:
+            raise failure
+        return []
+
+    def contents(self) -> list[Any]:
+        return [*self.items, self.failure] if self.failure is not None else list(self.items)

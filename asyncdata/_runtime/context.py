@@ -1,0 +1,89 @@
+"""One run of a pipeline, and the view of it that each stage gets."""
+
+from __future__ import annotations
+
+import contextvars
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from asyncdata._runtime import machine
+from asyncdata._runtime.place import Place
+
+if TYPE_CHECKING:
+    from asyncdata._runtime.errors import Failure
+    from asyncdata._runtime.host import Host
+    from asyncdata._runtime.node import Node
+    from asyncdata._runtime.options import Options
+    from asyncdata._runtime.resource import Scope
+
+DEFAULT_READ_AHEAD = 1024
+
+
+class Run:
+    """What the stages of one iterator share, on whatever loop they run."""
+
+    def __init__(self, node: Node, options: Options, epoch: int) -> None:
+        self.options = options
+        self.epoch = epoch
+        self.place = Place(node)
+        self.context = contextvars.copy_context()
+        self.max_read_ahead = options.max_read_ahead or DEFAULT_READ_AHEAD
+        self.hosts: list[Host] = []
+        self.paused = False
+        self.failures: weakref.WeakSet[Failure] = weakref.WeakSet()
+        self.cleanup_errors: list[BaseException] = []
+        self.drawn_seeds: dict[int, int] = {}  # Those of a restored run, in place of this one's.
+        self.aborted: BaseException | None = None
+        self.on_abort: Callable[[], object] = lambda: None
+        self._ram_budget = options.optimization.autotune_ram_budget
+        self._buffering: set[Place] = set()
+
+    def byte_limit(self, place: Place) -> int:
+        """The bytes that a place may buffer: an equal share of the budget."""
+        if self._ram_budget is None:
+            self._ram_budget = machine.available_memory() // 2
+        self._buffering.add(place)
+        return self._ram_budget // len(self._buffering)
+
+    def abort(self, error: BaseException) -> None:
+        """Ends the run after a fault that belongs to no element. Safe from any thread."""
+        if self.aborted is None:
+            self.aborted = error
+            self.on_abort()
+
+
+class Context:
+    """What differs from one part of a run to another."""
+
+    __slots__ = ("deterministic", "host", "inner_seed", "path", "run", "scope", "sharded")
+
+    def __init__(self, run: Run, host: Host, scope: Scope) -> None:
+        self.run = run
+        self.host = host
+        self.scope = scope
+        self.deterministic = run.options.deterministic is not False
+        # Before a `shard`, every rank must see the same elements in the same order.
+        self.sharded = False
+        # The pass of each repeat and the position in each interleave around here, outermost first.
+        self.path: tuple[int, ...] = ()
+        self.inner_seed: int | None = None  # Stands in for an inner dataset's missing seeds.
+
+    def copy(self) -> Context:
+        other = Context.__new__(Context)
+        other.run = self.run
+        other.host = self.host
+        other.scope = self.scope
+        other.deterministic = self.deterministic
+        other.sharded = self.sharded
+        other.path = self.path
+        other.inner_seed = self.inner_seed
+        return other
+
+    def at(self, step: int) -> Context:
+        other = self.copy()
+        other.path += (step,)
+        return other
+
+    def ordered(self, deterministic: bool | None) -> bool:
+        return self.sharded or (self.deterministic if deterministic is None else deterministic)

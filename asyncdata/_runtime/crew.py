@@ -1,0 +1,133 @@
+"""Long-lived tasks in an anyio task group."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+import anyio
+
+if TYPE_CHECKING:
+    from anyio.abc import TaskGroup
+
+    from asyncdata._runtime.host import Host
+
+# What a stage's `close` leaves unfinished, for whoever has to wait for it.
+Pending: TypeAlias = list[asyncio.Future[None]]
+
+
+def being_cancelled(error: BaseException) -> bool:
+    """Tells this task's own cancellation from one that user code merely raised."""
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
+
+
+class Work:
+    """A coroutine function given to a crew."""
+
+    __slots__ = ("_crew", "_done", "cancelled", "function", "task")
+
+    def __init__(self, crew: Crew, function: Callable[[], Awaitable[None]]) -> None:
+        self._crew = crew
+        self._done: asyncio.Future[None] | None = None
+        self.function: Callable[[], Awaitable[None]] | None = function
+        self.task: asyncio.Task[object] | None = None
+        self.cancelled = False
+
+    def cancel(self, pending: Pending) -> None:
+        """Sends one native cancel. anyio's would come again at each await of a `finally`."""
+        if self.task is None:
+            self.finish()
+            return
+        already = self.cancelled or (self._crew.host.torn_down and self.task.cancelling())
+        self.cancelled = True
+        if not already:
+            self.task.cancel()
+        pending.append(self.done())
+
+    def done(self) -> asyncio.Future[None]:
+        if self._done is None:
+            self._done = self._crew.host.loop.create_future()
+            if self.function is None:
+                self._done.set_result(None)
+        return self._done
+
+    def finish(self) -> None:
+        self.function = self.task = None
+        self._crew.working.discard(self)
+        if self._done is not None and not self._done.done():
+            self._done.set_result(None)
+
+
+class Crew:
+    """Runs works on tasks that it reuses: a new anyio task costs as much as a hundred elements."""
+
+    def __init__(self, host: Host, name: str) -> None:
+        self.host = host
+        self.working: set[Work] = set()
+        self._name = f"asyncdata {name}"
+        self._group: TaskGroup | None = None
+        self._early: list[Work] = []
+        self._idle: list[asyncio.Future[Work | None]] = []
+        self._dismissed = False
+
+    def start(self, function: Callable[[], Awaitable[None]]) -> Work:
+        work = Work(self, function)
+        if self._dismissed:
+            work.finish()
+            return work
+        self.working.add(work)
+        while self._idle:
+            if not (idle := self._idle.pop()).done():
+                idle.set_result(work)
+                return work
+        if self._group is None:
+            self._early.append(work)
+        else:
+            self._hire(self._group, work)
+        return work
+
+    async def employ(self, until: Callable[[], Awaitable[None]]) -> None:
+        """Owns the task group, in the calling task, until `until` returns and all work has ended."""
+        async with anyio.create_task_group() as group:
+            self._group = group
+            for work in self._early:
+                self._hire(group, work)
+            self._early.clear()
+            try:
+                await until()
+            finally:
+                self._dismissed = True
+                self._group = None
+                for idle in self._idle:
+                    if not idle.done():
+                        idle.set_result(None)
+
+    def _hire(self, group: TaskGroup, work: Work) -> None:
+        context = self.host.run.context.copy()
+        context.run(lambda: group.start_soon(self._serve, work, name=self._name))
+
+    async def _serve(self, work: Work | None) -> None:
+        task = asyncio.current_task()
+        with anyio.CancelScope(shield=True):
+            try:
+                while work is not None:
+                    if work.function is not None:
+                        work.task = task
+                        await work.function()
+                    work.finish()
+                    if work.cancelled or self._dismissed or (task and task.cancelling()):
+                        return
+                    idle = self.host.loop.create_future()
+                    self._idle.append(idle)
+                    work = None
+                    work = await idle
+            except asyncio.CancelledError:
+                if work is None or not work.cancelled:
+                    self.host.cancelled_from_outside()
+            except BaseException as error:
+                self.host.run.abort(error)
+            finally:
+                if work is not None:
+                    work.finish()

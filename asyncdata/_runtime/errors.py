@@ -1,0 +1,49 @@
+"""The library's exceptions, and the envelope in which an error travels between stages."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+
+logger = logging.getLogger("asyncdata")
+
+
+class AsyncDataError(Exception):
+    """Base of the library's own errors. A user function's exception is never wrapped in it."""
+
+
+class DataLossError(AsyncDataError):
+    """A file or record is corrupt or cut off. The good records before it were delivered."""
+
+
+class StateError(AsyncDataError):
+    """An iterator's state cannot be saved, or does not fit the pipeline that was to restore it."""
+
+
+# Raised as they are, these would read as the end of the data or as a cancelled consumer.
+_CONTROL_FLOW = (StopIteration, StopAsyncIteration, asyncio.CancelledError, GeneratorExit)
+
+
+class Failure(Exception):  # noqa: N818
+    """An error at one position of a stream. The consumer's iterator raises the `error` inside.
+
+    `truncates` tells a source that stopped early from one lost element.
+    """
+
+    def __init__(self, error: BaseException, truncates: bool = False) -> None:
+        super().__init__(error, truncates)
+        self.error = error
+        self.truncates = truncates
+        self.delivered = False
+
+    @classmethod
+    def at(cls, error: BaseException, stage: str, position: int, truncates: bool) -> Failure:
+        if isinstance(error, _CONTROL_FLOW):
+            cause, error = error, RuntimeError(f"{stage} raised {type(error).__name__}")
+            error.__cause__ = cause
+        note = f"in stage {stage}, at element {position}"
+        notes = getattr(error, "__notes__", [])
+        # One exception object can be raised again and again; its notes must not pile up.
+        notes[:] = [old for old in notes if not old.startswith(f"in stage {stage}, at ")]
+        error.add_note(note)
+        return cls(error, truncates)

@@ -1,0 +1,178 @@
+"""A pipeline's presence on one event loop: the task that owns all its other tasks."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+from collections.abc import Callable
+from contextlib import suppress
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, Protocol
+
+from asyncdata._runtime.crew import Crew, Pending
+from asyncdata._runtime.errors import AsyncDataError, logger
+from asyncdata._runtime.resource import Scope
+from asyncdata._runtime.signal import Signal
+from asyncdata._runtime.stall import StallClock
+from asyncdata._runtime.threads import WorkerThread, resolve
+
+if TYPE_CHECKING:
+    from asyncdata._runtime.context import Run
+    from asyncdata._runtime.loop_thread import LoopThread
+
+SLICE = 0.0005  # The loop turns at least once in two slices of work.
+GRACE = 5.0  # Seconds that closing waits for user code.
+
+
+class Closable(Protocol):
+    def close(self, pending: Pending) -> None: ...
+
+
+class Pausable(Protocol):
+    """Runs user code outside `Stage.read`, so has to be told when the state is being saved."""
+
+    async def settle(self, drain: bool) -> None: ...
+
+    def resume(self) -> None: ...
+
+
+async def wait_for_closing(pending: Pending) -> None:
+    if pending:
+        await asyncio.wait(pending, timeout=GRACE)
+
+
+class Host:
+    def __init__(self, run: Run, loop: asyncio.AbstractEventLoop) -> None:
+        self.run = run
+        self.loop = loop
+        # uvloop's clock has whole milliseconds; any other may be a test's virtual one.
+        self.clock = loop.time if isinstance(loop, asyncio.BaseEventLoop) else perf_counter
+        self.crew = Crew(self, "worker")
+        self.scope = Scope()
+        self.stall_clock = StallClock(loop)
+        self.roots: set[Closable] = set()
+        self.pausables: set[Pausable] = set()
+        self.threads: list[WorkerThread] = []
+        self.children: list[LoopThread] = []
+        self.resumed = Signal(self)
+        self.deadline = 0.0
+        self.closed: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self.closed.set_running_or_notify_cancel()  # So that no waiter can cancel it.
+        self._turned = True
+        self._stop: asyncio.Future[None] = loop.create_future()
+        self._task: asyncio.Task[Any] | None = None
+        run.hosts.append(self)
+
+    def start(self) -> None:
+        """Starts the host task on the running loop."""
+        self._task = self.loop.create_task(
+            self.main(), name="asyncdata host", context=self.run.context.copy()
+        )
+        self._task.add_done_callback(lambda _: self.mark_closed())
+
+    async def main(self) -> None:
+        self._task = asyncio.current_task()
+        await self.crew.employ(self._serve)
+
+    def stop(self) -> None:
+        resolve(self._stop, None)
+
+    def mark_closed(self) -> None:
+        with suppress(concurrent.futures.InvalidStateError):
+            self.closed.set_result(None)
+
+    def post(self, callback: Callable[..., object], *args: Any) -> bool:
+        """Schedules a callback from any thread. False if the loop is gone."""
+        try:
+            self.loop.call_soon_threadsafe(callback, *args)
+        except RuntimeError:
+            return False
+        return True
+
+    async def breathe(self) -> None:
+        """Called once `deadline` has passed: shares the loop, and waits out a pause."""
+        if not self._turned:
+            await asyncio.sleep(0)
+        while self.run.paused:
+            await self.resumed.wait()
+        if self._turned:
+            self._turned = False
+            self.deadline = perf_counter() + SLICE
+            self.loop.call_soon(self._turn)
+
+    def _turn(self) -> None:
+        self._turned = True
+
+    @property
+    def stopping(self) -> bool:
+        return self._stop.done()
+
+    @property
+    def torn_down(self) -> bool:
+        """Whether the end of `asyncio.run` has cancelled every task."""
+        return self._task is not None and self._task.cancelling() > 0
+
+    def cancelled_from_outside(self) -> None:
+        self.run.abort(AsyncDataError("a task of the pipeline was cancelled from outside"))
+
+    def drop(self) -> None:
+        """Ends what can still be ended when the loop was closed under a running pipeline."""
+        for thread in self.threads:
+            thread.stop()
+        for child in self.children:
+            child.stop()
+
+    async def _serve(self) -> None:
+        try:
+            await self._stop
+        except asyncio.CancelledError:
+            self.cancelled_from_outside()
+        pending: Pending = []
+        for root in list(self.roots):
+            root.close(pending)
+        # Parts of the pipeline that were closed earlier may still be cleaning up.
+        pending += [work.done() for work in self.crew.working if work.cancelled]
+        pending += [thread.idle() for thread in self.threads if thread.unfinished]
+        await self._wait(pending, GRACE)
+        for child in self.children:
+            child.stop()
+        self.scope.close([])
+        await self._wait([w.done() for w in self.crew.working if not w.cancelled], GRACE)
+        # Threads stop last: until now a task could still give them work.
+        await self._join_threads()
+        await self._give_up_on_tasks()
+
+    async def _wait(self, pending: Pending, timeout: float | None) -> None:
+        deadline = None if timeout is None else self.loop.time() + timeout
+        while not all(future.done() for future in pending):
+            # Closing is never cancelled, not even by the end of `asyncio.run`.
+            with suppress(asyncio.CancelledError):
+                left = None if deadline is None else deadline - self.loop.time()
+                await asyncio.wait(pending, timeout=left)
+                return
+
+    async def _join_threads(self) -> None:
+        for thread in self.threads:
+            thread.stop()
+        await self._wait([asyncio.wrap_future(child.host.closed) for child in self.children], None)
+        for child in self.children:
+            child.join()
+        for count, thread in enumerate(self.threads, 1):
+            if thread.unfinished:
+                logger.warning("%s is still in a call %g s after close", thread.thread.name, GRACE)
+            else:
+                thread.thread.join()
+            if count % 16 == 0:
+                with suppress(asyncio.CancelledError):
+                    await asyncio.sleep(0)
+
+    async def _give_up_on_tasks(self) -> None:
+        if not self.crew.working:
+            return
+        logger.warning("user code is still running %g s after it was cancelled", GRACE)
+        for work in self.crew.working:
+            if work.task is not None:
+                work.task.cancel()
+        await self._wait([work.done() for work in self.crew.working], GRACE / 5)
+        if self.crew.working:
+            self.mark_closed()

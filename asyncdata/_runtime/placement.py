@@ -1,0 +1,30 @@
+"""What has been measured about a user function, and so where it should run."""
+
+from __future__ import annotations
+
+CHEAP_CALL = 20e-6  # Well under a thread hand-off, which takes about 100 µs.
+_EVIDENCE = 3  # Timings in a row that move a function, so that one GC pause does not.
+
+
+class Placement:
+    __slots__ = ("_contrary", "awaits", "cheap", "cost")
+
+    def __init__(self) -> None:
+        self.awaits = False  # It returned an awaitable.
+        self.cheap = False
+        self.cost = 0.0  # Seconds a call, smoothed; 0 until one has returned.
+        self._contrary = 0
+
+    def record(self, calls: int, seconds: float, cheap_below: float = CHEAP_CALL) -> None:
+        cost = max(seconds / calls, 1e-9)
+        # Quick to believe in a slower function, since that shrinks the chunks it is given.
+        self.cost = cost if not self.cost else (self.cost + cost) / 2
+        contrary = cost > 3 * cheap_below if self.cheap else cost < cheap_below
+        self._contrary = self._contrary + 1 if contrary else 0
+        if self._contrary >= _EVIDENCE:
+            self.cheap = not self.cheap
+            self._contrary = 0
+            self.cost = cost
+
+    def calls_in(self, seconds: float) -> int:
+        return max(1, int(seconds / self.cost)) if self.cost else 1

@@ -1,0 +1,81 @@
+"""A task that reads a stage into a buffer, so that waiting for it can be given up at no loss."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from asyncdata._runtime.buffer import Buffer
+from asyncdata._runtime.crew import Pending, Work
+from asyncdata._runtime.errors import Failure
+from asyncdata._runtime.place import Place, Setting
+from asyncdata._runtime.signal import Signal
+from asyncdata._runtime.stage import Saved, Stage, unread
+
+T = TypeVar("T")
+
+
+class Pump(Generic[T]):
+    """Reads what was asked for with `ask`; or, given a `capacity`, keeps the buffer full.
+
+    Its methods are for the loop of the stage. `on_output` is called there after each read.
+    """
+
+    def __init__(
+        self,
+        stage: Stage[T],
+        place: Place,
+        on_output: Callable[[], None],
+        capacity: Setting | None = None,
+    ) -> None:
+        self.stage = stage = stage.for_pump()
+        self.buffer: Buffer[T] = Buffer(stage.meter)
+        self.space = Signal(stage.host)
+        self.wanted = 0
+        self._place = place
+        self._on_output = on_output
+        self._capacity = capacity
+        self._work: Work | None = None
+
+    def start(self) -> None:
+        if self._work is None and not self.stage.closed:
+            self._work = self.stage.host.crew.start(self._pump)
+            if self._capacity is not None:
+                self._place.holders.add(self.buffer)
+
+    def ask(self, n: int) -> None:
+        """Reads until `n` elements are, or were, in the buffer."""
+        self.wanted = n - len(self.buffer.items)
+        self.start()
+        self.space.notify()
+
+    def _room(self) -> int:
+        if self._capacity is None:
+            return max(0, self.wanted) if self.buffer.failure is None else 0
+        return self.buffer.room(self._capacity.value, self.stage.ctx.run.byte_limit(self._place))
+
+    async def _pump(self) -> None:
+        stage, buffer = self.stage, self.buffer
+        while not buffer.ended:
+            if not (n := self._room()):
+                await self.space.until(self._room)
+                continue
+            try:
+                if items := await stage.read(n):
+                    self.wanted -= len(items)
+                    buffer.put(items)
+                    del items
+            except Failure as failure:
+                buffer.failure = failure
+                self.wanted = 0
+            buffer.ended = stage.finished
+            self._on_output()
+
+    def save(self) -> Saved:
+        return unread(self.stage.save(), self.buffer.contents())
+
+    def close(self, pending: Pending) -> None:
+        if self._work is not None:
+            self._work.cancel(pending)
+        self._place.holders.discard(self.buffer)
+        self.stage.close(pending)

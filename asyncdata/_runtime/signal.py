@@ -1,0 +1,92 @@
+"""Waking tasks that wait for a condition."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from asyncdata._runtime.host import Host
+
+LINGER = 0.001
+
+
+class Signal:
+    """Wakes whoever waits now. Waiters check their condition again, so a spare wake is harmless."""
+
+    __slots__ = ("_host", "_posted", "_waiters")
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._waiters: list[asyncio.Future[None]] = []
+        self._posted = False
+
+    def notify(self) -> None:
+        self._posted = False
+        if self._waiters:
+            waiters, self._waiters = self._waiters, []
+            for waiter in waiters:
+                if not waiter.done():
+                    waiter.set_result(None)
+
+    def notify_threadsafe(self) -> None:
+        if self._waiters and not self._posted:
+            self._posted = True
+            self._host.post(self.notify)
+
+    def wait(self) -> asyncio.Future[None]:
+        waiters = self._waiters
+        while waiters and waiters[-1].done():  # Left by reads that timed out.
+            waiters.pop()
+        waiter = self._host.loop.create_future()
+        waiters.append(waiter)
+        return waiter
+
+    async def until(self, ready: Callable[[], object]) -> None:
+        while not ready():
+            waiter = self.wait()
+            if ready():  # Another thread got there before it could see this waiter.
+                waiter.cancel()
+                return
+            await waiter
+
+
+class Doorbell(Signal):
+    """A signal from a thread that publishes its results one by one.
+
+    A wake-up costs more than a thousand cheap results. So the thread rings when it has finished,
+    and after a single result only while `urgent`.
+    """
+
+    __slots__ = ("interrupted", "urgent")
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self.urgent = False
+        self.interrupted = False
+
+    def interrupt(self, interrupted: bool = True) -> None:
+        """Tells the thread to stop after its current call."""
+        self.interrupted = self.urgent = interrupted
+
+    def ring(self) -> None:
+        self.urgent = self.interrupted
+        self.notify_threadsafe()
+
+    async def collect(self, ready: Callable[[], object], linger: bool) -> None:
+        """Waits for `ready`; with `linger`, results may gather for a millisecond first."""
+        if linger and not ready():
+            timer = self._host.loop.call_later(LINGER, self.notify)
+            try:
+                await self.wait()
+            finally:
+                timer.cancel()
+        while not ready():
+            waiter = self.wait()
+            self.urgent = True
+            if ready():
+                waiter.cancel()
+            else:
+                await waiter
+            self.urgent = self.interrupted

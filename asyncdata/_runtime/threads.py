@@ -1,0 +1,118 @@
+"""Worker threads, lent to stages by their place in the plan."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from asyncdata._runtime.crew import Pending
+
+if TYPE_CHECKING:
+    from asyncdata._runtime.host import Host
+    from asyncdata._runtime.place import Place
+
+T = TypeVar("T")
+
+
+class Outcome:
+    """What a function returned or raised. A future cannot carry `StopIteration`; this can."""
+
+    __slots__ = ("error", "value")
+
+    def __init__(self, value: Any = None, error: BaseException | None = None) -> None:
+        self.value = value
+        self.error = error
+
+
+class WorkerThread:
+    """Runs functions in the order given. Its methods are for the host's loop."""
+
+    def __init__(self, host: Host, place: Place) -> None:
+        self._host = host
+        self._place = place
+        self._queue: SimpleQueue[tuple[Callable[[], Any], Callable[[Outcome], None]] | None]
+        self._queue = SimpleQueue()
+        self._when_idle: list[Callable[[], None]] = []
+        self.unfinished = 0
+        # A daemon, since a call that never returns must not keep the program alive.
+        self.thread = threading.Thread(
+            target=host.run.context.copy().run,
+            args=(self._serve,),
+            name=f"asyncdata {place.label}",
+            daemon=True,
+        )
+
+    @classmethod
+    def borrow(cls, host: Host, place: Place) -> WorkerThread:
+        return place.idle_threads.pop() if place.idle_threads else cls(host, place)
+
+    def give_back(self, pending: Pending | None = None) -> None:
+        """Returns the thread to its place, once what it is running has ended."""
+        if not self.unfinished:
+            self._place.idle_threads.append(self)
+            return
+        self._when_idle.append(self.give_back)
+        if pending is not None:
+            pending.append(self.idle())
+
+    def idle(self) -> asyncio.Future[None]:
+        future = self._host.loop.create_future()
+        self._when_idle.append(lambda: resolve(future, None))
+        return future
+
+    def run(self, function: Callable[[], Any], then: Callable[[Outcome], None]) -> None:
+        """Calls `function` on the thread, and then `then` on the loop."""
+        self._queue.put((function, then))
+        if self.thread.ident is None:
+            self.thread.start()
+            self._host.threads.append(self)
+        self.unfinished += 1
+
+    def submit(self, function: Callable[[], Any]) -> asyncio.Future[Outcome]:
+        future: asyncio.Future[Outcome] = self._host.loop.create_future()
+        self.run(function, lambda outcome: resolve(future, outcome))
+        return future
+
+    def stop(self) -> None:
+        self._queue.put(None)
+
+    def _serve(self) -> None:
+        while (task := self._queue.get()) is not None:
+            try:
+                outcome = Outcome(task[0]())
+            except BaseException as error:
+                outcome = Outcome(error=error)
+            self._host.post(self._returned, task[1], outcome)
+            del task, outcome
+
+    def _returned(self, then: Callable[[Outcome], None], outcome: Outcome) -> None:
+        self.unfinished -= 1
+        try:
+            then(outcome)
+        except BaseException as error:  # In a callback it would only be logged: a hang.
+            self._host.run.abort(error)
+        if self._when_idle and not self.unfinished:
+            callbacks, self._when_idle = self._when_idle, []
+            for callback in callbacks:
+                callback()
+
+
+def resolve(future: asyncio.Future[T], value: T) -> None:
+    if not future.done():
+        future.set_result(value)
+
+
+async def call_on_thread(host: Host, place: Place, function: Callable[[], T]) -> T:
+    """Runs the library's own blocking code on any thread of the place."""
+    thread = WorkerThread.borrow(host, place)
+    try:
+        outcome = await thread.submit(function)
+    finally:
+        thread.give_back()
+    if outcome.error is not None:
+        raise outcome.error
+    value: T = outcome.value
+    return value

@@ -1,0 +1,1 @@
+"""Bytes from files: paths, globs and decompression."""

@@ -1,0 +1,119 @@
+"""Builds the pipelines of data/conformance.jsonl, whose answers are tf.data's (TensorFlow 2.22)."""
+
+import itertools
+import json
+
+import numpy as np
+from helpers import DATA, plain
+
+import asyncdata as ad
+
+CASES = [json.loads(line) for line in (DATA / "conformance.jsonl").read_text().splitlines()]
+
+
+def decode(value):
+    if isinstance(value, dict):
+        if "tuple" in value:
+            return tuple(map(decode, value["tuple"]))
+        return {key: decode(part) for key, part in value["dict"].items()}
+    return value
+
+
+def total(value):
+    if isinstance(value, dict):
+        value = tuple(value.values())
+    return sum(map(total, value)) if isinstance(value, tuple) else int(np.sum(value))
+
+
+def function(spec):
+    k, r = spec.get("k"), spec.get("r")
+
+    def seq(x):
+        return np.arange(x, x + x % k)
+
+    return {
+        "add": lambda x: x + k,
+        "mul": lambda x: x * k,
+        "mod": lambda x: x % k,
+        "sum": total,
+        "seq": seq,
+        "record": lambda x: {"id": x, "tokens": seq(x)},
+        "mod_eq": lambda x: x % k == r,
+        "mod_ne": lambda x: x % k != r,
+        "lt": lambda x: x < k,
+        "running_sum": lambda state, x: (state + x, state + x),
+        "previous": lambda state, x: (x, state),
+    }[spec["name"]]
+
+
+def inner(spec):
+    def run(x):
+        length = spec["lengths"][x % len(spec["lengths"])]
+        if length < 0:
+            return ad.from_iterable(lambda: itertools.count(100 * x))
+        return ad.range(100 * x, 100 * x + length)
+
+    return run if spec["name"] == "run" else ad.from_arrays
+
+
+def build(pipeline, **placement):
+    """`placement` is the `executor` and `pure` of every map and filter."""
+    ds = None
+    for step in pipeline:
+        ds = apply(ds, dict(step), placement)
+    return ds
+
+
+def apply(ds, step, placement):
+    op = step.pop("op")
+    if "num_parallel_calls" in step:
+        step["concurrency"] = step.pop("num_parallel_calls")
+    match op:
+        case "range":
+            return ad.range(**step)
+        case "from_items":
+            return ad.from_arrays(decode(step["items"]))
+        case "map":
+            return ds.map(function(step.pop("fn")), **step, **placement)
+        case "filter":
+            return ds.filter(function(step["pred"]), **placement)
+        case "flat_map" | "interleave":
+            return getattr(ds, op)(inner(step.pop("inner")), **step)
+        case "concatenate":
+            return ds.concatenate(build(step["other"], **placement))
+    return getattr(ds, op)(**step)
+
+
+def operators_of(pipeline):
+    for step in pipeline:
+        yield step["op"]
+        for key in ("other", "choices"):
+            yield from operators_of(step.get(key, []))
+        for other in step.get("others", []) + step.get("datasets", []):
+            yield from operators_of(other)
+
+
+async def check(case, options=None, **placement):
+    got, failed = [], False
+    limit = 20 if case["cardinality"] == "infinite" else None
+    try:
+        ds = build(case["pipeline"], **placement).with_options(options or ad.Options())
+        async with ds.open() as it:
+            async for element in it:
+                got.append(plain(element))
+                if len(got) == limit:
+                    break
+    except (TypeError, ValueError):
+        if "error" not in case:
+            raise
+        failed = True
+    if "error" not in case:
+        expected = [decode(value) for value in case["expected"]]
+        assert (got if case.get("ordered", True) else sorted(got)) == expected
+    elif case["id"] not in ACCEPTED:
+        assert failed
+        assert got == [decode(value) for value in case.get("before_error", [])][: len(got)]
+
+
+# tf.data refuses these: `concatenate` of unlike structures, and `concurrency` above the cycle.
+ACCEPTED = {"edge-082", "edge-192"}

@@ -1,0 +1,43 @@
+import asyncio
+import gc
+import os
+import threading
+
+import looptime
+import pytest
+import uvloop
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("long", settings.get_profile("quick"), max_examples=3000)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+# Otherwise pytest-asyncio makes a default loop, and nothing closes it.
+asyncio.set_event_loop(None)
+
+
+def virtual_time_loop():
+    loop = looptime.patch_event_loop(asyncio.new_event_loop(), noop_cycles=2)
+    loop.setup_looptime(noop_cycles=2, _enabled=True)
+    return loop
+
+
+def pytest_asyncio_loop_factories(config, item):
+    if item.get_closest_marker("virtual_time"):
+        return {"virtual": virtual_time_loop}
+    if item.get_closest_marker("one_loop"):
+        return {"uvloop": uvloop.new_event_loop}
+    return {"asyncio": asyncio.new_event_loop, "uvloop": uvloop.new_event_loop}
+
+
+@pytest.fixture(autouse=True)
+def no_thread_is_left():
+    yield
+    if any(thread.name.startswith("asyncdata") for thread in threading.enumerate()):
+        gc.collect()
+    for thread in threading.enumerate():
+        if thread.name.startswith("asyncdata"):
+            thread.join(10)
+            assert not thread.is_alive(), f"{thread.name} was left running"

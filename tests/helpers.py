@@ -1,0 +1,108 @@
+import asyncio
+import dataclasses
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+import asyncdata as ad
+
+DATA = Path(__file__).parent / "data"
+LAZY = ad.Options(max_read_ahead=1)
+
+
+class BoomError(Exception):
+    pass
+
+
+def plain(value):
+    """Arrays as lists, at any depth, so that results compare with ==."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(part) for key, part in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(plain, value))
+    if isinstance(value, list):
+        return list(map(plain, value))
+    if dataclasses.is_dataclass(value):
+        return plain(vars(value))
+    return value
+
+
+def fail_on(*bad):
+    def check(x):
+        if x in bad:
+            raise BoomError(x)
+        return x
+
+    return check
+
+
+async def identity(x):
+    await asyncio.sleep(0)
+    return x
+
+
+async def outcomes(elements, limit=None):
+    """The elements of an iterator or dataset, with each error's type name in its place."""
+    iterator, seen = aiter(elements), []
+    while len(seen) != limit:
+        try:
+            seen.append(plain(await anext(iterator)))
+        except StopAsyncIteration:
+            break
+        except Exception as error:
+            seen.append(type(error).__name__)
+    if iterator is not elements:
+        await iterator.aclose()
+    return seen
+
+
+async def take(iterator, count):
+    return [plain(await anext(iterator)) for _ in range(count)]
+
+
+async def until(condition):
+    async with asyncio.timeout(20):
+        while not condition():
+            await asyncio.sleep(0.001)
+
+
+async def turns(count=50):
+    for _ in range(count):
+        await asyncio.sleep(0)
+
+
+def leftovers():
+    tasks = [task for task in asyncio.all_tasks() if task.get_name().startswith("asyncdata")]
+    return tasks + [t for t in threading.enumerate() if t.name.startswith("asyncdata")]
+
+
+class Gauge:
+    """Counts what is in progress, on any thread."""
+
+    def __init__(self):
+        self.now = self.peak = self.total = 0
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def __call__(self):
+        with self._lock:
+            self.now += 1
+            self.total += 1
+            self.peak = max(self.peak, self.now)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.now -= 1
+
+
+def stage_named(iterator, prefix):
+    return next(stage for stage in iterator.stats().stages if stage.name.startswith(prefix))
+
+
+def now():
+    return round(asyncio.get_running_loop().time(), 6)

@@ -1,0 +1,65 @@
+"""Every operator, in each of its modes, over a dataset of ints: for the suites that all must pass."""
+
+from helpers import identity
+
+import asyncdata as ad
+
+
+def pair(x):
+    yield x
+    yield x
+
+
+async def async_pair(x):
+    yield await identity(x)
+    yield x
+
+
+async def async_true(x):
+    return await identity(True)
+
+
+def twice(x):
+    return ad.from_items([x, x])
+
+
+OPERATORS = {
+    "map": lambda ds: ds.map(int),
+    "map_pure": lambda ds: ds.map(int, pure=True),
+    "map_inline": lambda ds: ds.map(int, executor="inline"),
+    "map_threads": lambda ds: ds.map(int, concurrency=3),
+    "map_pure_threads": lambda ds: ds.map(int, concurrency=ad.AUTOTUNE, pure=True),
+    "map_async": lambda ds: ds.map(identity),
+    "map_async_concurrent": lambda ds: ds.map(identity, concurrency=4, buffer_size=5),
+    "map_returning_awaitable": lambda ds: ds.map(lambda x: identity(x), concurrency=3),
+    "map_guarded": lambda ds: ds.map(int, concurrency=2, timeout=60, retry=ad.Retry(2)),
+    "map_unordered": lambda ds: ds.map(identity, concurrency=4, deterministic=False),
+    "map_unordered_threads": lambda ds: ds.map(int, concurrency=4, deterministic=False),
+    "filter": lambda ds: ds.filter(lambda x: x % 3),
+    "filter_async": lambda ds: ds.filter(async_true),
+    "batch": lambda ds: ds.batch(4),
+    "batch_collate": lambda ds: ds.batch(4, collate=tuple),
+    "batch_max_wait": lambda ds: ds.batch(4, max_wait=60),
+    "shuffle": lambda ds: ds.shuffle(5, seed=1),
+    "repeat": lambda ds: ds.repeat(2),
+    "take": lambda ds: ds.take(25),
+    "skip": lambda ds: ds.skip(3),
+    "shard": lambda ds: ds.shard(3, 1),
+    "shard_drop": lambda ds: ds.shard(4, 1, drop_remainder=True),
+    "concatenate": lambda ds: ds.concatenate(ad.range(3)),
+    "prefetch": lambda ds: ds.prefetch(3),
+    "prefetch_tuned": lambda ds: ds.prefetch(),
+    "background": lambda ds: ds.background(3),
+    "background_twice": lambda ds: ds.background().map(identity, concurrency=2).background(),
+    "flat_map": lambda ds: ds.flat_map(twice),
+    "flat_map_list": lambda ds: ds.flat_map(lambda x: [x, x]),
+    "interleave": lambda ds: ds.interleave(pair, 3, 2),
+    "interleave_parallel": lambda ds: ds.interleave(twice, 3, concurrency=2),
+    "interleave_generators": lambda ds: ds.interleave(pair, 2, concurrency=ad.AUTOTUNE),
+    "interleave_async": lambda ds: ds.parallel_interleave(async_pair, 3, 2),
+    "interleave_sloppy": lambda ds: ds.parallel_interleave(async_pair, 3, sloppy=True),
+    "interleave_nested": lambda ds: ds.parallel_interleave(
+        lambda x: twice(x).parallel_interleave(async_pair, 2).background(), 2
+    ),
+}
+UNORDERED = {"map_unordered", "map_unordered_threads", "interleave_sloppy"}

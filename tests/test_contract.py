@@ -1,0 +1,130 @@
+"""What every operator promises. A new one joins by a line in operators.py."""
+
+import asyncio
+import gc
+
+import pytest
+from helpers import BoomError, Gauge, fail_on, leftovers, outcomes, plain, turns, until
+from operators import OPERATORS, UNORDERED
+
+import asyncdata as ad
+
+COUNT = 30
+
+
+@pytest.fixture(params=OPERATORS)
+def name(request):
+    return request.param
+
+
+def same(name, got, expected):
+    if name in UNORDERED:
+        return sorted(map(str, got)) == sorted(map(str, expected))
+    return got == expected
+
+
+def endless(gauge):
+    async def numbers():
+        with gauge():
+            try:
+                for x in range(10**9):
+                    yield x
+            finally:
+                await asyncio.sleep(0)
+
+    return ad.from_iterable(numbers)
+
+
+async def test_any_read_size_gives_the_same_elements(name):
+    ds = OPERATORS[name](ad.range(COUNT))
+    expected = plain(await ds.to_list())
+    assert expected
+    for size in (1, 2, 7):
+        sized = ds.with_options(ad.Options(max_read_ahead=size))
+        assert same(name, plain(await sized.to_list()), expected)
+    assert not leftovers()
+
+
+@pytest.mark.one_loop
+async def test_plain_for_gives_the_same_elements(name):
+    ds = OPERATORS[name](ad.range(COUNT))
+    assert same(name, plain(list(ds)), plain(await ds.to_list()))
+    assert not leftovers()
+
+
+async def test_an_empty_input_ends_and_stays_ended(name):
+    async with OPERATORS[name](ad.range(0)).open() as it:
+        assert len(await outcomes(it)) <= COUNT
+        assert await anext(it, "ended") == "ended"
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+async def test_early_exit_closes_everything(name, count):
+    gauge = Gauge()
+    async with OPERATORS[name](endless(gauge)).open() as it:
+        assert len(await outcomes(it, count)) == count
+    assert gauge.now == 0
+    assert not leftovers()
+
+
+async def test_a_bare_break_closes_everything(name):
+    gauge = Gauge()
+    gc.disable()
+    try:
+        async for _ in OPERATORS[name](endless(gauge)):
+            break
+        await until(lambda: not leftovers())
+    finally:
+        gc.enable()
+    assert gauge.now == 0
+
+
+async def test_cancelled_reads_lose_nothing(name):
+    ds = OPERATORS[name](ad.range(COUNT))
+    got, cancelled = [], 0
+    async with ds.open() as it:
+        for attempt in range(10**6):
+            read = asyncio.ensure_future(anext(it, None))
+            await turns(1 + attempt % 4)
+            cancelled += read.cancel()
+            await asyncio.wait([read])
+            if not read.cancelled():
+                if read.result() is None:
+                    break
+                got.append(plain(read.result()))
+    assert cancelled
+    assert same(name, got, plain(await ds.to_list()))
+
+
+async def test_an_error_has_one_position_and_the_stage_goes_on(name):
+    ds = OPERATORS[name](ad.range(COUNT).map(fail_on(7), executor="inline"))
+    got = await outcomes(ds)
+    lazily = await outcomes(ds.with_options(ad.Options(max_read_ahead=1)))
+    assert same(name, got, lazily)
+    assert got.count("BoomError") == (2 if name == "repeat" else 1)
+    assert len(got) > 2
+    assert not leftovers()
+
+
+async def test_the_consumer_gets_the_users_own_exception(name):
+    with pytest.raises(BoomError) as raised:
+        await OPERATORS[name](ad.range(COUNT).map(fail_on(7), name="decode")).to_list()
+    assert raised.value.__notes__ == ["in stage decode, at element 7"]
+    assert not leftovers()
+
+
+async def test_closing_wakes_a_consumer_that_waits_for_a_quiet_source(name):
+    started = Gauge()
+
+    async def quiet():
+        with started():
+            await asyncio.Event().wait()
+        yield 0
+
+    it = aiter(OPERATORS[name](ad.from_iterable(quiet)))
+    reading = asyncio.ensure_future(outcomes(it))
+    await until(lambda: started.now)
+    await it.aclose()
+    assert len(await reading) <= 1
+    assert started.now == 0
+    assert not leftovers()
