@@ -23,6 +23,7 @@ format: $(VENV)/.lint
 # Installs the peers in environments of their own, under bench/.work.
 bench: $(VENV)/.base
 	$(BIN)/python bench/compare.py $(ARGS)
+	$(BIN)/python bench/behaviour.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) bench/.work

@@ -15,6 +15,7 @@ from asyncdata._runtime.pump import Pump
 from asyncdata._runtime.stats import Stats, snapshot
 
 _READ_AHEAD_SECONDS = 0.001
+_LATELY = 0.01
 
 
 class Session:
@@ -34,6 +35,8 @@ class Session:
         self._started_at = self._stopped_at = self._resumed_at = self._waited = 0.0
         self._waiting_since: float | None = None
         self._taken_then = 0
+        self._asked_at = self._lately = 0.0
+        self._demand = 1
 
     def start(self, host: Host, wake: Callable[[], None]) -> None:
         """Builds the stages. `wake` is called on the host's loop when there is news."""
@@ -53,13 +56,20 @@ class Session:
         return self.stopped or self.run.aborted is not None or self.pump.buffer.ready()
 
     def begin_wait(self) -> int:
-        """Returns the demand: what the consumer uses in a millisecond of its own time."""
+        """Returns the demand: what the consumer uses in a millisecond of its own time.
+
+        That is at most twice what came lately. Twice the last read alone would stay tiny behind a
+        pipeline that shares the loop, and so delivers each half millisecond.
+        """
         now = self._waiting_since = self._clock()
         used = self.pump.buffer.added - self._taken_then
-        own_time = max(now - self._resumed_at, 1e-9)
+        kept = max(0.0, 1 - (now - self._asked_at) / _LATELY)
+        self._lately, self._asked_at = used + kept * self._lately, now
         self.interrupted = True
-        soon = int(used * _READ_AHEAD_SECONDS / own_time)
-        return max(1, min(soon, 2 * used, self.run.max_read_ahead))
+        if used:
+            soon = used * _READ_AHEAD_SECONDS / max(now - self._resumed_at, 1e-9)
+            self._demand = max(1, int(min(soon, 2 * self._lately, self.run.max_read_ahead)))
+        return self._demand
 
     def end_wait(self) -> None:
         self._resumed_at = self._clock()

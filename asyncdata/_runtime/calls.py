@@ -237,23 +237,24 @@ class Calls:
     async def _work_on_loop(self, job: Job | None) -> None:
         host, placement, spec = self.host, self.placement, self.spec
         guarded = spec.timeout is not None or spec.retry is not None
-        job = job or self._next_job(first=True)
-        while job is not None:
-            if job.unsettled is None:
-                if perf_counter() > host.deadline:
-                    await host.breathe()
-                if not (self.runs_on_loop() or spec.timeout is not None):
-                    self._put_down(job)
-                    return
+        first = True
+        while not self.closed:  # The function may have swallowed its cancellation.
+            # Before taking a job, so that calls start in order.
+            if perf_counter() > host.deadline and (job is None or job.unsettled is None):
+                await host.breathe()
+            if job is None and (job := self._next_job(first)) is None:
+                return
+            first = False
             if job.unsettled is not None or placement.awaits or spec.timeout is not None:
                 await self._call_one(job, guarded)
-                if self.closed:  # The function swallowed its cancellation.
-                    return
-            else:
+            elif self.runs_on_loop():
                 self._run_slice(job, on_thread=False)
+            else:
+                self._put_down(job)
+                return
             if not job.unfinished:
                 self.account_for(job)
-                job = self._next_job(first=False)
+                job = None
             self.bell.notify()
 
     async def _call_one(self, job: Job, guarded: bool) -> None:

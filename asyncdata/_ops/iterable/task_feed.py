@@ -47,12 +47,13 @@ class TaskFeed(Feed):
             self._idle.notify()
 
     async def _advance(self, iterator: Any) -> None:
-        host, bell, append = self._host, self._bell, self.items.append
+        host, bell, items = self._host, self._bell, self.items
         while not self._closed:
             if self._produced >= self._target or bell.interrupted:
                 await self._demand.wait()
                 continue
-            if perf_counter() > host.deadline:
+            # Items that pile up show a generator that does not let the loop turn.
+            if (len(items) > 1 or self._to_skip) and perf_counter() > host.deadline:
                 await host.breathe()
             self.busy = True
             item = await anext(iterator)
@@ -60,7 +61,7 @@ class TaskFeed(Feed):
             if self._to_skip:
                 self._to_skip -= 1
             else:
-                append(item)
+                items.append(item)
                 self._produced += 1
                 bell.notify()
             if bell.interrupted:

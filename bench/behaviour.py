@@ -1,0 +1,88 @@
+"""Measurements that need no peer: latency, overlap and memory.
+
+python bench/behaviour.py [NAME ...]
+"""
+
+import asyncio
+import resource
+import statistics
+import subprocess
+import sys
+import time
+
+import uvloop
+import workloads as w
+from ours import TABLE
+
+import asyncdata as ad
+
+
+async def blocking_step():
+    """A fetch of five 2 ms awaits, under a step that blocks the loop for 10 ms."""
+
+    async def fetch(x):
+        for _ in range(5):
+            await asyncio.sleep(0.002)
+        return x
+
+    for stage in ("prefetch", "background"):
+        ends = []
+        async for _ in getattr(ad.range(150).map(fetch), stage)():
+            time.sleep(0.01)
+            ends.append(time.perf_counter())
+        yield f"with {stage}: {(ends[-1] - ends[0]) / (len(ends) - 1) * 1e3:.1f} ms a step"
+    yield "target: 12 ms with background"
+
+
+async def loop_lag():
+    """How late a 1 ms timer is, on the loop where a pipeline runs flat out."""
+
+    async def tick(lags):
+        while True:
+            start = time.perf_counter()
+            await asyncio.sleep(0.001)
+            lags.append(time.perf_counter() - start - 0.001)
+
+    for name in ("fast_input core_parallel", "small_chain pure", "small_chain impure"):
+        workload, variant = name.split()
+        lags = []
+        timer = asyncio.create_task(tick(lags))
+        while len(lags) < 1000:
+            await w.measure_async(TABLE[workload][variant](None))
+        timer.cancel()
+        yield f"{name}: p99 {statistics.quantiles(lags, n=100)[-1] * 1e3:.1f} ms"
+    yield "target: under 10 ms"
+
+
+async def flat_memory():
+    """Peak memory of an interleave, map, shuffle, batch and background, by the elements read."""
+    for elements in (1_000_000, 10_000_000):
+        peak = subprocess.check_output(
+            [sys.executable, __file__, "--peak", str(elements)], text=True
+        )
+        yield f"{elements:,} elements: {peak.strip()} MB"
+
+
+def print_peak(elements):
+    files = ad.range(1).repeat().parallel_interleave(lambda _: ad.range(100), 10).take(elements)
+    for _ in files.map(w.add_one).shuffle(10_000).batch(256).background():
+        pass
+    print(f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.1f}")
+
+
+MEASUREMENTS = [blocking_step, loop_lag, flat_memory]
+
+
+async def main(names):
+    for measurement in MEASUREMENTS:
+        if not names or measurement.__name__ in names:
+            print(f"{measurement.__name__}: {measurement.__doc__}")
+            async for line in measurement():
+                print(f"  {line}", flush=True)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--peak"]:
+        print_peak(int(sys.argv[2]))
+    else:
+        uvloop.run(main(sys.argv[1:]))

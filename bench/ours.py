@@ -1,0 +1,53 @@
+"""asyncdata, read with `async for` on uvloop, statistics on."""
+
+from functools import partial
+
+import uvloop
+import workloads as w
+
+import asyncdata as ad
+from asyncdata._cli.scenarios import SCENARIOS
+
+
+def job(ds, elements, count=len):
+    return w.Job(AsyncOnly(ds), elements, count, uvloop.run)
+
+
+class AsyncOnly:
+    """Hides `__iter__`, which the timer would prefer."""
+
+    def __init__(self, ds):
+        self.ds = ds
+
+    def __aiter__(self):
+        return aiter(self.ds)
+
+
+def scenario(name, data):
+    return job(SCENARIOS[name].build(), SCENARIOS[name].elements, None)
+
+
+def small_chain(pure, data):
+    evens = ad.range(w.CHAIN_N).map(w.add_one, pure=pure).filter(w.is_even, pure=pure)
+    return job(evens.shuffle(w.CHAIN_BUFFER, seed=0).batch(w.CHAIN_BATCH), w.CHAIN_N // 2)
+
+
+def async_io(data):
+    return job(ad.range(w.IO_N).map(w.io_call, concurrency=w.IO_CONCURRENCY), w.IO_N, None)
+
+
+TABLE = {
+    **{
+        workload: {
+            name.removeprefix(f"{workload}_"): partial(scenario, name)
+            for name in SCENARIOS
+            if name.startswith(workload)
+        }
+        for workload in w.INTERLEAVE
+    },
+    "small_chain": {"pure": partial(small_chain, True), "impure": partial(small_chain, False)},
+    "async_io": {"default": async_io},
+}
+
+if __name__ == "__main__":
+    w.main(TABLE)

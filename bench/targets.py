@@ -1,0 +1,32 @@
+"""What is compared with what, and the ratio that asyncdata should reach."""
+
+from typing import NamedTuple
+
+
+class Target(NamedTuple):
+    workload: str
+    variant: str
+    peer: str  # The name of its script.
+    peer_variant: str
+    ratio: float
+    peer_workload: str | None = None
+    data: str | None = None
+
+
+def in_cpp(workload, variant, ratio):
+    """Against tf.data's own method, in which no element ever reaches Python."""
+    return Target(workload, variant, "tf_data", variant, ratio, f"{workload}_skip")
+
+
+PARALLEL = ("core_parallel", "experimental_parallel")
+TARGETS = [
+    *(in_cpp("fast_input", variant, 4) for variant in PARALLEL),
+    in_cpp("single_cycle", "non_parallel", 1.5),
+    *(in_cpp("single_cycle", variant, 5) for variant in PARALLEL),
+    in_cpp("single_parallel_call", "core_parallel", 2),
+    *(in_cpp("long_cycle", variant, 2) for variant in PARALLEL),
+    *(in_cpp("remote_file_simulation", variant, 1.2) for variant in PARALLEL),
+    Target("small_chain", "pure", "limits", "generators", 0.9),
+    Target("small_chain", "impure", "limits", "generators", 0.35),
+    Target("async_io", "default", "limits", "task_window", 0.95),
+]
