@@ -14,13 +14,12 @@ AUTOTUNE: Final = -1
 
 
 def integer(name: str, value: Any, minimum: int | None = None) -> int:
-    if type(value) is not int:
-        if isinstance(value, bool) or not hasattr(value, "__index__"):
-            raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
-        value = int(operator.index(value))
-    if minimum is not None and value < minimum:
-        raise ValueError(f"{name} must be at least {minimum}, not {value}")
-    return value
+    if type(value) is bool or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
+    number = operator.index(value)
+    if minimum is not None and number < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {number}")
+    return number
 
 
 def optional_integer(name: str, value: Any, minimum: int | None = None) -> int | None:
