@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from asyncdata._runtime.attempts import attempt_all, discard, is_awaitable, needs_loop
+from asyncdata._runtime.call_loop import NOTHING
 from asyncdata._runtime.call_spec import CallSpec, is_async
 from asyncdata._runtime.crew import Pending, Work, being_cancelled
 from asyncdata._runtime.host import SLICE
@@ -152,22 +153,24 @@ class Calls:
                 self.finished.append(job)
 
     def _run_slice(self, job: Job, on_thread: bool) -> None:
-        results, fn, plain, bell = job.results, self.fn, self._plain_type, self.bell
+        results, call_each = job.results, self.placement.call_each
+        bell = self.bell if on_thread else None
         done = len(results)
+        inputs = iter(job.inputs[done : done + self.placement.calls_in(SLICE)])
         start = perf_counter()
         try:
-            for element in job.inputs[done : done + self.placement.calls_in(SLICE)]:
-                result = fn(element)
-                if type(result) is not plain:
-                    if is_awaitable(result):
-                        self.placement.awaits = True
-                        job.unsettled = result
-                        break
-                    if self.wants_truth and not isinstance(result, int):
-                        result = bool(result)  # Here, since it can fail, as for an array.
-                    plain = self._plain_type = type(result)
-                results.append(result)
-                if bell.urgent and on_thread:
+            while (
+                odd := call_each(self.fn, inputs, results, self._plain_type, bell)
+            ) is not NOTHING:
+                if is_awaitable(odd):
+                    self.placement.awaits = True
+                    job.unsettled = odd
+                    break
+                if self.wants_truth and not isinstance(odd, int):
+                    odd = bool(odd)  # Here, since it can fail, as for an array.
+                self._plain_type = type(odd)
+                results.append(odd)
+                if bell is not None and bell.urgent:
                     break
         except BaseException as error:
             if on_thread and self.moved_by(error):

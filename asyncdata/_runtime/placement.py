@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from asyncdata._runtime.call_loop import new_call_loop
+
 CHEAP_CALL = 20e-6  # Well under a thread hand-off, which takes about 100 µs.
 _EVIDENCE = 3  # Timings in a row that move a function, so that one GC pause does not.
 
 
 class Placement:
-    __slots__ = ("_contrary", "awaits", "cheap", "cost")
+    __slots__ = ("_contrary", "awaits", "call_each", "cheap", "cost")
 
     def __init__(self) -> None:
         self.awaits = False  # It returned an awaitable.
         self.cheap = False
         self.cost = 0.0  # Seconds a call, smoothed; 0 until one has returned.
+        self.call_each = new_call_loop()
         self._contrary = 0
 
     def record(self, calls: int, seconds: float, cheap_below: float = CHEAP_CALL) -> None:
