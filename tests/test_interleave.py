@@ -1,9 +1,10 @@
 import asyncio
+import io
 import sqlite3
 import threading
 
 import pytest
-from helpers import LAZY, BoomError, Gauge, fail_on, leftovers, now, outcomes, take
+from helpers import LAZY, BoomError, Gauge, fail_on, leftovers, now, outcomes, take, turns, until
 from hypothesis import given
 from hypothesis import strategies as st
 from models import interleaved
@@ -212,3 +213,21 @@ async def test_an_error_in_an_inputs_finally_is_raised_by_close():
 
     with pytest.raises(BoomError):
         await ad.range(1).parallel_interleave(file, 2).first()
+
+
+async def test_a_file_that_is_opened_while_the_pipeline_closes_is_closed():
+    entered, release, file = threading.Event(), threading.Event(), io.StringIO("a")
+
+    def opener(_):
+        entered.set()
+        release.wait()
+        return file
+
+    it = aiter(ad.range(1).flat_map(opener))
+    reading = asyncio.ensure_future(anext(it, None))
+    await until(entered.is_set)
+    closing = asyncio.ensure_future(it.aclose())
+    await turns()
+    release.set()
+    await asyncio.gather(reading, closing)
+    assert file.closed

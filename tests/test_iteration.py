@@ -257,3 +257,10 @@ def test_import_starts_nothing_and_loads_nothing_heavy():
         "print(threading.active_count(), {'numpy', 'uvloop', 'google'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1 set()\n"
+
+
+def test_parts_that_have_had_their_turn_give_up_their_threads():
+    ds = ad.range(0)
+    for _ in range(100):
+        ds = ds.concatenate(ad.range(1).map(lambda _: threading.active_count()))
+    assert max(ds) < 30

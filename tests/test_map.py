@@ -1,5 +1,7 @@
 import asyncio
+import contextlib
 import contextvars
+import dataclasses
 import threading
 import time
 from contextlib import asynccontextmanager, contextmanager
@@ -324,3 +326,82 @@ async def test_results_are_held_within_the_ram_budget():
             await until(lambda: not made.now)
             assert made.total - consumed <= 7
         assert len(await outcomes(it)) == 171
+
+
+async def test_an_error_in_a_cancelled_calls_clean_up_is_raised_by_the_close():
+    started = Gauge()
+
+    async def fetch(x):
+        if x:
+            with started():
+                try:
+                    await asyncio.Event().wait()
+                finally:
+                    raise BoomError
+        return x
+
+    with pytest.raises(BoomError):
+        async with ad.range(2).map(fetch, concurrency=2).open() as it:
+            await anext(it)
+            await until(lambda: started.now)
+
+
+async def test_a_frozen_exception_arrives_as_itself():
+    @dataclasses.dataclass(frozen=True)
+    class FrozenError(Exception):
+        code: int
+
+    def check(x):
+        if x == 1:
+            raise FrozenError(x)
+        return x
+
+    assert await outcomes(ad.range(3).map(check)) == [0, "FrozenError", 2]
+
+
+async def test_a_task_group_that_failed_in_one_call_does_not_harm_the_next():
+    async def boom():
+        await asyncio.sleep(0)
+        raise BoomError
+
+    async def call(x):
+        if x == 0:
+            with contextlib.suppress(ExceptionGroup):
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(boom())
+        if x == 1:
+            task = asyncio.ensure_future(asyncio.Event().wait())
+            task.cancel()
+            await task
+        return x
+
+    assert await outcomes(ad.range(3).map(call, concurrency=1)) == [0, "RuntimeError", 2]
+
+
+@pytest.mark.parametrize("concurrency", [None, 2])
+async def test_an_async_call_does_not_see_what_another_has_set(concurrency):
+    variable = contextvars.ContextVar("variable", default="opener")
+
+    async def swap(x):
+        seen = variable.get()
+        variable.set(np.arange(3))
+        return seen
+
+    ds = ad.range(20).map(swap, concurrency=concurrency).map(swap)
+    assert await ds.to_list() == ["opener"] * 20
+
+
+@pytest.mark.parametrize("pure", [False, True])
+@pytest.mark.parametrize("small", [0, 3000])
+async def test_a_sequential_map_keeps_to_the_ram_budget(pure, small):
+    made = []
+
+    def make(x):
+        made.append(x)
+        return np.empty(100_000 if x >= small else 10, np.uint8)
+
+    options = ad.Options(optimization=ad.OptimizationOptions(autotune_ram_budget=400_000))
+    received = 0
+    async for _ in ad.range(small + 500).map(make, pure=pure).with_options(options):
+        received += 1
+        assert len(made) - max(received, small) <= 10

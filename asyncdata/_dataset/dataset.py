@@ -271,7 +271,7 @@ class Dataset(Consumable[T]):
 
         `drop_remainder` drops a last round that does not reach every shard, so that all are equally
         long. Every rank has to see one order: the stages before this stay deterministic, and a
-        random one with no seed is refused. An element that failed keeps its position.
+        random one with no seed is refused. A call that failed in a `map` just before keeps its position.
         """
         num_shards = checks.integer("num_shards", num_shards, 1)
         if checks.integer("index", index, 0) >= num_shards:

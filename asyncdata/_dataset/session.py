@@ -115,6 +115,8 @@ class Session:
             self.host.closed.add_done_callback(lambda _: self._log_cleanup_errors())
 
     def raise_cleanup_error(self) -> None:
+        if self.run.aborted is not None and hasattr(self, "pump"):
+            self.pump.buffer.items.clear()  # Nothing follows a fatal error.
         if self.run.cleanup_errors:
             first = self.run.cleanup_errors.pop(0)
             self._log_cleanup_errors()

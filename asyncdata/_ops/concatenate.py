@@ -11,6 +11,8 @@ from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage
 from asyncdata._runtime.succession import Succession
 
+_WARM_PARTS = 4  # Parts that keep their threads for the next pass.
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Concatenate(Node):
@@ -43,4 +45,6 @@ class ConcatenateStage(Succession):
         self._parts = node.parts
 
     def _part(self, index: int) -> Stage[Any] | None:
+        if index >= _WARM_PARTS:
+            self.place.child(index - 1, self._parts[index - 1]).dismiss_threads()
         return self.build(self._parts[index], index) if index < len(self._parts) else None

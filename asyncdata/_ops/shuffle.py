@@ -65,12 +65,14 @@ class ShuffleStage(UnaryStage[Any]):
 
     def _exchange(self, arrivals: list[Any]) -> list[Any]:
         buffer, spare = self.buffer, self._size - 1
-        slots = (self._draws.at(self.drawn, len(arrivals)) * self._size).astype("int64").tolist()
+        slots = (self._draws.at(self.drawn, len(arrivals)) * self._size).astype("int64")
         self.drawn += len(arrivals)
         drawn = []
-        for slot, arrival in zip(slots, arrivals):  # noqa: B905
-            drawn.append(arrival if slot == spare else buffer[slot])
+        for slot, arrival in zip(slots.tolist(), arrivals):  # noqa: B905
+            drawn.append(buffer[slot])
             buffer[slot] = arrival
+        for at in (slots == spare).nonzero()[0].tolist():
+            drawn[at] = arrivals[at]
         buffer[spare] = None
         return drawn
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from functools import partial
+from traceback import walk_tb
 from typing import TYPE_CHECKING, Any
 
 from asyncdata._runtime.call_spec import wait_before_retry
@@ -21,9 +22,12 @@ def is_awaitable(value: object) -> bool:
 
 def needs_loop(error: BaseException | None) -> bool:
     """Whether a plain function failed on a thread as it made a task or a future to return."""
-    return type(error) is RuntimeError and any(
-        words in str(error) for words in ("no running event loop", "no current event loop")
-    )
+    if type(error) is not RuntimeError:
+        return False
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    if any("run_until_complete" in frame.f_code.co_names for frame in frames):
+        return False  # It wanted a loop of its own, and would fail on ours too.
+    return any(words in str(error) for words in ("no running event loop", "no current event loop"))
 
 
 def discard(unsettled: object) -> None:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from time import perf_counter
 from types import FunctionType
-from typing import Any, TypeAlias
+from typing import Any
 
 from asyncdata._runtime.signal import Doorbell
-
-CallLoop: TypeAlias = Callable[..., Any]
 
 NOTHING = object()
 
@@ -31,6 +30,29 @@ def _call_each(
     return NOTHING
 
 
-def new_call_loop() -> CallLoop:
-    """A copy, since CPython tunes a call site to one function: shared, a call takes 40 ns more."""
+def call_warily(
+    fn: Callable[[Any], Any],
+    inputs: Iterator[Any],
+    results: list[Any],
+    plain: type | None,
+    bell: Doorbell | None,
+    deadline: float,
+    quick_size: Callable[[Any], int],
+    largest: int,
+) -> Any:
+    """For results that can be large: it also stops when they, or their calls, have grown."""
+    for element in inputs:
+        result = fn(element)
+        if result.__class__ is not plain:
+            return result
+        results.append(result)
+        if (bell is not None and bell.urgent) or perf_counter() > deadline:
+            break
+        if quick_size(result) > largest:
+            break
+    return NOTHING
+
+
+def new_call_loop() -> Callable[..., Any]:
+    """A copy for one function, since CPython tunes a call site to the function that it calls."""
     return FunctionType(_call_each.__code__.replace(), _call_each.__globals__)

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import copy_context
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from asyncdata._runtime.attempts import attempt_all, discard, is_awaitable, needs_loop
-from asyncdata._runtime.call_loop import NOTHING
+from asyncdata._runtime.call_loop import NOTHING, call_warily
 from asyncdata._runtime.call_spec import CallSpec, is_async
-from asyncdata._runtime.crew import Pending, Work, being_cancelled
+from asyncdata._runtime.crew import Pending, Work, being_cancelled, context_changed
 from asyncdata._runtime.host import SLICE
 from asyncdata._runtime.job import Job
 from asyncdata._runtime.place import Setting
 from asyncdata._runtime.signal import Doorbell, Signal
-from asyncdata._runtime.sizes import size_runs
+from asyncdata._runtime.sizes import quick_sizer, size_of, size_runs
 from asyncdata._runtime.threads import Outcome, WorkerThread
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 # A thread that holds the GIL keeps the loop waiting 5 ms for each turn, unless it steps aside.
 _REST_EVERY = 0.002
+_SMALL_RESULT = 1024
 
 
 class Calls:
@@ -55,6 +57,7 @@ class Calls:
         self._in_hand: set[Job] = set()  # Jobs on their way from a thread to a task.
         self._awaiting = 0
         self._plain_type: type | None = None
+        self._quick_size: Callable[[Any], int] | None = None
         self._own_thread: WorkerThread | None = None
         self._movable = spec.executor == "auto" and spec.pure and spec.timeout is None
         if is_async(spec.fn):
@@ -97,6 +100,8 @@ class Calls:
             return
         if self._over_budget() and (self.workers or not starved):
             return
+        if not self.workers and self._too_far_ahead(self.todo[0]):
+            return
         for _ in range(min(len(self.todo), self.limit - self.workers)):
             self.workers += 1
             on_loop = self.runs_on_loop()
@@ -123,6 +128,13 @@ class Calls:
 
     def _over_budget(self) -> bool:
         return self.bytes_made + self.workers * self.meter.element_bytes > self.bytes_allowed
+
+    def _too_far_ahead(self, job: Job) -> bool:
+        """Whether a job of many calls has to wait until its results so far are taken."""
+        size = self.meter.element_bytes
+        if size <= _SMALL_RESULT or not (waiting := len(job.results) - job.taken):
+            return False
+        return (waiting + 1) * size > self._run.byte_limit(self._stage.place)
 
     def _next_job(self, first: bool) -> Job | None:
         if self.bell.interrupted or self.workers > self.limit:
@@ -152,25 +164,29 @@ class Calls:
             if self.finished is not None:
                 self.finished.append(job)
 
+    def _call_each(self, job: Job, inputs: Iterator[Any], bell: Doorbell | None) -> Any:
+        arguments = (self.fn, inputs, job.results, self._plain_type, bell)
+        if self._quick_size is None:
+            return self.placement.call_each(*arguments)
+        largest = 2 * max(self.meter.element_bytes, _SMALL_RESULT)
+        return call_warily(*arguments, perf_counter() + 2 * SLICE, self._quick_size, largest)
+
     def _run_slice(self, job: Job, on_thread: bool) -> None:
-        results, call_each = job.results, self.placement.call_each
-        bell = self.bell if on_thread else None
+        results, bell = job.results, self.bell if on_thread else None
         done = len(results)
         inputs = iter(job.inputs[done : done + self.placement.calls_in(SLICE)])
         start = perf_counter()
         try:
-            while (
-                odd := call_each(self.fn, inputs, results, self._plain_type, bell)
-            ) is not NOTHING:
+            while (odd := self._call_each(job, inputs, bell)) is not NOTHING:
                 if is_awaitable(odd):
                     self.placement.awaits = True
                     job.unsettled = odd
                     break
                 if self.wants_truth and not isinstance(odd, int):
                     odd = bool(odd)  # Here, since it can fail, as for an array.
-                self._plain_type = type(odd)
+                self._plain_type, self._quick_size = type(odd), quick_sizer(odd)
                 results.append(odd)
-                if bell is not None and bell.urgent:
+                if self._quick_size is not None or (bell is not None and bell.urgent):
                     break
         except BaseException as error:
             if on_thread and self.moved_by(error):
@@ -183,6 +199,8 @@ class Calls:
             seconds = perf_counter() - start
             self.placement.record(calls, seconds)
             self.meter.time(calls, seconds)
+            if self._quick_size is not None and self._concurrency is None:
+                self.meter.element_bytes = size_of(results[-1])
 
     def _fail(self, job: Job, error: BaseException) -> None:
         job.failed = True
@@ -198,6 +216,7 @@ class Calls:
             if job.unsettled is not None:
                 return job
             leaving = self.bell.interrupted or self.runs_on_loop()
+            leaving = leaving or (job.unfinished and self._too_far_ahead(job))
             if leaving or not job.unfinished:
                 self._put_down(job)
                 job = None if leaving else self._next_job(first=False)
@@ -240,7 +259,7 @@ class Calls:
     async def _work_on_loop(self, job: Job | None) -> None:
         host, placement, spec = self.host, self.placement, self.spec
         guarded = spec.timeout is not None or spec.retry is not None
-        first = True
+        first, context = True, copy_context()
         while not self.closed:  # The function may have swallowed its cancellation.
             # Before taking a job, so that calls start in order.
             if perf_counter() > host.deadline and (job is None or job.unsettled is None):
@@ -259,6 +278,10 @@ class Calls:
                 self.account_for(job)
                 job = None
             self.bell.notify()
+            if context_changed(context) or (job is not None and self._too_far_ahead(job)):
+                if job is not None:
+                    self._put_down(job)
+                return
 
     async def _call_one(self, job: Job, guarded: bool) -> None:
         element, result = job.inputs[len(job.results)], job.unsettled
@@ -289,6 +312,10 @@ class Calls:
                 error = raised
         if error is None:
             job.results.append(result)
+            if len(job.inputs) > 1:
+                self.meter.element_bytes = size_of(result)
+        elif self.closed:  # It was raised as the call cleaned up after its cancellation.
+            self._run.cleanup_errors.append(error)
         else:
             self._fail(job, error)
         self._awaiting -= 1

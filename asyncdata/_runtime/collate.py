@@ -49,10 +49,11 @@ def _outline(item: Any) -> str:
 
 def _unlike(items: list[Any], path: str, describe: Callable[[Any], str] = _outline) -> ValueError:
     first = describe(items[0])
+    remedy = "padded_batch, or collate=list" if describe is _shape else "collate=list"
     other = next((i for i, item in enumerate(items) if describe(item) != first), 0)
     return ValueError(
         f"cannot batch {field_name(path)}: element 0 has {first}, and element {other} has "
-        f"{describe(items[other])}. Use padded_batch, or collate=list"
+        f"{describe(items[other])}. Use {remedy}"
     )
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, TypeAlias
+from contextvars import Context, copy_context
+from typing import TYPE_CHECKING, Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 import anyio
 
@@ -17,10 +19,24 @@ if TYPE_CHECKING:
 Pending: TypeAlias = list[asyncio.Future[None]]
 
 
+_WORK_OF: WeakKeyDictionary[asyncio.Task[Any], Work] = WeakKeyDictionary()
+
+
 def being_cancelled(error: BaseException) -> bool:
     """Tells this task's own cancellation from one that user code merely raised."""
-    task = asyncio.current_task()
-    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
+    if not isinstance(error, asyncio.CancelledError) or (task := asyncio.current_task()) is None:
+        return False
+    # `task.cancelling()` would not do: a user's TaskGroup that failed leaves it raised.
+    work = _WORK_OF.get(task)
+    return work is None or work.cancelled or work.torn_down
+
+
+def context_changed(before: Context) -> bool:
+    """Whether user code has set a context variable, which later calls in this task would see."""
+    try:
+        return copy_context() != before
+    except Exception:  # Only values that are not the same object are compared.
+        return True
 
 
 class Work:
@@ -35,12 +51,16 @@ class Work:
         self.task: asyncio.Task[object] | None = None
         self.cancelled = False
 
+    @property
+    def torn_down(self) -> bool:
+        return self._crew.host.torn_down
+
     def cancel(self, pending: Pending) -> None:
         """Sends one native cancel. anyio's would come again at each await of a `finally`."""
         if self.task is None:
             self.finish()
             return
-        already = self.cancelled or (self._crew.host.torn_down and self.task.cancelling())
+        already = self.cancelled or (self.torn_down and self.task.cancelling())
         self.cancelled = True
         if not already:
             self.task.cancel()
@@ -109,15 +129,18 @@ class Crew:
         context.run(lambda: group.start_soon(self._serve, work, name=self._name))
 
     async def _serve(self, work: Work | None) -> None:
-        task = asyncio.current_task()
+        task, context = asyncio.current_task(), copy_context()
+        assert task is not None
         with anyio.CancelScope(shield=True):
             try:
                 while work is not None:
                     if work.function is not None:
-                        work.task = task
+                        work.task, _WORK_OF[task] = task, work
                         await work.function()
                     work.finish()
-                    if work.cancelled or self._dismissed or (task and task.cancelling()):
+                    if work.cancelled or self._dismissed or task.cancelling():
+                        return
+                    if context_changed(context):
                         return
                     idle = self.host.loop.create_future()
                     self._idle.append(idle)

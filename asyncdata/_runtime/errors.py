@@ -42,8 +42,8 @@ class Failure(Exception):  # noqa: N818
             cause, error = error, RuntimeError(f"{stage} raised {type(error).__name__}")
             error.__cause__ = cause
         note = f"in stage {stage}, at element {position}"
-        notes = getattr(error, "__notes__", [])
+        notes = vars(error).setdefault("__notes__", [])  # `add_note` fails on a frozen class.
         # One exception object can be raised again and again; its notes must not pile up.
         notes[:] = [old for old in notes if not old.startswith(f"in stage {stage}, at ")]
-        error.add_note(note)
+        notes.append(note)
         return cls(error, truncates)

@@ -77,6 +77,11 @@ class Host:
     def stop(self) -> None:
         resolve(self._stop, None)
 
+    def enlist(self, thread: WorkerThread) -> None:
+        if len(self.threads) % 64 == 63:
+            self.threads = [each for each in self.threads if each.thread.is_alive()]
+        self.threads.append(thread)
+
     def mark_closed(self) -> None:
         with suppress(concurrent.futures.InvalidStateError):
             self.closed.set_result(None)
@@ -172,6 +177,7 @@ class Host:
         logger.warning("user code is still running %g s after it was cancelled", GRACE)
         for work in self.crew.working:
             if work.task is not None:
+                work.cancelled = True
                 work.task.cancel()
         await self._wait([work.done() for work in self.crew.working], GRACE / 5)
         if self.crew.working:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 from collections.abc import Callable
 from time import perf_counter
@@ -75,7 +76,7 @@ class Opener:
 
         def returned(outcome: Outcome) -> None:
             if future.done():
-                discard(outcome.value)
+                _abandon(outcome.value, thread)
             resolve(future, outcome)
 
         keep = False
@@ -83,10 +84,22 @@ class Opener:
             thread.run(lambda: self._timed(args), returned)
             outcome: Outcome = await future
             keep = outcome.error is None and needs_thread(outcome.value)
+        except asyncio.CancelledError:
+            if not future.cancelled():
+                _abandon(future.result().value, thread)
+            raise
         finally:
             if not keep:
                 thread.give_back()
         return outcome, thread if keep else None
+
+
+def _abandon(opened: Any, thread: WorkerThread) -> None:
+    """Closes what was opened for a stage that has been closed meanwhile."""
+    if is_awaitable(opened):
+        discard(opened)
+    elif hasattr(opened, "close") and needs_thread(opened):
+        thread.submit(opened.close)
 
 
 class Raised(Exception):  # noqa: N818

@@ -67,6 +67,12 @@ class Place:
             setting = self.settings[name] = Setting(default, tunable=True)
         return setting
 
+    def dismiss_threads(self) -> None:
+        """Stops the idle threads here and before, for a part of the plan that has had its turn."""
+        for place in self.walk():
+            while place.idle_threads:
+                place.idle_threads.pop().stop()
+
     def walk(self) -> Iterator[Place]:
         """This place and all before it, source first."""
         for child in list(self.children.values()):

@@ -14,6 +14,8 @@ from asyncdata._runtime.stage import Saved, Stage, unread
 
 T = TypeVar("T")
 
+_SMALL_ELEMENT = 1024
+
 
 class Pump(Generic[T]):
     """Reads what was asked for with `ask`; or, given a `capacity`, keeps the buffer full.
@@ -46,8 +48,14 @@ class Pump(Generic[T]):
     def ask(self, n: int) -> None:
         """Reads until `n` elements are, or were, in the buffer."""
         self.wanted = n - len(self.buffer.items)
+        if self.stage.meter.element_bytes > _SMALL_ELEMENT:
+            self._keep_to_budget()
         self.start()
         self.space.notify()
+
+    def _keep_to_budget(self) -> None:
+        limit = self.stage.ctx.run.byte_limit(self._place)
+        self.wanted = self.buffer.room(len(self.buffer.items) + self.wanted, limit)
 
     def _room(self) -> int:
         if self._capacity is None:
@@ -64,6 +72,8 @@ class Pump(Generic[T]):
                 if items := await stage.read(n):
                     self.wanted -= len(items)
                     buffer.put(items)
+                    if self.wanted > 0 and stage.meter.element_bytes > _SMALL_ELEMENT:
+                        self._keep_to_budget()
                     del items
             except Failure as failure:
                 buffer.failure = failure

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from asyncdata._runtime.context import Context
 
 _BLOCK = 1024  # A call into NumPy costs as much as this many draws.
+_LARGEST_BLOCK = 16_384
 
 UNSEEDED_BEFORE_SHARD = (
     "{} has no seed and comes before shard: each rank would see another order, and their shares "
@@ -87,5 +88,5 @@ class Draws:
             self._generator.advance(position)
         else:
             self._generator.advance((position - self._start - len(self._block)) % 2**128)
-        raw = self._generator.random_raw(max(count, _BLOCK))
+        raw = self._generator.random_raw(max(count, _BLOCK, min(position, _LARGEST_BLOCK)))
         return (raw >> np.uint64(11)).astype(np.float64) * 2.0**-53

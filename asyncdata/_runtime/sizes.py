@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 _SCALARS = frozenset({int, float, bool, type(None)})
@@ -34,6 +35,20 @@ def size_of(value: Any, depth: int = _DEPTH) -> int:
         return sys.getsizeof(value) + _size_of_parts(fields, min(depth, 2))
     except Exception:  # An estimate must never fail a pipeline.
         return _SCALAR_BYTES
+
+
+def quick_sizer(value: Any) -> Callable[[Any], int] | None:
+    """A lower bound on the size, in nanoseconds, for this type of value. None if all are small."""
+    kind = type(value)
+    if kind in _SCALARS:
+        return None
+    if kind in (bytes, bytearray, str, list):
+        return len
+    return attrgetter("nbytes") if kind.__name__ == "ndarray" else _no_bound
+
+
+def _no_bound(_: Any) -> int:
+    return 0
 
 
 def _size_of_parts(parts: Collection[Any], depth: int) -> int:

@@ -68,7 +68,7 @@ class WorkerThread:
         self._queue.put((function, then))
         if self.thread.ident is None:
             self.thread.start()
-            self._host.threads.append(self)
+            self._host.enlist(self)
         self.unfinished += 1
 
     def submit(self, function: Callable[[], Any]) -> asyncio.Future[Outcome]:
