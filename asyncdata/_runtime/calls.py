@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from asyncdata._runtime.attempts import attempt_all, discard, is_awaitable, needs_loop
 from asyncdata._runtime.call_loop import NOTHING, call_warily
 from asyncdata._runtime.call_spec import CallSpec, is_async
-from asyncdata._runtime.crew import Pending, Work, being_cancelled, context_changed
+from asyncdata._runtime.crew import Pending, Work, being_cancelled, spoiled
 from asyncdata._runtime.host import SLICE
 from asyncdata._runtime.job import Job
 from asyncdata._runtime.place import Setting
@@ -129,12 +130,16 @@ class Calls:
     def _over_budget(self) -> bool:
         return self.bytes_made + self.workers * self.meter.element_bytes > self.bytes_allowed
 
-    def _too_far_ahead(self, job: Job) -> bool:
-        """Whether a job of many calls has to wait until its results so far are taken."""
+    def _calls_allowed(self, job: Job) -> int:
+        """The calls that a job may make before its results so far have to be taken."""
         size = self.meter.element_bytes
-        if size <= _SMALL_RESULT or not (waiting := len(job.results) - job.taken):
-            return False
-        return (waiting + 1) * size > self._run.byte_limit(self._stage.place)
+        if size <= _SMALL_RESULT or len(job.inputs) == 1:
+            return len(job.inputs)
+        fitting = max(1, self._run.byte_limit(self._stage.place) // size)
+        return fitting - (len(job.results) - job.taken)
+
+    def _too_far_ahead(self, job: Job) -> bool:
+        return self._calls_allowed(job) <= 0
 
     def _next_job(self, first: bool) -> Job | None:
         if self.bell.interrupted or self.workers > self.limit:
@@ -174,7 +179,8 @@ class Calls:
     def _run_slice(self, job: Job, on_thread: bool) -> None:
         results, bell = job.results, self.bell if on_thread else None
         done = len(results)
-        inputs = iter(job.inputs[done : done + self.placement.calls_in(SLICE)])
+        count = max(1, min(self.placement.calls_in(SLICE), self._calls_allowed(job)))
+        inputs = iter(job.inputs[done : done + count])
         start = perf_counter()
         try:
             while (odd := self._call_each(job, inputs, bell)) is not NOTHING:
@@ -259,7 +265,7 @@ class Calls:
     async def _work_on_loop(self, job: Job | None) -> None:
         host, placement, spec = self.host, self.placement, self.spec
         guarded = spec.timeout is not None or spec.retry is not None
-        first, context = True, copy_context()
+        first, task, context = True, asyncio.current_task(), copy_context()
         while not self.closed:  # The function may have swallowed its cancellation.
             # Before taking a job, so that calls start in order.
             if perf_counter() > host.deadline and (job is None or job.unsettled is None):
@@ -278,7 +284,7 @@ class Calls:
                 self.account_for(job)
                 job = None
             self.bell.notify()
-            if context_changed(context) or (job is not None and self._too_far_ahead(job)):
+            if spoiled(task, context) or (job is not None and self._too_far_ahead(job)):
                 if job is not None:
                     self._put_down(job)
                 return

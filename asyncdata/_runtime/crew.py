@@ -6,7 +6,6 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, TypeAlias
-from weakref import WeakKeyDictionary
 
 import anyio
 
@@ -19,22 +18,19 @@ if TYPE_CHECKING:
 Pending: TypeAlias = list[asyncio.Future[None]]
 
 
-_WORK_OF: WeakKeyDictionary[asyncio.Task[Any], Work] = WeakKeyDictionary()
-
-
 def being_cancelled(error: BaseException) -> bool:
     """Tells this task's own cancellation from one that user code merely raised."""
-    if not isinstance(error, asyncio.CancelledError) or (task := asyncio.current_task()) is None:
-        return False
-    # `task.cancelling()` would not do: a user's TaskGroup that failed leaves it raised.
-    work = _WORK_OF.get(task)
-    return work is None or work.cancelled or work.torn_down
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
 
 
-def context_changed(before: Context) -> bool:
-    """Whether user code has set a context variable, which later calls in this task would see."""
+def spoiled(task: asyncio.Task[Any] | None, context: Context) -> bool:
+    """Whether user code has left a mark on the running task, which later calls would see.
+
+    That is a context variable, or the `cancelling()` count that a failed TaskGroup leaves raised.
+    """
     try:
-        return copy_context() != before
+        return copy_context() != context or (task is not None and task.cancelling() > 0)
     except Exception:  # Only values that are not the same object are compared.
         return True
 
@@ -51,16 +47,12 @@ class Work:
         self.task: asyncio.Task[object] | None = None
         self.cancelled = False
 
-    @property
-    def torn_down(self) -> bool:
-        return self._crew.host.torn_down
-
     def cancel(self, pending: Pending) -> None:
         """Sends one native cancel. anyio's would come again at each await of a `finally`."""
         if self.task is None:
             self.finish()
             return
-        already = self.cancelled or (self.torn_down and self.task.cancelling())
+        already = self.cancelled or (self._crew.host.torn_down and self.task.cancelling())
         self.cancelled = True
         if not already:
             self.task.cancel()
@@ -130,17 +122,14 @@ class Crew:
 
     async def _serve(self, work: Work | None) -> None:
         task, context = asyncio.current_task(), copy_context()
-        assert task is not None
         with anyio.CancelScope(shield=True):
             try:
                 while work is not None:
                     if work.function is not None:
-                        work.task, _WORK_OF[task] = task, work
+                        work.task = task
                         await work.function()
                     work.finish()
-                    if work.cancelled or self._dismissed or task.cancelling():
-                        return
-                    if context_changed(context):
+                    if work.cancelled or self._dismissed or spoiled(task, context):
                         return
                     idle = self.host.loop.create_future()
                     self._idle.append(idle)
