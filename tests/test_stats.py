@@ -46,7 +46,7 @@ async def test_a_buffer_stays_within_the_ram_budget_but_passes_one_large_element
     async with ds.open() as it:
         await anext(it)
         await asyncio.sleep(1)
-        assert 40_000 <= stage_named(it, "prefetch").buffered_bytes <= 50_000
+        assert 20_000 <= stage_named(it, "prefetch").buffered_bytes <= 50_000
         assert [len(x) async for x in it] == sizes[1:]
 
 

@@ -20,12 +20,18 @@ def _call_each(
     bell: Doorbell | None,
 ) -> Any:
     """Appends results of the type `plain`, and returns the first of another type, or NOTHING."""
+    if bell is None:
+        for element in inputs:
+            if (result := fn(element)).__class__ is not plain:
+                return result
+            results.append(result)
+        return NOTHING
     for element in inputs:
         result = fn(element)
         if result.__class__ is not plain:
             return result
         results.append(result)
-        if bell is not None and bell.urgent:
+        if bell.urgent:
             break
     return NOTHING
 

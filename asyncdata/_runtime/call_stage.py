@@ -13,7 +13,7 @@ from asyncdata._runtime.checks import AUTOTUNE
 from asyncdata._runtime.crew import Pending, Work
 from asyncdata._runtime.errors import Failure
 from asyncdata._runtime.host import SLICE
-from asyncdata._runtime.job import Job
+from asyncdata._runtime.job import Job, part
 from asyncdata._runtime.node import UnaryNode
 from asyncdata._runtime.signal import LINGER, Signal
 from asyncdata._runtime.sizes import size_of
@@ -176,7 +176,10 @@ class CallStage(UnaryStage[T]):
             if self._feeder is not None and job.nbytes is None:
                 break
             start = job.taken
-            results = job.results[start : start + n - len(items)]
+            count = min(n - len(items), len(job.results) - start)  # A thread may add more.
+            results = (
+                job.results if count == len(job.inputs) else job.results[start : start + count]
+            )
             if job.failed:
                 good = next((i for i, r in enumerate(results) if isinstance(r, Failure)), None)
                 if good == 0 and not items:
@@ -186,9 +189,12 @@ class CallStage(UnaryStage[T]):
                 results = results[:good]
             if not results:
                 break
-            inputs = job.inputs[start : start + len(results)] if self.uses_inputs else results
+            inputs = part(job.inputs, start, len(results)) if self.uses_inputs else results
             self._take(job, len(results))
-            items += self._outputs(inputs, results)
+            if items:
+                items += self._outputs(inputs, results)
+            else:
+                items = self._outputs(inputs, results)
         return items
 
     def _take(self, job: Job, count: int) -> None:

@@ -15,7 +15,7 @@ from asyncdata._runtime.call_loop import NOTHING, call_warily
 from asyncdata._runtime.call_spec import CallSpec, is_async
 from asyncdata._runtime.crew import Pending, Work, being_cancelled, spoiled
 from asyncdata._runtime.host import SLICE
-from asyncdata._runtime.job import Job
+from asyncdata._runtime.job import Job, part
 from asyncdata._runtime.place import Setting
 from asyncdata._runtime.signal import Doorbell, Signal
 from asyncdata._runtime.sizes import quick_sizer, size_of, size_runs
@@ -180,7 +180,7 @@ class Calls:
         results, bell = job.results, self.bell if on_thread else None
         done = len(results)
         count = max(1, min(self.placement.calls_in(SLICE), self._calls_allowed(job)))
-        inputs = iter(job.inputs[done : done + count])
+        inputs = iter(part(job.inputs, done, count))
         start = perf_counter()
         try:
             while (odd := self._call_each(job, inputs, bell)) is not NOTHING:

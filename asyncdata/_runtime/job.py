@@ -5,6 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 
+def part(items: list[Any], start: int, count: int) -> list[Any]:
+    """Copies only if it must: copies would be a tenth of a cheap function's cost."""
+    return items if not start and count >= len(items) else items[start : start + count]
+
+
 class Job:
     """One worker at a time appends to `results`, while the stage takes from them."""
 

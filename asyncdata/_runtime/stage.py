@@ -45,7 +45,10 @@ class Stage(Generic[T]):
         self._reader_seconds = [0.0]
 
     async def read(self, n: int) -> list[T]:
-        """Returns 1 to `n` elements without waiting for more, or [] at the end, or raises `Failure`."""
+        """Returns 1 to `n` elements without waiting for more, or [] at the end, or raises `Failure`.
+
+        The reader must not change the list, which a worker may still be looking at.
+        """
         host = self.host
         if perf_counter() > host.deadline:
             await host.breathe()
