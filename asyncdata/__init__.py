@@ -1,5 +1,6 @@
 """asyncio-native data loading: tf.data's operator model, without TensorFlow."""
 
+from asyncdata._dataset.combining import choose_from, mix, zip
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.sources import from_arrays, from_items, from_iterable, from_source, range
 from asyncdata._formats.example.encode import encode_example
@@ -11,29 +12,37 @@ from asyncdata._formats.tfrecord_writer import write_tfrecord
 from asyncdata._runtime.call_spec import Retry
 from asyncdata._runtime.checks import AUTOTUNE
 from asyncdata._runtime.errors import AsyncDataError, DataLossError, StateError
+from asyncdata._runtime.node import INFINITE, UNKNOWN
 from asyncdata._runtime.options import OptimizationOptions, Options
+from asyncdata._runtime.random_arguments import RandomUniform
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AUTOTUNE",
+    "INFINITE",
+    "UNKNOWN",
     "AsyncDataError",
     "DataLossError",
     "Dataset",
     "FixedLenFeature",
     "OptimizationOptions",
     "Options",
+    "RandomUniform",
     "Retry",
     "StateError",
     "VarLenFeature",
+    "choose_from",
     "encode_example",
     "from_arrays",
     "from_items",
     "from_iterable",
     "from_source",
     "list_files",
+    "mix",
     "parse_example",
     "range",
     "read_tfrecord",
     "write_tfrecord",
+    "zip",
 ]

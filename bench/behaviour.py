@@ -70,7 +70,30 @@ def print_peak(elements):
     print(f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.1f}")
 
 
-MEASUREMENTS = [blocking_step, loop_lag, flat_memory]
+async def restore_time():
+    """From `open(state)` to the first element, by where the state was saved."""
+    indexed = ad.range(10**9).global_shuffle(seed=0).map(w.add_one).batch(100).prefetch()
+    buffered = ad.range(10**9).filter(bool, pure=True).shuffle(1000, seed=0).batch(100)
+    for name, ds in (("addressed by index", indexed), ("with a shuffle buffer", buffered)):
+        times = []
+        for elements in (1000, 10_000_000):
+            async with ds.open() as it:
+                for _ in range(elements // 100):
+                    await anext(it)
+                state = await it.state_dict()
+            times.append(statistics.median([await time_to_first(ds, state) for _ in range(31)]))
+        yield f"{name}: {times[0] * 1e3:.2f} ms at 1,000 and {times[1] * 1e3:.2f} ms at 10 million"
+    yield "target: at most twice"
+
+
+async def time_to_first(ds, state):
+    start = time.perf_counter()
+    async with ds.open(state) as it:
+        await anext(it)
+        return time.perf_counter() - start
+
+
+MEASUREMENTS = [blocking_step, loop_lag, flat_memory, restore_time]
 
 
 async def main(names):

@@ -7,6 +7,7 @@ import numpy as np
 from helpers import DATA, plain
 
 import asyncdata as ad
+from asyncdata._runtime.collate import collate
 
 CASES = [json.loads(line) for line in (DATA / "conformance.jsonl").read_text().splitlines()]
 
@@ -81,16 +82,32 @@ def apply(ds, step, placement):
             return getattr(ds, op)(inner(step.pop("inner")), **step)
         case "concatenate":
             return ds.concatenate(build(step["other"], **placement))
+        case "zip":
+            return ad.zip(ds, *(build(other, **placement) for other in step["others"]))
+        case "choose_from_datasets":
+            datasets = [build(each, **placement) for each in step["datasets"]]
+            stop = "first" if step["stop_on_empty_dataset"] else "all"
+            return ad.choose_from(datasets, build(step["choices"], **placement), stop=stop)
+        case "take_while":
+            return ds.take_while(function(step["pred"]))
+        case "scan":
+            return ds.scan(step["initial_state"], function(step["fn"]))
+        case "window":
+            return ds.window(**step).map(collate)
+        case "group_by_window":
+            return ds.group_by_window(function(step["key"]), step["window_size"]).map(collate)
+        case "padded_batch":
+            length, value = step.pop("padded_length", None), step.pop("padding_value", 0)
+            shapes = None if length is None else [length]
+            return ds.padded_batch(**step, padded_shapes=shapes, padding_values=value)
+        case "bucket_by_sequence_length":
+            value = step.pop("padding_value", 0)
+            return ds.bucket_by_sequence_length(length_of, **step, padding_values=value)
     return getattr(ds, op)(**step)
 
 
-def operators_of(pipeline):
-    for step in pipeline:
-        yield step["op"]
-        for key in ("other", "choices"):
-            yield from operators_of(step.get(key, []))
-        for other in step.get("others", []) + step.get("datasets", []):
-            yield from operators_of(other)
+def length_of(element):
+    return len(element["tokens"] if isinstance(element, dict) else element)
 
 
 async def check(case, options=None, **placement):

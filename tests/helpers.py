@@ -1,5 +1,6 @@
 import asyncio
 import dataclasses
+import pickle
 import threading
 from contextlib import contextmanager
 from pathlib import Path
@@ -62,6 +63,21 @@ async def outcomes(elements, limit=None):
 
 async def take(iterator, count):
     return [plain(await anext(iterator)) for _ in range(count)]
+
+
+def stored(state):
+    return pickle.loads(pickle.dumps(state))
+
+
+async def resumed(make, stops, drain=True):
+    """The outcomes of a pass that is saved, and restored into a new dataset, after each count."""
+    seen, state = [], None
+    for count in stops:
+        async with make().open(state) as it:
+            seen += await outcomes(it, count)
+            state = stored(await it.state_dict(drain))
+    async with make().open(state) as it:
+        return seen + await outcomes(it)
 
 
 async def until(condition):

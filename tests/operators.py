@@ -23,6 +23,10 @@ def twice(x):
     return ad.from_items([x, x])
 
 
+def tokens(x):
+    return [x] * (x % 4)
+
+
 OPERATORS = {
     "map": lambda ds: ds.map(int),
     "map_pure": lambda ds: ds.map(int, pure=True),
@@ -58,6 +62,34 @@ OPERATORS = {
     "interleave_generators": lambda ds: ds.interleave(pair, 2, concurrency=ad.AUTOTUNE),
     "interleave_async": lambda ds: ds.parallel_interleave(async_pair, 3, 2),
     "interleave_sloppy": lambda ds: ds.parallel_interleave(async_pair, 3, sloppy=True),
+    "enumerate": lambda ds: ds.enumerate(5),
+    "unbatch": lambda ds: ds.batch(4).unbatch(),
+    "rebatch": lambda ds: ds.batch(4).rebatch([3, 1]),
+    "padded_batch": lambda ds: ds.map(tokens).padded_batch(3),
+    "bucket": lambda ds: ds.map(tokens).bucket_by_sequence_length(len, [2], [3, 2]),
+    "group_by_window": lambda ds: ds.group_by_window(lambda x: x % 3, 4),
+    "window": lambda ds: ds.window(3, 2, 2),
+    "window_with_gaps": lambda ds: ds.window(2, 5, drop_remainder=True),
+    "pack": lambda ds: ds.map(tokens).pack(5),
+    "pack_whole": lambda ds: ds.map(tokens).pack(5, split=False),
+    "scan": lambda ds: ds.scan(0, lambda total, x: (total + x, total)),
+    "scan_async": lambda ds: ds.scan(0, lambda total, x: identity((total + x, total))),
+    "take_while": lambda ds: ds.take_while(lambda x: x != 20),
+    "take_while_async": lambda ds: ds.take_while(lambda x: identity(x != 20)),
+    "unique": lambda ds: ds.map(lambda x: [x // 2]).unique(),
+    "unique_key": lambda ds: ds.unique(lambda x: x // 3),
+    "sample": lambda ds: ds.sample(0.6, seed=1),
+    "filter_random": lambda ds: ds.filter(ad.RandomUniform(seed=1) < 0.6),
+    "map_random": lambda ds: ds.map(max, random=ad.RandomUniform(0, 40, seed=1), concurrency=2),
+    "random_map": lambda ds: ds.random_map(lambda x, rng: x + rng.random(), seed=1, concurrency=3),
+    "split": lambda ds: ds.split([0.3, 0.7])[1],
+    "pad_to": lambda ds: ds.take(20).pad_to(24, -1),
+    "ignore_errors": lambda ds: ds.ignore_errors(KeyError),
+    "throttle": lambda ds: ds.throttle(1e6),
+    "cache": lambda ds: ds.cache(),
+    "zip": lambda ds: ad.zip(ad.range(100).map(identity), ds),
+    "mix": lambda ds: ad.mix([ds, ad.range(1)], [3, 1], seed=1),
+    "choose_from": lambda ds: ad.choose_from([ad.range(1), ds], ad.range(2).repeat(), stop="all"),
     "interleave_nested": lambda ds: ds.parallel_interleave(
         lambda x: twice(x).parallel_interleave(async_pair, 2).background(), 2
     ),

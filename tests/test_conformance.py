@@ -1,17 +1,39 @@
 import pytest
-from conformance import CASES, check, operators_of
+from conformance import CASES, build, check
 
 import asyncdata as ad
 
-BUILT = [
-    case
-    for case in CASES
-    if all(hasattr(ad, op) or hasattr(ad.Dataset, op) for op in operators_of(case["pipeline"]))
-]
+
+def name(case):
+    return case["id"]
 
 
 @pytest.mark.one_loop
 @pytest.mark.parametrize("executor", ["inline", "thread"])
-@pytest.mark.parametrize("case", BUILT, ids=lambda case: case["id"])
+@pytest.mark.parametrize("case", CASES, ids=name)
 async def test_equals_tf_data(case, executor):
     await check(case, executor=executor)
+
+
+def guessed(pipeline):
+    """tf.data calls these infinite without knowing."""
+    for at, step in enumerate(pipeline):
+        if step["op"] == "choose_from_datasets":
+            return True
+        endless = step["op"] == "repeat" and step.get("count", -1) == -1
+        if endless and build(pipeline[:at]).cardinality() is ad.UNKNOWN:
+            return True
+        if any(map(guessed, [*step.get("others", []), step.get("other", [])])):
+            return True
+    return False
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if "error" not in case], ids=name)
+def test_cardinality_is_true_and_knows_what_tf_data_knows(case):
+    ours, theirs = build(case["pipeline"]).cardinality(), case["cardinality"]
+    if ours is ad.UNKNOWN:
+        assert theirs == "unknown" or guessed(case["pipeline"])
+    elif ours is ad.INFINITE:
+        assert theirs == "infinite" and len(case["expected"]) == 20
+    else:
+        assert ours == len(case["expected"])

@@ -4,7 +4,7 @@ import asyncio
 import gc
 
 import pytest
-from helpers import BoomError, Gauge, fail_on, leftovers, outcomes, plain, turns, until
+from helpers import BoomError, Gauge, fail_on, leftovers, outcomes, plain, resumed, turns, until
 from operators import OPERATORS, UNORDERED
 
 import asyncdata as ad
@@ -104,6 +104,29 @@ async def test_an_error_has_one_position_and_the_stage_goes_on(name):
     assert got.count("BoomError") == (2 if name == "repeat" else 1)
     assert len(got) > 2
     assert not leftovers()
+
+
+@pytest.mark.parametrize("drain", [True, False])
+@pytest.mark.parametrize("errors", [(), (7, 8, 22)])
+async def test_saving_and_restoring_changes_nothing(name, drain, errors):
+    def make():
+        source = ad.range(COUNT).filter(lambda _: True).map(fail_on(*errors), executor="inline")
+        return OPERATORS[name](source)
+
+    expected = await outcomes(make())
+    for stops in ([0, 1, 1, 3, 2, 5], [4, len(expected) - 4], [len(expected) + 1, 1]):
+        assert same(name, await resumed(make, stops, drain), expected)
+    assert not leftovers()
+
+
+async def test_saving_at_every_step_disturbs_nothing(name):
+    ds = OPERATORS[name](ad.range(COUNT).filter(lambda _: True))
+    got = []
+    async with ds.open() as it:
+        async for element in it:
+            got.append(plain(element))
+            await it.state_dict(drain=len(got) % 2 == 0)
+    assert same(name, got, plain(await ds.to_list()))
 
 
 async def test_the_consumer_gets_the_users_own_exception(name):

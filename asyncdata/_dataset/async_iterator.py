@@ -10,6 +10,8 @@ from typing import Any, Generic, Self, TypeVar
 import anyio
 
 from asyncdata._dataset.session import Session
+from asyncdata._dataset.state import StateDict
+from asyncdata._runtime import checks
 from asyncdata._runtime.host import Host
 from asyncdata._runtime.signal import Signal
 from asyncdata._runtime.stats import Stats
@@ -58,6 +60,19 @@ class AsyncDatasetIterator(Generic[T_co]):
         elif loop is not session.host.loop:
             raise RuntimeError("this iterator belongs to another event loop")
         return self._news
+
+    async def state_dict(self, drain: bool = True) -> StateDict:
+        """What it takes to go on after the elements received so far, for `open(state=)`.
+
+        It waits for the calls in flight and saves their results. With `drain=False` it does not:
+        they are issued again on restore. The state is a dict of plain values that later reads
+        leave unchanged. A source that cannot be read again is a `StateError`.
+        """
+        checks.flag("drain", drain)
+        if (state := self._session.state_at_hand()) is not None:
+            return state
+        self._start()
+        return await self._session.state_when_paused(drain)
 
     async def aclose(self) -> None:
         """Closes the pipeline, from any task. Running user code gets one cancel and 5 s to end."""

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable
-from typing import Generic, TypeVar
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Generic, TypeVar
 
 from asyncdata._dataset.async_iterator import AsyncDatasetIterator
+from asyncdata._dataset.resharding import state_for
 from asyncdata._dataset.session import Session
+from asyncdata._dataset.state import State, StateDict
 from asyncdata._dataset.sync_iterator import SyncDatasetIterator
 from asyncdata._ops.take import Take
 from asyncdata._runtime import checks
-from asyncdata._runtime.node import Plan
+from asyncdata._runtime.errors import StateError
+from asyncdata._runtime.fingerprint import check_fingerprint, fingerprint
+from asyncdata._runtime.node import Cardinality, Plan
 
 T = TypeVar("T")
 S = TypeVar("S")
@@ -22,23 +26,48 @@ class Consumable(Plan, Generic[T]):
 
     _next_epoch: int
 
-    def _session(self, epoch: int | None) -> Session:
+    def _session(self, state: Any, epoch: int | None) -> Session:
+        if state is not None:
+            return self._restored_session(state, epoch)
         if epoch is None:
             epoch = self._next_epoch
             self._next_epoch += 1
         return Session(self._node, self._options, checks.integer("epoch", epoch, 0))
 
-    def open(self, *, epoch: int | None = None) -> AsyncDatasetIterator[T]:
+    def _restored_session(self, given: Any, epoch: int | None = None) -> Session:
+        if isinstance(given, list | tuple):
+            state = state_for(self._node, [State.from_dict(each) for each in given])
+        else:
+            state = State.from_dict(given)
+            check_fingerprint(state.fingerprint, fingerprint(self._node))
+        if epoch is not None and checks.integer("epoch", epoch, 0) != state.epoch:
+            raise StateError(f"the state is from epoch {state.epoch}, not from epoch {epoch}")
+        self._next_epoch = state.epoch + 1
+        return Session(self._node, self._options, state.epoch, state)
+
+    def open(
+        self, state: StateDict | Sequence[StateDict] | None = None, epoch: int | None = None
+    ) -> AsyncDatasetIterator[T]:
         """Starts a pass, for `async with`, which closes it.
 
         Each pass is this object's next epoch, and random stages draw anew in each. `epoch` names
         one instead, as several ranks should, and leaves the count alone.
-        """
-        return AsyncDatasetIterator(self._session(epoch))
 
-    def open_sync(self, *, epoch: int | None = None) -> SyncDatasetIterator[T]:
+        With a `state` from `state_dict()` it finishes that epoch, and the count goes on from there.
+        Where the plan is addressed by index, a list of all ranks' states resumes on another number
+        of shards. A state that does not fit is a `StateError`. It is unpickled: use only your own.
+        """
+        return AsyncDatasetIterator(self._session(state, epoch))
+
+    def open_sync(
+        self, state: StateDict | Sequence[StateDict] | None = None, epoch: int | None = None
+    ) -> SyncDatasetIterator[T]:
         """As `open`, for `with` and a plain `for`. The pipeline runs on a private event loop."""
-        return SyncDatasetIterator(self._session(epoch))
+        return SyncDatasetIterator(self._session(state, epoch), self._restored_session)
+
+    def cardinality(self) -> Cardinality:
+        """How many elements a pass has if none fails: an int, `INFINITE` or `UNKNOWN`."""
+        return self._node.cardinality()
 
     def __aiter__(self) -> AsyncDatasetIterator[T]:
         return self.open()

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
+from asyncdata._dataset.state import State, StateDict, drawn_seeds
 from asyncdata._runtime.context import Context, Run
-from asyncdata._runtime.errors import Failure, logger
+from asyncdata._runtime.errors import Failure, StateError, logger
+from asyncdata._runtime.fingerprint import fingerprint
 from asyncdata._runtime.host import Host
 from asyncdata._runtime.node import Node
 from asyncdata._runtime.options import Options
+from asyncdata._runtime.pause import while_paused
 from asyncdata._runtime.pump import Pump
+from asyncdata._runtime.stage import Saved
 from asyncdata._runtime.stats import Stats, snapshot
 
 _READ_AHEAD_SECONDS = 0.001
@@ -24,9 +29,16 @@ class Session:
     host: Host
     pump: Pump[Any]
 
-    def __init__(self, node: Node, options: Options, epoch: int) -> None:
+    def __init__(
+        self, node: Node, options: Options, epoch: int, state: State | None = None
+    ) -> None:
         self.node = node
         self.run = Run(node, options, epoch)
+        self._restored: Saved = {} if state is None else state.stage
+        self._counts_positions = state is None or state.is_cursor  # Until an error shifts them.
+        self._saving = asyncio.Lock()
+        if state is not None:
+            self.run.drawn_seeds = dict(zip(drawn_seeds(node), state.seeds, strict=True))
         self.started = False
         self.stopped = False
         self.finished = False  # The consumer has seen the end.
@@ -46,6 +58,8 @@ class Session:
         self.run.on_abort = lambda: host.post(wake)
         try:
             stage = self.node.open(Context(self.run, host, host.scope), self.run.place)
+            if self._restored:
+                stage.restore(self._restored)
         except Exception as error:
             self.run.abort(error)
         else:
@@ -91,9 +105,39 @@ class Session:
             # The pipeline lets go of the error, whose traceback will reach the user's iterator.
             error, failure.delivered, failure.args = failure.error, True, ()
             del failure.error
+            self._counts_positions = False
             return error
         self.finished = not items
         return items
+
+    def state_at_hand(self) -> StateDict | None:
+        """The state, if it can be told without stopping the pipeline."""
+        if self.run.aborted is not None:
+            raise StateError("cannot save a pipeline that has failed") from self.run.aborted
+        if self._counts_positions and self.node.addressed(
+            self.run.options.deterministic is not False
+        ):
+            delivered = self.pump.buffer.added - len(self.pump.buffer.items) if self.started else 0
+            cursor = (
+                self.node.advanced(self._restored, delivered)[0] if delivered else self._restored
+            )
+            return self._state(cursor, is_cursor=True)
+        if self.finished:
+            return self._state({"position": 0, "held": [], "ended": True})
+        if self.stopped:
+            raise StateError("cannot save a closed iterator: call state_dict() before closing it")
+        return None
+
+    async def state_when_paused(self, drain: bool) -> StateDict:
+        """Runs on the host's loop."""
+        async with self._saving:
+            return await while_paused(
+                self.host, drain, lambda: self.state_at_hand() or self._state(self.pump.save())
+            )
+
+    def _state(self, stage: Saved, is_cursor: bool = False) -> StateDict:
+        seeds = [self.run.drawn_seeds.get(seed, seed) for seed in drawn_seeds(self.node)]
+        return State(self.run.epoch, fingerprint(self.node), stage, is_cursor, seeds).to_dict()
 
     def stop(self) -> None:
         """Starts closing. Safe from any thread."""

@@ -93,13 +93,15 @@ def from_source(
 ) -> Dataset[Any]:
     """`obj[i]` for each `i < len(obj)`, as of now: a torch or Hugging Face dataset, say.
 
-    `__getitem__` may be async. It is called, and fails, as the function of a `map`.
+    `__getitem__` may be async. It is called, and fails, as the function of a `map`, but only
+    for the indices that a `shard`, `skip`, `take`, `sample` or `split` right after it leaves.
     """
     if not _has_random_access(obj):
         raise TypeError(f"obj must have __len__ and __getitem__, which {type(obj).__name__} lacks")
     call = CallSpec(obj.__getitem__, executor, pure)
     concurrency = checks.optional_tunable("concurrency", concurrency)
-    return Dataset(Map(Indices(builtins.range(len(obj))), call, concurrency, name="from_source"))
+    indices = Indices(builtins.range(len(obj)))
+    return Dataset(Map(indices, call, concurrency, name="from_source", on_request=True))
 
 
 def from_iterable(

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import asyncio
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, Self, TypeVar
 
 from asyncdata._dataset.session import Session
+from asyncdata._dataset.state import StateDict
+from asyncdata._runtime import checks
 from asyncdata._runtime.loop_thread import LoopThread
 from asyncdata._runtime.stats import Stats
 
@@ -52,6 +56,15 @@ class Bridge:
                     session.end_wait()
             return session.take()
 
+    def state_when_paused(self, drain: bool) -> StateDict:
+        self.start()
+        saving = self.session.state_when_paused(drain)
+        future = asyncio.run_coroutine_threadsafe(saving, self.session.host.loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # After Ctrl-C, so that the pipeline is not left paused.
+
     def close(self) -> None:
         self.session.stop()
         with self._news:
@@ -79,7 +92,8 @@ class SyncDatasetIterator(Generic[T_co]):
     may read.
     """
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, restore: Callable[[Any], Session]) -> None:
+        self._restore = restore
         self._attach(session)
 
     def _attach(self, session: Session) -> None:
@@ -113,6 +127,23 @@ class SyncDatasetIterator(Generic[T_co]):
             raise StopIteration
         item: T_co = taken[0]
         return item
+
+    def state_dict(self, drain: bool = True) -> StateDict:
+        """What it takes to go on after the elements received so far, for `open(state=)`.
+
+        It waits for the calls in flight and saves their results. With `drain=False` it does not:
+        they are issued again on restore. The state is a dict of plain values that later reads
+        leave unchanged. A source that cannot be read again is a `StateError`.
+        """
+        checks.flag("drain", drain)
+        return self._bridge.session.state_at_hand() or self._bridge.state_when_paused(drain)
+
+    def load_state_dict(self, state: StateDict | Sequence[StateDict]) -> None:
+        """Closes the pass so far, and goes on from the state. One that does not fit changes nothing."""
+        session = self._restore(state)
+        self.close()
+        self._finalizer.detach()
+        self._attach(session)
 
     def close(self) -> None:
         """Closes the pipeline, from any thread. Running user code gets one cancel and 5 s to end."""

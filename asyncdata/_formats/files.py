@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from asyncdata._dataset.dataset import Dataset
+from asyncdata._formats.records import describe_files
 from asyncdata._ops.indexed import Items
 from asyncdata._runtime import checks
 from asyncdata._storage.paths import Paths, as_patterns, match
@@ -13,6 +14,10 @@ from asyncdata._storage.paths import Paths, as_patterns, match
 @dataclass(frozen=True, slots=True, eq=False)
 class FileList(Items):
     kind = "list_files"
+
+    @property
+    def signature(self) -> str:
+        return f"{self.kind}({describe_files(self.items)})"
 
 
 def list_files(paths: Paths, *, shuffle: bool = False, seed: int | None = None) -> Dataset[str]:

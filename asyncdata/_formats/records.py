@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Generator
+import os
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending
+from asyncdata._runtime.fingerprint import short_hash
 from asyncdata._runtime.node import Node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage
@@ -35,6 +37,11 @@ class Format(Protocol):
         """Blocks. Starts at a cursor that it gave before, or at None. Raising ends the file."""
 
 
+def describe_files(files: Sequence[str]) -> str:
+    """For a fingerprint. It leaves out the folders, so that the data may move."""
+    return f"{len(files)} files, {short_hash([os.path.basename(file) for file in files])}"
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class ReadRecords(Node):
     kind = "read"
@@ -48,6 +55,14 @@ class ReadRecords(Node):
     @property
     def identity(self) -> str:
         return self.format.reader
+
+    @property
+    def signature(self) -> str:
+        return f"{self.label}({describe_files(self.files)})"
+
+    @property
+    def contents(self) -> tuple[object, ...]:
+        return (self.files, self.format)
 
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
         return RecordsStage(self, ctx, place)

@@ -5,49 +5,94 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Cardinality, UnaryNode
+from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Shape, UnaryNode, moved_on
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.pumped import Gathering
 from asyncdata._runtime.sizes import size_of
-from asyncdata._runtime.stage import MAX_READ, Stage, UnaryStage
+from asyncdata._runtime.stage import MAX_READ, Saved, Stage, UnaryStage
 from asyncdata._runtime.threads import call_on_thread
 
-_THREAD_BYTES = 1 << 20  # Copying more than this on the loop would hold it up.
+THREAD_BYTES = 1 << 20  # Copying more than this on the loop would hold it up.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Batch(UnaryNode):
     kind = "batch"
-    size: int
+    sizes: tuple[int, ...]  # Used in rotation.
     drop_remainder: bool
     collate: Callable[[list[Any]], Any]  # The library's own; a user's runs in a map after this.
     max_wait: float | None = None
+    name: str = "batch"
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    @property
+    def signature(self) -> str:
+        sizes = ", ".join(map(str, self.sizes))
+        return f"{self.name}({sizes}, drop_remainder={self.drop_remainder})"
+
+    @property
+    def contents(self) -> tuple[object, ...]:
+        return (self.collate is list, getattr(self.collate, "arguments", None))
 
     def cardinality(self) -> Cardinality:
         count = self.input.cardinality()
         if not isinstance(count, int):
             return count
         if self.max_wait is not None:
-            return UnaryNode.cardinality(self)
-        return count // self.size if self.drop_remainder else -(-count // self.size)
+            return UNKNOWN
+        rounds, left = divmod(count, sum(self.sizes))
+        full = sum(end <= left for end in accumulate(self.sizes))
+        partial_one = left > sum(self.sizes[:full]) and not self.drop_remainder
+        return rounds * len(self.sizes) + full + partial_one
+
+    def shape(self) -> Shape:
+        count, size = self.input.cardinality(), self.sizes[0]
+        full = (
+            self.drop_remainder or count is INFINITE or (count is not UNKNOWN and not count % size)
+        )
+        fixed = full and len(self.sizes) == 1 and self.max_wait is None
+        rest = (
+            getattr(self.collate, "shape", ())
+            if self.name == "padded_batch"
+            else self.input.shape()
+        )
+        return (size if fixed else None, *rest)
+
+    def addressed(self, deterministic: bool | None) -> bool:
+        plain = len(self.sizes) == 1 and self.max_wait is None
+        return plain and self.input.addressed(deterministic)
+
+    def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
+        size = self.sizes[0]
+        before, used = self.input.advanced(cursor.get("input", {}), count * size)
+        moved = used // size if self.drop_remainder else -(-used // size)
+        return moved_on(cursor, moved, input=before, waiting=[], turn=0), moved
 
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
         return (BatchStage if self.max_wait is None else TimedBatchStage)(self, ctx, place)
 
 
 class BatchStage(UnaryStage[Any]):
-    kept = ("waiting",)
+    kept = ("waiting", "turn")
 
     def __init__(self, node: Batch, ctx: Context, place: Place) -> None:
         super().__init__(node, ctx, place)
         self.waiting: list[Any] = []
+        self.turn = 0
         self._node = node
 
     async def _read(self, n: int) -> list[Any]:
-        size = self._node.size
+        sizes = self._node.sizes
+        size = sizes[self.turn]
+        if len(sizes) > 1:
+            n = 1
         while len(self.waiting) < size and not self.input.finished:
             wanted = max(size, min(n, MAX_READ // size) * size) - len(self.waiting)
             self.waiting += await self.input.read(wanted)
@@ -61,26 +106,23 @@ class BatchStage(UnaryStage[Any]):
 
     async def _batches(self, n: int) -> list[Any]:
         """Up to `n` full batches or, if there is none, the partial one."""
-        waiting, size, collate = self.waiting, self._node.size, self._node.collate
+        waiting, size, collate = self.waiting, self._node.sizes[self.turn], self._node.collate
         if not waiting:
             return []
         nbytes = 0 if collate is list else size_of(waiting[0]) * min(size, len(waiting))
-        if nbytes >= _THREAD_BYTES:
-            return [await self._collate_on_thread()]
-        count = max(1, min(n, len(waiting) // size, _THREAD_BYTES // (nbytes or 1)))
-        for start in range(0, count * size, size):
-            self.emit(collate, waiting[start : start + size])
-        del waiting[: count * size]
-        return []
-
-    async def _collate_on_thread(self) -> Any:
-        size = self._node.size
-        self.place.executor = "thread"
+        count = max(1, min(n, len(waiting) // size, THREAD_BYTES // (nbytes or 1)))
         try:
-            collate = partial(self._node.collate, self.waiting[:size])
-            return await call_on_thread(self.host, self.place, collate)
+            if nbytes >= THREAD_BYTES:
+                self.place.executor = "thread"
+                return [
+                    await call_on_thread(self.host, self.place, partial(collate, waiting[:size]))
+                ]
+            for start in range(0, count * size, size):
+                self.emit(collate, waiting[start : start + size])
+            return []
         finally:
-            del self.waiting[:size]
+            del waiting[: count * size]
+            self.turn = (self.turn + count) % len(self._node.sizes)
 
 
 class TimedBatchStage(BatchStage):
@@ -92,7 +134,7 @@ class TimedBatchStage(BatchStage):
         self._due: float | None = None
 
     async def _read(self, n: int) -> list[Any]:
-        size, arrivals, clock = self._node.size, self._arrivals, self.host.clock
+        size, arrivals, clock = self._node.sizes[0], self._arrivals, self.host.clock
         while len(self.waiting) < size and not arrivals.finished:
             if self.waiting:
                 if self._due is None:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Node
+from asyncdata._runtime.node import Cardinality, Node, Shape, moved_on, total
 from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Stage
+from asyncdata._runtime.stage import Saved, Stage
 from asyncdata._runtime.succession import Succession
 
 _WARM_PARTS = 4  # Parts that keep their threads for the next pass.
@@ -30,10 +30,27 @@ class Concatenate(Node):
         return self.parts
 
     def cardinality(self) -> Cardinality:
-        counts = [part.cardinality() for part in self.parts]
-        if INFINITE in counts:
-            return INFINITE
-        return UNKNOWN if UNKNOWN in counts else sum(c for c in counts if isinstance(c, int))
+        return total([part.cardinality() for part in self.parts])
+
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        return (len(self.parts),)
+
+    def shape(self) -> Shape:
+        axes = zip(*(part.shape() for part in self.parts), strict=False)
+        return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in axes)
+
+    def addressed(self, deterministic: bool | None) -> bool:
+        return all(part.addressed(deterministic) for part in self.parts)
+
+    def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
+        index = cursor.get("index", 0)
+        part, moved = self.parts[index].advanced(cursor.get("part", {}), count)
+        while moved < count and index + 1 < len(self.parts):
+            index += 1
+            part, more = self.parts[index].advanced({}, count - moved)
+            moved += more
+        return moved_on(cursor, moved, index=index, part=part, produced=True), moved
 
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
         return ConcatenateStage(self, ctx, place)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from asyncdata._runtime import nest
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Node
+from asyncdata._runtime.fingerprint import sample_of
+from asyncdata._runtime.node import Node, Shape, moved_on
 from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Stage
+from asyncdata._runtime.stage import Saved, Stage
 
 
 class Indexed(Node):
@@ -21,6 +23,17 @@ class Indexed(Node):
 
     def between(self, start: int, stop: int) -> list[Any]:
         raise NotImplementedError
+
+    def at(self, indices: list[int]) -> list[Any]:
+        raise NotImplementedError
+
+    def addressed(self, deterministic: bool | None) -> bool:
+        return True
+
+    def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
+        start = cursor.get("index", 0)
+        moved = min(count, self.cardinality() - start)
+        return moved_on(cursor, moved, index=start + moved), moved
 
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
         return IndexedStage(self, ctx, place)
@@ -37,6 +50,13 @@ class Range(Indexed):
 
     def between(self, start: int, stop: int) -> list[Any]:
         return list(self.values[start:stop])
+
+    def at(self, indices: list[int]) -> list[Any]:
+        return list(map(self.values.__getitem__, indices))
+
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        return (self.values.start, self.values.stop, self.values.step)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -59,6 +79,32 @@ class Items(Indexed):
     def between(self, start: int, stop: int) -> list[Any]:
         return list(self.items[start:stop])
 
+    def at(self, indices: list[int]) -> list[Any]:
+        return list(map(self.items.__getitem__, indices))
+
+    def shape(self) -> Shape:
+        return _common_shape(self.items)
+
+    @property
+    def signature(self) -> str:
+        return f"{self.kind}({len(self.items)} items, {sample_of(self.items)})"
+
+    @property
+    def contents(self) -> tuple[object, ...]:
+        return (self.items,)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Made(Items):
+    """A list from an interleave's function, which might not make the same one again."""
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        return MadeStage(self, ctx, place)
+
+    @property
+    def signature(self) -> str:
+        return self.kind
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Arrays(Indexed):
@@ -71,6 +117,33 @@ class Arrays(Indexed):
 
     def between(self, start: int, stop: int) -> list[Any]:
         return nest.rows(self.structure, lambda leaf: list(leaf[start:stop]), stop - start)
+
+    def at(self, indices: list[int]) -> list[Any]:
+        return nest.rows(self.structure, lambda leaf: [leaf[i] for i in indices], len(indices))
+
+    def shape(self) -> Shape:
+        shapes = [getattr(leaf, "shape", ())[1:] for _, leaf in nest.leaves(self.structure)]
+        return tuple(sizes[0] for sizes in takewhile(_all_equal, zip(*shapes, strict=False)))
+
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        return (self.length, *sorted(path for path, _ in nest.leaves(self.structure) if path))
+
+    @property
+    def contents(self) -> tuple[object, ...]:
+        return (self.structure,)
+
+
+def _all_equal(sizes: Sequence[int]) -> bool:
+    return len(set(sizes)) == 1
+
+
+def _common_shape(items: Sequence[Any]) -> Shape:
+    try:
+        lengths = [nest.common_length(item, "") for item in items]
+    except ValueError:
+        return ()
+    return (lengths[0],) if _all_equal(lengths) else ()
 
 
 class IndexedStage(Stage[Any]):
@@ -87,3 +160,12 @@ class IndexedStage(Stage[Any]):
         self.index = min(start + n, self._length)
         self.ended = self.index == self._length
         return self._node.between(start, self.index)
+
+
+class MadeStage(IndexedStage):
+    def save(self) -> Saved:
+        rest = [
+            *(self.held or ()),
+            *([] if self.ended else self._node.between(self.index, self._length)),
+        ]
+        return {"position": self.position, "held": rest, "ended": True}

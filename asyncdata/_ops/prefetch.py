@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Cardinality, UnaryNode
+from asyncdata._runtime.node import Conduit
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.pump import Pump
 from asyncdata._runtime.pumped import PumpedStage
@@ -16,12 +16,9 @@ _DEFAULT_SIZE = 8
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Prefetch(UnaryNode):
+class Prefetch(Conduit):
     kind = "prefetch"
     buffer_size: int
-
-    def cardinality(self) -> Cardinality:
-        return self.input.cardinality()
 
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
         if self.buffer_size == 0:

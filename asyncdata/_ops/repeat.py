@@ -7,10 +7,10 @@ from typing import Any
 
 from asyncdata._ops.indexed import Indexed
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, UnaryNode
+from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Shape, UnaryNode, moved_on
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.pumped import Gathering
-from asyncdata._runtime.stage import Stage
+from asyncdata._runtime.stage import Saved, Stage
 from asyncdata._runtime.succession import Succession
 
 _SHORT_PASS = 64
@@ -29,6 +29,31 @@ class Repeat(UnaryNode):
             return UNKNOWN if each is UNKNOWN else INFINITE
         return each * self.count if isinstance(each, int) else each
 
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        return (self.count,)
+
+    def shape(self) -> Shape:
+        return self.input.shape()
+
+    def addressed(self, deterministic: bool | None) -> bool:
+        return self.input.addressed(deterministic)
+
+    def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
+        index, each = cursor.get("index", 0), self.input.cardinality()
+        if self.count == 0 or each == 0:
+            return moved_on(cursor, 0, ended=True), 0
+        part, moved = self.input.advanced(cursor.get("part", {}), count)
+        if moved < count and isinstance(each, int):
+            passes = -((moved - count) // each)
+            if self.count is not None:
+                passes = min(passes, self.count - 1 - index)
+            if passes:
+                moved += (passes - 1) * each
+                part, in_last = self.input.advanced({}, count - moved)
+                index, moved = index + passes, moved + in_last
+        return moved_on(cursor, moved, index=index, part=part, produced=True), moved
+
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
         each = self.input.cardinality()
         if isinstance(self.input, Indexed) and each:
@@ -40,8 +65,6 @@ class Repeat(UnaryNode):
 
 class LoopedStage(Stage[Any]):
     """A source in memory has nothing to open or close, so one read can span many passes."""
-
-    kept = ("index",)
 
     def __init__(self, node: Repeat, source: Indexed, ctx: Context, place: Place) -> None:
         super().__init__(ctx, place)
@@ -62,6 +85,18 @@ class LoopedStage(Stage[Any]):
         self.index += n
         self._source_meter.elements += n
         return items
+
+    def _save(self, saved: Saved) -> None:
+        index, offset = divmod(self.index, self._length)  # In the form of `RepeatStage`.
+        saved.update(index=index, produced=True, part=None)
+        if offset:
+            saved["part"] = self._source.advanced({}, offset)[0]
+
+    def _restore(self, saved: Saved) -> None:
+        self.index = saved["index"] * self._length
+        if (part := saved["part"]) is not None:
+            self.hold(part["held"])
+            self.index += self._length if part["ended"] else part["index"]
 
 
 class RepeatStage(Succession):

@@ -7,9 +7,9 @@ from typing import Any
 
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import Cardinality, UnaryNode
+from asyncdata._runtime.node import Cardinality, Shape, UnaryNode, moved_on
 from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Stage, UnaryStage
+from asyncdata._runtime.stage import Saved, Stage, UnaryStage
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,6 +26,25 @@ class Shard(UnaryNode):
         rounds, extra = divmod(count, self.num_shards)
         return rounds + (self.index < extra and not self.drop_remainder)
 
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        return (self.num_shards, self.index, self.drop_remainder)
+
+    def shape(self) -> Shape:
+        return self.input.shape()
+
+    def addressed(self, deterministic: bool | None) -> bool:
+        return self.input.addressed(None if self.num_shards > 1 else deterministic)
+
+    def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
+        shards, seen = self.num_shards, cursor.get("seen", 0)
+        last = shards - 1 if self.drop_remainder else self.index
+        to_first = (last - seen) % shards + 1
+        wanted = to_first + (count - 1) * shards if count else 0
+        before, passed = self.input.advanced(cursor.get("input", {}), wanted)
+        moved = (passed - to_first) // shards + 1
+        return moved_on(cursor, moved, input=before, seen=seen + passed, unconfirmed=[]), moved
+
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
         return ShardStage(self, ctx, place)
 
@@ -36,6 +55,7 @@ class ShardStage(UnaryStage[Any]):
     def __init__(self, node: Shard, ctx: Context, place: Place) -> None:
         before = ctx.copy()
         before.sharded = ctx.sharded or node.num_shards > 1
+        before.in_order = ctx.in_order or before.sharded
         super().__init__(node, ctx, place, before)
         self.seen = 0
         self.unconfirmed: list[Any] = []  # Ours, from a round that may turn out incomplete.

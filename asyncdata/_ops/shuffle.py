@@ -7,7 +7,7 @@ from typing import Any
 
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending
-from asyncdata._runtime.node import Cardinality, UnaryNode
+from asyncdata._runtime.node import Cardinality, Shape, UnaryNode
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.randomness import Draws, Seed
 from asyncdata._runtime.sizes import size_of
@@ -22,8 +22,19 @@ class Shuffle(UnaryNode):
     reshuffle: bool
 
     @property
-    def unseeded(self) -> bool:
-        return not self.seed.given
+    def arguments(self) -> tuple[object, ...]:
+        return (self.buffer_size, self.seed, self.reshuffle)
+
+    @property
+    def seeds(self) -> tuple[Seed, ...]:
+        return (self.seed,)
+
+    @property
+    def redraws(self) -> bool:
+        return self.reshuffle
+
+    def shape(self) -> Shape:
+        return self.input.shape()
 
     def cardinality(self) -> Cardinality:
         return self.input.cardinality()

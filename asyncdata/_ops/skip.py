@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Cardinality, UnaryNode
+from asyncdata._runtime.node import Cardinality, Shape, UnaryNode, moved_on
 from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Stage, UnaryStage
+from asyncdata._runtime.stage import Saved, Stage, UnaryStage
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -22,6 +22,25 @@ class Skip(UnaryNode):
         available = self.input.cardinality()
         return max(0, available - self.count) if isinstance(available, int) else available
 
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        return (self.count,)
+
+    def shape(self) -> Shape:
+        return self.input.shape()
+
+    def addressed(self, deterministic: bool | None) -> bool:
+        return self.input.addressed(deterministic)
+
+    def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
+        left = cursor.get("left", self.count)
+        if left < 0:
+            return moved_on(cursor, 0, ended=True), 0
+        skipped = left if count else 0
+        before, moved = self.input.advanced(cursor.get("input", {}), skipped + count)
+        moved = max(0, moved - skipped)
+        return moved_on(cursor, moved, input=before, left=left - skipped), moved
+
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
         return SkipStage(self, ctx, place)
 
@@ -33,6 +52,14 @@ class SkipStage(UnaryStage[Any]):
         super().__init__(node, ctx, place)
         self.left = node.count
         self.ended = node.count < 0
+        before = node.input
+        if (
+            self.left > 0
+            and before.addressed(None)
+            and not any(n.has_effects for n in before.walk())
+        ):
+            self.input.restore(before.advanced({}, self.left)[0])
+            self.left = 0
 
     async def _read(self, n: int) -> list[Any]:
         while self.left and not self.input.finished:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import INFINITE, Cardinality, UnaryNode
+from asyncdata._runtime.node import INFINITE, Cardinality, Shape, UnaryNode, moved_on
 from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Stage, UnaryStage
+from asyncdata._runtime.stage import Saved, Stage, UnaryStage
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -23,6 +23,23 @@ class Take(UnaryNode):
         if self.count == 0 or available is INFINITE:
             return self.count
         return min(available, self.count) if isinstance(available, int) else available
+
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        return (self.count,)
+
+    def shape(self) -> Shape:
+        return self.input.shape()
+
+    def addressed(self, deterministic: bool | None) -> bool:
+        return self.input.addressed(deterministic)
+
+    def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
+        left = cursor.get("left", self.count)
+        wanted = count if left < 0 else min(count, left)
+        before, moved = self.input.advanced(cursor.get("input", {}), wanted)
+        left -= moved if left > 0 else 0
+        return moved_on(cursor, moved, input=before, left=left, ended=not left), moved
 
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
         return TakeStage(self, ctx, place)

@@ -45,6 +45,18 @@ class CallNode(UnaryNode):
     def identity(self) -> Hashable:
         return (self.kind, self.call.identity)
 
+    @property
+    def signature(self) -> str:
+        return f"{self.label} {self.arguments}" if self.arguments else self.label
+
+    @property
+    def contents(self) -> tuple[object, ...]:
+        return (self.call.fn, self.call.resource)
+
+    @property
+    def has_effects(self) -> bool:
+        return not self.call.pure
+
 
 class CallStage(UnaryStage[T]):
     """Holds a window of jobs between its input and its reader.

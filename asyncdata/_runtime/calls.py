@@ -328,8 +328,10 @@ class Calls:
         if self.bell.interrupted:
             self.retired.notify()
 
-    async def settle(self, drain: bool) -> None:
+    def interrupt(self) -> None:
         self.bell.interrupt()
+
+    async def settle(self, drain: bool) -> None:
         while drain and not self.closed and (self._awaiting or self._in_hand or self._on_threads()):
             await self.retired.wait()
 

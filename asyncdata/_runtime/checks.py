@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Final, TypeVar
 
 T = TypeVar("T")
@@ -35,6 +35,21 @@ def tunable(name: str, value: Any, minimum: int = 1) -> int:
 
 def optional_tunable(name: str, value: Any) -> int | None:
     return None if value is None else tunable(name, value)
+
+
+def integers(name: str, value: Any, minimum: int | None = None) -> tuple[int, ...]:
+    if not isinstance(value, Iterable) or isinstance(value, str | bytes):
+        raise TypeError(f"{name} must be a list of integers, not {type(value).__name__}")
+    return tuple(integer(name, each, minimum) for each in value)
+
+
+def weights(name: str, value: Any) -> tuple[float, ...]:
+    if not isinstance(value, Iterable) or isinstance(value, str | bytes | Mapping):
+        raise TypeError(f"{name} must be a list of numbers, not {type(value).__name__}")
+    found = tuple(non_negative(name, each) for each in value)
+    if not any(found):
+        raise ValueError(f"{name} must hold a positive number")
+    return found
 
 
 def real(name: str, value: Any) -> float:

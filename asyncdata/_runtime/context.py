@@ -56,7 +56,17 @@ class Run:
 class Context:
     """What differs from one part of a run to another."""
 
-    __slots__ = ("deterministic", "host", "inner_seed", "path", "run", "scope", "sharded")
+    __slots__ = (
+        "deterministic",
+        "epoch",
+        "host",
+        "in_order",
+        "inner_seed",
+        "path",
+        "run",
+        "scope",
+        "sharded",
+    )
 
     def __init__(self, run: Run, host: Host, scope: Scope) -> None:
         self.run = run
@@ -65,6 +75,8 @@ class Context:
         self.deterministic = run.options.deterministic is not False
         # Before a `shard`, every rank must see the same elements in the same order.
         self.sharded = False
+        self.in_order = False  # A later stage goes by position, whatever `deterministic` says.
+        self.epoch = run.epoch
         # The pass of each repeat and the position in each interleave around here, outermost first.
         self.path: tuple[int, ...] = ()
         self.inner_seed: int | None = None  # Stands in for an inner dataset's missing seeds.
@@ -76,6 +88,8 @@ class Context:
         other.scope = self.scope
         other.deterministic = self.deterministic
         other.sharded = self.sharded
+        other.in_order = self.in_order
+        other.epoch = self.epoch
         other.path = self.path
         other.inner_seed = self.inner_seed
         return other
@@ -86,4 +100,4 @@ class Context:
         return other
 
     def ordered(self, deterministic: bool | None) -> bool:
-        return self.sharded or (self.deterministic if deterministic is None else deterministic)
+        return self.in_order or (self.deterministic if deterministic is None else deterministic)

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from typing import Any
+
+from asyncdata._runtime.pickling import portable
 
 logger = logging.getLogger("asyncdata")
 
@@ -24,6 +27,12 @@ class StateError(AsyncDataError):
 _CONTROL_FLOW = (StopIteration, StopAsyncIteration, asyncio.CancelledError, GeneratorExit)
 
 
+def add_note(error: BaseException, note: str, replacing: str | None = None) -> None:
+    notes = vars(error).setdefault("__notes__", [])  # `error.add_note` fails on a frozen class.
+    # One exception object can be raised again and again; its notes must not pile up.
+    notes[:] = [*(old for old in notes if not old.startswith(replacing or note)), note]
+
+
 class Failure(Exception):  # noqa: N818
     """An error at one position of a stream. The consumer's iterator raises the `error` inside.
 
@@ -36,14 +45,13 @@ class Failure(Exception):  # noqa: N818
         self.truncates = truncates
         self.delivered = False
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Failure, (portable(self.error), self.truncates)
+
     @classmethod
     def at(cls, error: BaseException, stage: str, position: int, truncates: bool) -> Failure:
         if isinstance(error, _CONTROL_FLOW):
             cause, error = error, RuntimeError(f"{stage} raised {type(error).__name__}")
             error.__cause__ = cause
-        note = f"in stage {stage}, at element {position}"
-        notes = vars(error).setdefault("__notes__", [])  # `add_note` fails on a frozen class.
-        # One exception object can be raised again and again; its notes must not pile up.
-        notes[:] = [old for old in notes if not old.startswith(f"in stage {stage}, at ")]
-        notes.append(note)
+        add_note(error, f"in stage {stage}, at element {position}", f"in stage {stage}, at ")
         return cls(error, truncates)

@@ -15,6 +15,8 @@ class Meter:
         self.errors = 0
         self.retries = 0
         self.dropped = 0
+        self.padded = 0
+        self.truncated = 0
         self.timed = 0
         self.busy = 0.0
         self.element_bytes = 0  # A recent element's size; 0 until one was buffered.

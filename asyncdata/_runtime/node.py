@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from asyncdata._runtime.context import Context
     from asyncdata._runtime.options import Options
     from asyncdata._runtime.place import Place
-    from asyncdata._runtime.stage import Stage
+    from asyncdata._runtime.randomness import Seed
+    from asyncdata._runtime.stage import Saved, Stage
 
 
 class Uncounted(enum.Enum):
@@ -25,6 +26,13 @@ class Uncounted(enum.Enum):
 INFINITE: Final = Uncounted.INFINITE
 UNKNOWN: Final = Uncounted.UNKNOWN
 Cardinality: TypeAlias = int | Uncounted
+Shape: TypeAlias = tuple[int | None, ...]
+
+
+def total(counts: list[Cardinality]) -> Cardinality:
+    if INFINITE in counts:
+        return INFINITE
+    return UNKNOWN if UNKNOWN in counts else sum(c for c in counts if isinstance(c, int))
 
 
 class Node:
@@ -33,6 +41,7 @@ class Node:
     __slots__ = ()
 
     kind: ClassVar[str]
+    draws_select: ClassVar[bool] = True  # Whether its `seeds` pick or order the elements.
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -49,12 +58,56 @@ class Node:
         return self.kind
 
     @property
+    def arguments(self) -> tuple[object, ...]:
+        """Plain values for all that decides the output. Saved states and cache keys hold these."""
+        return ()
+
+    @property
+    def signature(self) -> str:
+        """The node in a plan's fingerprint; empty if it only moves elements along."""
+        return f"{self.kind}({', '.join(map(repr, self.arguments))})"
+
+    @property
+    def contents(self) -> tuple[object, ...]:
+        """The data and functions behind the output, which a disk cache looks into."""
+        return ()
+
+    @property
+    def seeds(self) -> tuple[Seed, ...]:
+        return ()
+
+    @property
     def unseeded(self) -> bool:
         """Whether the choice or order of the elements differs from one process to the next."""
+        return self.draws_select and any(not seed.given for seed in self.seeds)
+
+    @property
+    def redraws(self) -> bool:
+        """Whether the choice or order of the elements differs from one epoch to the next."""
+        return self.draws_select and bool(self.seeds)
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether it calls a function that is not known to be pure."""
         return False
 
     def cardinality(self) -> Cardinality:
         return UNKNOWN
+
+    def shape(self) -> Shape:
+        """The first axes that all the arrays of every element have, as far as they are known."""
+        return ()
+
+    def addressed(self, deterministic: bool | None) -> bool:
+        """Whether `advanced` works. `deterministic` is the stages' default, or None to force it."""
+        return False
+
+    def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
+        """The state `count` elements on, and how many there were, found without running anything.
+
+        A cursor is a stage's state with nothing read ahead, or {} for its start.
+        """
+        raise NotImplementedError
 
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
         """Makes the stage. It starts nothing until its first read."""
@@ -74,6 +127,41 @@ class UnaryNode(Node):
     @property
     def inputs(self) -> tuple[Node, ...]:
         return (self.input,)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class OneToOne(UnaryNode):
+    """Gives one element for each of its input's, in the same position."""
+
+    def cardinality(self) -> Cardinality:
+        return self.input.cardinality()
+
+    def addressed(self, deterministic: bool | None) -> bool:
+        return self.input.addressed(deterministic)
+
+    def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
+        before, moved = self.input.advanced(cursor.get("input", {}), count)
+        return moved_on(cursor, moved, input=before), moved
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Conduit(OneToOne):
+    """Changes only when elements come, so it leaves no trace in a saved state."""
+
+    @property
+    def signature(self) -> str:
+        return ""
+
+    def shape(self) -> Shape:
+        return self.input.shape()
+
+    def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
+        return self.input.advanced(cursor, count)
+
+
+def moved_on(cursor: Saved, moved: int, **fields: Any) -> Saved:
+    position = cursor.get("position", 0) + moved
+    return {**cursor, "position": position, "held": [], "ended": False, **fields}
 
 
 class Plan:

@@ -43,6 +43,7 @@ class Place:
         self.placement = Placement()
         self.settings: dict[str, Setting] = {}
         self.executor = "inline"
+        self.next_turn = float("-inf")  # When a `throttle` lets the next element go.
         self.holders: set[HoldsBytes] = set()
         self.idle_threads: list[WorkerThread] = []
         self.loop_thread: LoopThread | None = None

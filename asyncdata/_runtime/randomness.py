@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from asyncdata._runtime.context import Context
 
 _BLOCK = 1024  # A call into NumPy costs as much as this many draws.
-_LARGEST_BLOCK = 16_384
+_LARGEST_BLOCK = 8192
+_MASK = 2**64 - 1
+_STEP = 0x9E3779B97F4A7C15
 
 UNSEEDED_BEFORE_SHARD = (
     "{} has no seed and comes before shard: each rank would see another order, and their shares "
@@ -41,14 +43,19 @@ class Seed:
             return cls(int.from_bytes(os.urandom(16)), given=False)
         return cls(checks.integer("seed", seed), given=True)
 
+    def __repr__(self) -> str:
+        return f"seed={self.value if self.given else None}"
+
     def resolve(self, ctx: Context) -> int:
         if self.given:
             return self.value
         return ctx.run.drawn_seeds.get(self.value, self.value)
 
-    def key(self, ctx: Context, purpose: str, *, each_iteration: bool = True) -> int:
-        """The key of one stage's stream of draws."""
-        if ctx.sharded and not self.given:
+    def key(
+        self, ctx: Context, purpose: str, *, each_iteration: bool = True, selects: bool = True
+    ) -> int:
+        """The key of one stage's draws. With `selects`, they pick or order the elements."""
+        if selects and ctx.sharded and not self.given:
             raise ValueError(UNSEEDED_BEFORE_SHARD.format(purpose))
         seed = self.resolve(ctx)
         if not each_iteration:
@@ -59,34 +66,43 @@ class Seed:
         path = list(ctx.path)
         while path and not path[-1]:  # So a first pass equals the dataset without its repeat.
             path.pop()
-        return digest(purpose, seed, ctx.run.epoch, path)
+        return digest(purpose, seed, ctx.epoch, path)
+
+
+def scramble(z: Any) -> Any:
+    """SplitMix64's output function, for an int or an array of unsigned 64-bit ints."""
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 & _MASK
+    z = (z ^ z >> 27) * 0x94D049BB133111EB & _MASK
+    return z ^ z >> 31
+
+
+def draw(key: int, position: int) -> float:
+    """A uniform float in [0, 1). Saved states rely on these values never changing."""
+    bits: int = scramble(key + position * _STEP & _MASK)
+    return (bits >> 11) * 2.0**-53
+
+
+def draws(key: int, position: int, count: int) -> NDArray[np.float64]:
+    """`draw` for `count` positions."""
+    import numpy as np
+
+    steps = np.arange(count, dtype=np.uint64) * np.uint64(_STEP)
+    bits = scramble(steps + np.uint64(key + position * _STEP & _MASK))
+    uniform: NDArray[np.float64] = (bits >> 11).astype(np.float64) * 2.0**-53
+    return uniform
 
 
 class Draws:
-    """Uniform floats in [0, 1), addressed by position.
-
-    They come from PCG64's raw output, which NumPy, unlike its distributions, never changes.
-    """
+    """`draws`, made a block at a time for a stage that takes them in order."""
 
     def __init__(self, key: int) -> None:
         self._key = key
         self._start = 0
         self._block: NDArray[np.float64] | None = None
-        self._generator: np.random.PCG64 | None = None
 
     def at(self, position: int, count: int) -> NDArray[np.float64]:
         offset = position - self._start
         if self._block is None or offset < 0 or offset + count > len(self._block):
-            self._block, self._start, offset = self._draw(position, count), position, 0
+            size = max(count, _BLOCK, min(position, _LARGEST_BLOCK))
+            self._block, self._start, offset = draws(self._key, position, size), position, 0
         return self._block[offset : offset + count]
-
-    def _draw(self, position: int, count: int) -> NDArray[np.float64]:
-        import numpy as np
-
-        if self._generator is None or self._block is None:
-            self._generator = np.random.PCG64(self._key)
-            self._generator.advance(position)
-        else:
-            self._generator.advance((position - self._start - len(self._block)) % 2**128)
-        raw = self._generator.random_raw(max(count, _BLOCK, min(position, _LARGEST_BLOCK)))
-        return (raw >> np.uint64(11)).astype(np.float64) * 2.0**-53

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from itertools import islice
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypeVar
 
+from asyncdata._runtime.buffer import pop_many
 from asyncdata._runtime.crew import Pending
 from asyncdata._runtime.errors import Failure
 from asyncdata._runtime.host import wait_for_closing
@@ -119,6 +121,8 @@ class Stage(Generic[T]):
     def _take_held(self, n: int) -> list[T]:
         held = self.held
         items: list[T] = []
+        if held and n > 8 and Failure not in map(type, islice(held, n)):
+            return pop_many(held, n)  # type: ignore[arg-type]
         while held and len(items) < n:
             item = held.popleft()
             if isinstance(item, Failure):

@@ -25,6 +25,8 @@ class StageStats:
     errors: int
     retries: int
     dropped: int
+    padded: int
+    truncated: int
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,8 @@ def _stages(place: Place, copies: int) -> Iterator[tuple[StageStats, float]]:
             errors=meter.errors,
             retries=meter.retries,
             dropped=meter.dropped,
+            padded=meter.padded,
+            truncated=meter.truncated,
         )
         yield stage, meter.busy / (concurrency * copies)
 

@@ -55,6 +55,7 @@ class Succession(Stage[Any]):
         saved["part"] = None if self.current is None else self.current.save()
 
     def _restore(self, saved: Saved) -> None:
+        self.current = None
         if saved["part"] is not None:
             self.produced = True
             self.current = self._part(saved["index"])

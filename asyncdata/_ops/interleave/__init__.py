@@ -11,7 +11,7 @@ from asyncdata._ops.interleave.sequential import SequentialInterleave
 from asyncdata._runtime.call_stage import CallNode
 from asyncdata._runtime.checks import AUTOTUNE
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import UNKNOWN, Cardinality
+from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.pumped import Gathering
 from asyncdata._runtime.randomness import Seed
@@ -21,6 +21,7 @@ from asyncdata._runtime.stage import Stage
 @dataclass(frozen=True, slots=True, eq=False)
 class Interleave(CallNode):
     kind = "interleave"
+    draws_select = False
     cycle_length: int
     block_length: int
     seed: Seed  # For inner datasets that have none.
@@ -38,8 +39,20 @@ class Interleave(CallNode):
     def identity(self) -> Hashable:
         return (self.kind, self.call.identity, self.concurrency is None)
 
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        return (self.cycle_length, self.block_length)
+
+    @property
+    def seeds(self) -> tuple[Seed, ...]:
+        return (self.seed,)
+
     def cardinality(self) -> Cardinality:
-        return 0 if self.input.cardinality() == 0 else UNKNOWN
+        count = self.input.cardinality()
+        # With no end of inputs there is no end of elements, or else a wait that never ends.
+        if count == 0 or (count is INFINITE and self.concurrency is not None):
+            return count
+        return UNKNOWN
 
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
         if self.concurrency is None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from asyncdata._ops.indexed import Items
+from asyncdata._ops.indexed import Made
 from asyncdata._ops.interleave.cycle import Cycle
 from asyncdata._ops.interleave.inputs import Input
 from asyncdata._ops.iterable import FromIterable, is_iterable
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending, being_cancelled
 from asyncdata._runtime.errors import Failure
+from asyncdata._runtime.fingerprint import check_fingerprint, fingerprint
 from asyncdata._runtime.host import wait_for_closing
 from asyncdata._runtime.node import Node, Plan
 from asyncdata._runtime.opener import Opener, Raised, is_sequence
@@ -86,7 +87,7 @@ class InterleaveStage(UnaryStage[Any]):
                 if inner._options.deterministic is not None:
                     ctx.deterministic = inner._options.deterministic
             elif is_sequence(inner):
-                node = Items(inner)
+                node = Made(inner)
             elif is_iterable(inner):
                 node = FromIterable(inner, reopens=True, thread=thread)
             else:
@@ -96,9 +97,10 @@ class InterleaveStage(UnaryStage[Any]):
                 raise TypeError(f"fn must return a Dataset or an iterable, not {kind}")
             ctx.scope = source.scope = Scope()
             ctx.inner_seed = self.inner_seed
-            source.stage = self.build(node, INNER, ctx)
+            source.stage, source.plan = self.build(node, INNER, ctx), node
             if source.saved is not None:
-                source.stage.restore(source.saved)
+                check_fingerprint(source.saved["plan"], fingerprint(node), "inner dataset")
+                source.stage.restore(source.saved["stage"])
                 source.saved = None
         except BaseException as error:
             if being_cancelled(error):

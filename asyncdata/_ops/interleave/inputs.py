@@ -6,13 +6,25 @@ from typing import Any
 
 from asyncdata._runtime.buffer import Buffer
 from asyncdata._runtime.crew import Pending
+from asyncdata._runtime.fingerprint import fingerprint
 from asyncdata._runtime.meter import Meter
+from asyncdata._runtime.node import Node
 from asyncdata._runtime.resource import Scope
 from asyncdata._runtime.stage import Saved, Stage
 
 
 class Input(Buffer[Any]):
-    __slots__ = ("early", "element", "filling", "permit", "position", "saved", "scope", "stage")
+    __slots__ = (
+        "early",
+        "element",
+        "filling",
+        "permit",
+        "plan",
+        "position",
+        "saved",
+        "scope",
+        "stage",
+    )
 
     def __init__(self, meter: Meter, position: int, element: Any) -> None:
         super().__init__(meter)
@@ -21,6 +33,7 @@ class Input(Buffer[Any]):
         self.stage: Stage[Any] | None = None
         self.scope: Scope | None = None
         self.saved: Saved | None = None  # For the stage, once it is made.
+        self.plan: Node | None = None
         self.early = False  # Opened ahead of its turn.
         self.filling = False  # Given to the fillers.
         self.permit = False  # Counted against the concurrency.
@@ -30,7 +43,7 @@ class Input(Buffer[Any]):
             self.stage.close(pending)
         if self.scope is not None:
             self.scope.close(pending)
-        self.stage = self.scope = self.element = None
+        self.stage = self.scope = self.element = self.plan = None
 
     def save(self) -> Saved:
         return {
@@ -39,8 +52,13 @@ class Input(Buffer[Any]):
             "items": list(self.items),
             "failure": self.failure,
             "ended": self.ended,
-            "inner": self.saved if self.stage is None else self.stage.save(),
+            "inner": self._save_inner(),
         }
+
+    def _save_inner(self) -> Saved | None:
+        if self.stage is None or self.plan is None:
+            return self.saved
+        return {"plan": fingerprint(self.plan), "stage": self.stage.save()}
 
     @classmethod
     def restore(cls, meter: Meter, saved: Saved) -> Input:

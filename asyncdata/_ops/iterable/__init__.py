@@ -37,6 +37,10 @@ class FromIterable(Node):
     thread: WorkerThread | None = None  # The thread that made `source`.
     latest: list[object] = field(default_factory=list)  # The iterator of the latest pass.
 
+    @property
+    def contents(self) -> tuple[object, ...]:
+        return (self.source, self.factory)
+
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
         return IterableStage(self, ctx, place)
 
@@ -114,6 +118,8 @@ class IterableStage(Stage[Any]):
                 "Give it a function that returns a fresh one, or state_dict and load_state_dict"
             )
         saved["passed"], saved["source"] = self._passed, self._source_state
+        if feed is None and stateful and not self._source_state:
+            saved["source"] = [source.state_dict()]
         if feed is None or feed.stateful is None:
             return  # What the feed has buffered will be made again.
         saved["held"] += feed.items

@@ -47,6 +47,10 @@ class Feed:
         """Returns once there is an item, or the iterator is done."""
         raise NotImplementedError
 
+    def interrupt(self) -> None:
+        if self.stateful is not None:
+            self._bell.interrupt()
+
     async def settle(self, drain: bool) -> None:
         raise NotImplementedError
 

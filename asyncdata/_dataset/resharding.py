@@ -1,0 +1,91 @@
+"""Turning the states of all ranks into one rank's, for another number of shards."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NoReturn
+
+from asyncdata._dataset.state import State
+from asyncdata._ops.repeat import Repeat
+from asyncdata._ops.shard import Shard
+from asyncdata._runtime.errors import StateError
+from asyncdata._runtime.fingerprint import check_fingerprint, fingerprint
+from asyncdata._runtime.node import Conduit, Node, UnaryNode, moved_on
+from asyncdata._runtime.stage import Saved
+
+_SHARD = re.compile(r"shard\((\d+), (\d+), ")
+_BATCH_SIZE = re.compile(r"^(\w*batch)\(\d+")
+
+
+def state_for(plan: Node, states: Sequence[State]) -> State:
+    ours = fingerprint(plan)
+    at = max((at for at, line in enumerate(ours) if _SHARD.match(line)), default=None)
+    if at is None:
+        if len(states) != 1:
+            _refuse(f"there are {len(states)} states, and this pipeline has no shard")
+        check_fingerprint(states[0].fingerprint, ours)
+        return states[0]
+    for state in states:
+        check_fingerprint(_comparable(state.fingerprint, at), _comparable(ours, at))
+    ranks = _by_rank(states, at)
+    for state in ranks:
+        if state.fingerprint == ours:
+            return state
+    if len({state.epoch for state in ranks}) > 1:
+        _refuse("the ranks were saved in different epochs")
+    if not all(state.is_cursor for state in ranks):
+        obstacle = next((node for node in plan.walk() if not node.addressed(True)), None)
+        why = "a rank had met an error" if obstacle is None else f"{obstacle.label} is not"
+        _refuse(f"every stage has to be addressed by index, and {why}")
+    if not any(state.stage for state in ranks):
+        return ranks[0]
+    return replace(ranks[0], stage=_merged(plan, [state.stage for state in ranks]))
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise StateError(f"cannot resume with another number of shards: {reason}")
+
+
+def _comparable(lines: list[str], at: int) -> list[str]:
+    """Without what may change along with the ranks: the shard's numbers and later batch sizes."""
+    shard = [_SHARD.sub("shard(", line) for line in lines[at : at + 1]]
+    return [*lines[:at], *shard, *(_BATCH_SIZE.sub(r"\1(n", line) for line in lines[at + 1 :])]
+
+
+def _by_rank(states: Sequence[State], at: int) -> list[State]:
+    def numbers(state: State) -> tuple[int, ...]:
+        found = _SHARD.match(state.fingerprint[at])
+        return tuple(map(int, found.groups())) if found else ()
+
+    ranks = sorted(states, key=numbers)
+    if [numbers(state) for state in ranks] != [(len(ranks), index) for index in range(len(ranks))]:
+        found = ", ".join("{1} of {0}".format(*numbers(state)) for state in ranks[:8])
+        _refuse(f"it takes one state from every rank, and these are from shard {found or 'none'}")
+    return ranks
+
+
+def _merged(node: Node, cursors: list[Saved]) -> Saved:
+    if isinstance(node, Shard):
+        return _after_all(node, cursors)
+    if not isinstance(node, UnaryNode):
+        _refuse(f"{node.label} comes after shard")
+    if isinstance(node, Conduit):
+        return _merged(node.input, cursors)
+    if isinstance(node, Repeat) and len({cursor.get("index", 0) for cursor in cursors}) > 1:
+        _refuse("the ranks are in different passes of repeat. Put repeat before shard")
+    key = "part" if isinstance(node, Repeat) else "input"
+    before = _merged(node.input, [cursor.get(key, {}) for cursor in cursors])
+    return {**(cursors[0] or node.advanced({}, 0)[0]), key: before}
+
+
+def _after_all(node: Shard, cursors: list[Saved]) -> Saved:
+    """Deals anew from the first element that no rank has had. `origin` is where the deal began."""
+    counts = [cursor.get("position", 0) for cursor in cursors]
+    if counts != sorted(counts, reverse=True) or counts[0] - counts[-1] > 1:
+        _refuse(
+            f"the ranks were saved at different steps, after {min(counts)} to {max(counts)} elements"
+        )
+    origin, _ = node.input.advanced(cursors[0].get("origin", {}), sum(counts))
+    return moved_on({}, 0, input=origin, origin=origin, seen=0, unconfirmed=[])

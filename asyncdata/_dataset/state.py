@@ -1,0 +1,76 @@
+"""The saved state of an iterator, as users store it."""
+
+from __future__ import annotations
+
+import hashlib
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from asyncdata._runtime.errors import StateError
+from asyncdata._runtime.node import Node
+from asyncdata._runtime.pickling import dumps
+from asyncdata._runtime.stage import Saved
+
+StateDict: TypeAlias = dict[str, Any]
+
+FORMAT = "asyncdata state"
+VERSION = 1
+_FIELDS = ("epoch", "fingerprint", "payload")
+
+
+@dataclass(frozen=True)
+class State:
+    epoch: int
+    fingerprint: list[str]
+    stage: Saved  # The last stage's, which holds those before it; {} at the start.
+    is_cursor: bool  # Whether that is a position alone, as `Node.advanced` makes.
+    seeds: list[int]  # Those that were drawn, in the order of `drawn_seeds`.
+
+    def to_dict(self) -> StateDict:
+        """Plain values only, which `torch.load` accepts with `weights_only=True`."""
+        try:
+            payload = dumps({"stage": self.stage, "is_cursor": self.is_cursor, "seeds": self.seeds})
+        except Exception as error:
+            raise StateError(f"cannot pickle what the pipeline is holding: {error}") from error
+        values = (self.epoch, self.fingerprint, payload)
+        fields = dict(zip(_FIELDS, values, strict=True))
+        return {"format": FORMAT, "version": VERSION, **fields, "checksum": _checksum(*values)}
+
+    @classmethod
+    def from_dict(cls, state: Any) -> State:
+        if not isinstance(state, Mapping) or state.get("format") != FORMAT:
+            raise StateError(
+                f"this {type(state).__name__} is damaged, or no result of state_dict()"
+            )
+        if (version := state.get("version")) != VERSION:
+            newer = isinstance(version, int) and version > VERSION
+            raise StateError(
+                f"the state has format version {version!r}, and this asyncdata reads up to "
+                f"{VERSION}: {'upgrade it' if newer else 'the state is damaged'}"
+            )
+        for name in (*_FIELDS, "checksum"):
+            if name not in state:
+                raise StateError(f"the state is damaged: it has no {name}")
+        epoch, fingerprint, payload = (state[name] for name in _FIELDS)
+        if (
+            not isinstance(payload, bytes)
+            or _checksum(epoch, fingerprint, payload) != state["checksum"]
+        ):
+            raise StateError("the state is damaged: its checksum does not match")
+        try:
+            inside = pickle.loads(payload)
+        except Exception as error:
+            raise StateError(f"cannot unpickle the elements in the state: {error!r}") from error
+        return cls(epoch, list(fingerprint), inside["stage"], inside["is_cursor"], inside["seeds"])
+
+
+def _checksum(epoch: int, fingerprint: list[str], payload: bytes) -> str:
+    digest = hashlib.sha256(ascii((epoch, fingerprint)).encode())
+    digest.update(payload)
+    return digest.hexdigest()[:32]
+
+
+def drawn_seeds(plan: Node) -> list[int]:
+    return [seed.value for node in plan.walk() for seed in node.seeds if not seed.given]

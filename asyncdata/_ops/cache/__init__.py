@@ -1,0 +1,195 @@
+"""`cache`."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from asyncdata._ops.cache.store import Contents, Draft, Store
+from asyncdata._runtime import nest as nest
+from asyncdata._runtime.attempts import is_awaitable as is_awaitable
+from asyncdata._runtime.buffer import pop_many
+from asyncdata._runtime.call_stage import CallNode as CallNode
+from asyncdata._runtime.call_stage import CallStage as CallStage
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.crew import Pending
+from asyncdata._runtime.errors import Failure, StateError
+from asyncdata._runtime.fingerprint import short_hash
+from asyncdata._runtime.node import INFINITE as INFINITE
+from asyncdata._runtime.node import UNKNOWN as UNKNOWN
+from asyncdata._runtime.node import (
+    Cardinality,
+    Shape,
+    UnaryNode,
+)
+from asyncdata._runtime.node import Node as Node
+from asyncdata._runtime.node import OneToOne as OneToOne
+from asyncdata._runtime.node import moved_on as moved_on
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.pumped import Gathering as Gathering
+from asyncdata._runtime.randomness import Draws as Draws
+from asyncdata._runtime.randomness import Seed as Seed
+from asyncdata._runtime.randomness import digest as digest
+from asyncdata._runtime.randomness import scramble as scramble
+from asyncdata._runtime.stage import MAX_READ as MAX_READ
+from asyncdata._runtime.stage import Saved, Stage, UnaryStage
+from asyncdata._runtime.stage import unread as unread
+from asyncdata._runtime.threads import WorkerThread
+from asyncdata._runtime.transformer import Transformer as Transformer
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Cache(UnaryNode):
+    kind = "cache"
+    store: Store
+
+    @property
+    def signature(self) -> str:
+        return "cache()"
+
+    def cardinality(self) -> Cardinality:
+        return self.input.cardinality()
+
+    def shape(self) -> Shape:
+        return self.input.shape()
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        return CacheStage(self, ctx, place)
+
+
+class CacheStage(UnaryStage[Any]):
+    """Reads a complete pass from the store, or else its input, which it adds to a draft.
+
+    The input always runs as epoch 0, in order. So the contents do not depend on which pass wrote
+    them, and a position in them can be found again after the cache has gone.
+    """
+
+    def __init__(self, node: Cache, ctx: Context, place: Place) -> None:
+        before = ctx.copy()
+        before.epoch, before.path, before.in_order = 0, (), True
+        super().__init__(node, ctx, place, before)
+        self._store = node.store
+        drawn = [
+            seed.resolve(ctx) for each in node.input.walk() for seed in each.seeds if not seed.given
+        ]
+        self._own_origin = short_hash(drawn)
+        self._origin: str | None = None  # Of the contents that this pass has begun.
+        self._taken = 0  # From the contents or the input.
+        self._to_skip = 0
+        self._chunk: deque[Any] = deque()
+        self._contents: Contents | None = None
+        self._draft: Draft | None = None
+        self._thread: WorkerThread | None = None
+        self._started = False
+        self._from_input = False
+
+    async def _call(self, function: Callable[[], Any]) -> Any:
+        if not self._store.blocks:
+            return function()
+        if self._thread is None:
+            self._thread = WorkerThread.borrow(self.host, self.place)
+            self.place.executor = "thread"
+        outcome = await self._thread.submit(function)
+        if outcome.error is not None:
+            raise outcome.error
+        return outcome.value
+
+    def _open(self) -> None:
+        contents = self._contents = self._store.find()
+        if contents is not None and self._origin in (None, contents.origin):
+            self._origin = contents.origin
+            return
+        self._release()
+        if self._origin not in (None, self._own_origin):
+            raise StateError(
+                "cannot restore stage cache: the contents that the state was reading are gone, "
+                "and a stage before it has no seed, so they cannot be made again"
+            )
+        if contents is None:
+            self._draft = self._store.draft(self._own_origin)
+
+    def _release(self) -> None:
+        for each in (self._contents, self._draft):
+            if each is not None:
+                each.close()
+        self._contents = self._draft = None
+
+    async def _read(self, n: int) -> list[Any]:
+        try:
+            if not self._started:
+                await self._call(self._open)
+                self._started, self._from_input = True, self._contents is None
+                self._to_skip = self._taken if self._from_input else 0
+            if self._contents is not None:
+                return await self._replay(self._contents, n)
+        except Exception as error:
+            self.ended = True
+            raise self.fail(error, truncates=True) from None
+        while not self.held and not self.ended:
+            await self._record(n)
+        return []
+
+    async def _replay(self, contents: Contents, n: int) -> list[Any]:
+        if not self._chunk and self._taken < contents.count:
+            self._chunk.extend(await self._call(partial(contents.read, self._taken)))
+        items = pop_many(self._chunk, n)
+        self._taken += len(items)
+        return items
+
+    async def _record(self, n: int) -> None:
+        try:
+            elements = await self.input.read(self._to_skip or n)
+        except Failure as failure:
+            if self._draft is not None:  # A pass that lost an element is not kept.
+                self._abandon()
+            if self._to_skip:
+                self.ended = True
+                failure.truncates = True
+            raise
+        if self._to_skip:
+            self._to_skip -= len(elements)
+        else:
+            self._taken += len(elements)
+            self.hold(elements)
+        finished = self.input.finished
+        if (draft := self._draft) is not None:
+            try:
+                await self._call(partial(_write, draft, elements, finished))
+            except Exception as error:
+                self._abandon()
+                self.hold((self.fail(error, self._taken),))
+        self.ended = finished
+
+    def _abandon(self) -> None:
+        draft, self._draft = self._draft, None
+        if draft is not None and self._thread is not None:
+            self._thread.submit(draft.close)
+
+    def _close(self, pending: Pending) -> None:
+        if self._thread is not None:
+            self._thread.submit(self._release)
+            self._thread.give_back(pending)
+        super()._close(pending)
+
+    def _save(self, saved: Saved) -> None:
+        saved["taken"] = self._taken
+        saved["origin"] = (self._origin or self._own_origin) if self._taken else None
+        saved["input"] = (
+            self.input.save() if self._taken and self._from_input and not self._to_skip else None
+        )
+
+    def _restore(self, saved: Saved) -> None:
+        self._taken, self._origin = saved["taken"], saved["origin"]
+        if saved["input"] is not None:  # The rest of this pass is not a whole one to keep.
+            self.input.restore(saved["input"])
+            self._started = self._from_input = True
+
+
+def _write(draft: Draft, elements: list[Any], finished: bool) -> None:
+    if elements:
+        draft.add(elements)
+    if finished:
+        draft.publish()

@@ -1,0 +1,147 @@
+"""`group_by_window`, and `bucket_by_sequence_length`, which groups by length and pads."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from asyncdata._ops.keyed import hashable
+from asyncdata._runtime import checks
+from asyncdata._runtime.call_spec import PureFunction
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.node import (
+    INFINITE,
+    UNKNOWN,
+    Cardinality,
+    Node,
+    UnaryNode,
+)
+from asyncdata._runtime.padding import Padding
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.stage import Stage
+from asyncdata._runtime.transformer import Transformer
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Group(UnaryNode):
+    """Its input is `Keyed`."""
+
+    kind = "group_by_window"
+    size: int
+
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        return (self.size,)
+
+    def cardinality(self) -> Cardinality:
+        return _count_of_groups(self.input)
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        return GroupStage(self, ctx, place)
+
+
+def _count_of_groups(elements: Node) -> Cardinality:
+    count = elements.cardinality()
+    return count if count in (0, INFINITE) else UNKNOWN
+
+
+class Grouping(Transformer):
+    kept = ("groups",)
+
+    def __init__(self, node: UnaryNode, ctx: Context, place: Place) -> None:
+        super().__init__(node, ctx, place)
+        self.groups: dict[Any, list[Any]] = {}
+
+    def _place_of(self, result: Any) -> tuple[Hashable, int]:
+        """The group of an element for which the function gave this, and its full size."""
+        raise NotImplementedError
+
+    def _release(self, key: Any, group: list[Any], full: bool) -> None:
+        raise NotImplementedError
+
+    def _feed(self, elements: list[Any]) -> None:
+        groups = self.groups
+        for result, element in elements:
+            try:
+                key, size = self._place_of(result)
+            except TypeError as error:
+                self.reject(error)
+                continue
+            group = groups.setdefault(key, [])
+            group.append(element)
+            if len(group) == size:
+                self._release(key, groups.pop(key), full=True)
+
+    def _flush(self) -> None:
+        keys = list(self.groups)
+        with suppress(TypeError):  # Keys that have no order leave as they came.
+            keys = sorted(keys)
+        for key in keys:
+            self._release(key, self.groups.pop(key), full=False)
+
+
+class GroupStage(Grouping):
+    def __init__(self, node: Group, ctx: Context, place: Place) -> None:
+        super().__init__(node, ctx, place)
+        self._size = node.size
+
+    def _place_of(self, result: Any) -> tuple[Hashable, int]:
+        return hashable(result), self._size
+
+    def _release(self, key: Any, group: list[Any], full: bool) -> None:
+        self.hold((group,))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Buckets(UnaryNode):
+    """Gives `(bucket, elements)`, for `PadBucket`. Its input is `Keyed` by length."""
+
+    kind = "bucket_by_sequence_length"
+    boundaries: tuple[int, ...]
+    sizes: tuple[int, ...]
+    drop_remainder: bool
+
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        return (self.boundaries, self.sizes, self.drop_remainder)
+
+    def cardinality(self) -> Cardinality:
+        return _count_of_groups(self.input)
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        return BucketStage(self, ctx, place)
+
+
+class BucketStage(Grouping):
+    def __init__(self, node: Buckets, ctx: Context, place: Place) -> None:
+        super().__init__(node, ctx, place)
+        self._node = node
+
+    def _place_of(self, result: Any) -> tuple[Hashable, int]:
+        bucket = bisect_right(self._node.boundaries, checks.integer("length_fn's result", result))
+        return bucket, self._node.sizes[bucket]
+
+    def _release(self, key: Any, group: list[Any], full: bool) -> None:
+        if full or not self._node.drop_remainder:
+            self.hold(((key, group),))
+        else:
+            self.meter.dropped += len(group)
+
+
+@dataclass(frozen=True)
+class PadBucket(PureFunction):
+    values: Any
+    boundaries: tuple[int, ...] | None  # To pad to, in place of the batch's longest.
+
+    def __call__(self, entry: tuple[int, list[Any]]) -> Any:
+        bucket, group = entry
+        if self.boundaries is None:
+            return Padding(None, self.values)(group)
+        if bucket == len(self.boundaries):
+            raise ValueError(
+                f"with pad_to_bucket_boundary, every length must be below {max(self.boundaries)}"
+            )
+        return Padding(None, self.values, self.boundaries[bucket] - 1)(group)

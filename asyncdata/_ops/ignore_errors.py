@@ -1,0 +1,61 @@
+"""`ignore_errors`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.errors import Failure, StateError, add_note, logger
+from asyncdata._runtime.node import (
+    Shape,
+    UnaryNode,
+)
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.stage import Stage, UnaryStage
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class IgnoreErrors(UnaryNode):
+    kind = "ignore_errors"
+    types: tuple[type[BaseException], ...]
+    max_errors: int | None
+
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        return tuple(kind.__name__ for kind in self.types)
+
+    def shape(self) -> Shape:
+        return self.input.shape()
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        return IgnoreErrorsStage(self, ctx, place)
+
+
+class IgnoreErrorsStage(UnaryStage[Any]):
+    kept = ("ignored",)
+
+    def __init__(self, node: IgnoreErrors, ctx: Context, place: Place) -> None:
+        super().__init__(node, ctx, place)
+        self.ignored = 0
+        self._node = node
+
+    async def _read(self, n: int) -> list[Any]:
+        node = self._node
+        while True:
+            try:
+                return await self.input.read(n)
+            except Failure as failure:
+                error = failure.error
+                # A restore that went wrong is no bad element.
+                if not isinstance(error, node.types) or isinstance(error, StateError):
+                    raise
+                if node.max_errors is not None and self.ignored >= node.max_errors:
+                    add_note(error, f"ignore_errors has reached max_errors={node.max_errors}")
+                    raise
+                failure.delivered = True
+                self.ignored += 1
+                self.meter.errors += 1
+                self.meter.truncated += failure.truncates
+                self.meter.dropped += not failure.truncates
+                logger.info("ignored an error", exc_info=error)

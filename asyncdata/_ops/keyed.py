@@ -1,0 +1,59 @@
+"""The first half of operators that look at a function of each element."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from asyncdata._runtime import nest
+from asyncdata._runtime.call_stage import CallNode, CallStage
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.node import (
+    Cardinality,
+)
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.stage import Stage
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Keyed(CallNode):
+    """Gives `(fn(element), element)`."""
+
+    kind = "keyed"
+    operator: str
+
+    @property
+    def label(self) -> str:
+        return self.call.label(self.operator)
+
+    def cardinality(self) -> Cardinality:
+        return self.input.cardinality()
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        return KeyedStage(self, ctx, place)
+
+
+class KeyedStage(CallStage[Any]):
+    uses_inputs = True
+
+    def _outputs(self, inputs: list[Any], results: list[Any]) -> list[Any]:
+        return list(zip(results, inputs, strict=True))
+
+
+def hashable(value: Any) -> Hashable:
+    """Stands for the value in a set: equal for equal arrays, lists and dicts too."""
+    if type(value) in (int, str, bytes):
+        return value  # type: ignore[no-any-return]
+    if hasattr(value, "tolist") and hasattr(value, "ndim"):  # A tensor's hash is its identity.
+        return hashable(value.tolist())
+    if isinstance(value, list | tuple):
+        return tuple(map(hashable, value))
+    if isinstance(value, Mapping):
+        return frozenset((key, hashable(part)) for key, part in value.items())
+    if isinstance(value, set):
+        return frozenset(value)
+    if type(value).__hash__ is None and (level := nest.branch(value)) is not None:
+        return (type(value).__qualname__, *map(hashable, level.parts(value)))
+    hash(value)
+    return value  # type: ignore[no-any-return]

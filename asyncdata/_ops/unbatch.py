@@ -1,0 +1,58 @@
+"""`unbatch`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from asyncdata._ops.batch import Batch
+from asyncdata._runtime import nest
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.node import (
+    INFINITE,
+    UNKNOWN,
+    Cardinality,
+    Shape,
+    UnaryNode,
+)
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.stage import MAX_READ, Stage
+from asyncdata._runtime.transformer import Transformer
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Unbatch(UnaryNode):
+    kind = "unbatch"
+
+    def cardinality(self) -> Cardinality:
+        count, batch = self.input.cardinality(), self.input
+        size = next(iter(self.input.shape()), None)
+        if count == 0 or size == 0:
+            return UNKNOWN if count is INFINITE else 0
+        if isinstance(batch, Batch) and not batch.drop_remainder:
+            return batch.input.cardinality()
+        if not isinstance(count, int):
+            return count
+        return UNKNOWN if size is None else count * size
+
+    def shape(self) -> Shape:
+        return self.input.shape()[1:]
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        return UnbatchStage(self, ctx, place)
+
+
+class UnbatchStage(Transformer):
+    _rows = MAX_READ  # In the latest batch.
+
+    def _wanted(self, n: int) -> int:
+        return max(1, n // self._rows)
+
+    def _feed(self, elements: list[Any]) -> None:
+        for batch in elements:
+            try:
+                count = nest.common_length(batch, "the batch")
+                self.hold(nest.rows(batch, list, count))
+                self._rows = count or self._rows
+            except Exception as error:
+                self.reject(error)

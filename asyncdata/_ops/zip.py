@@ -1,0 +1,75 @@
+"""`zip`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from asyncdata._runtime.buffer import pop_many
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.errors import Failure
+from asyncdata._runtime.junction import Junction
+from asyncdata._runtime.node import (
+    INFINITE,
+    UNKNOWN,
+    Cardinality,
+    Node,
+    Shape,
+    moved_on,
+)
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.stage import Saved, Stage
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Zip(Node):
+    kind = "zip"
+    parts: tuple[Node, ...]
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return self.parts
+
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        return (len(self.parts),)
+
+    def cardinality(self) -> Cardinality:
+        counts = [part.cardinality() for part in self.parts]
+        if UNKNOWN in counts and 0 not in counts:
+            return UNKNOWN
+        return min((count for count in counts if isinstance(count, int)), default=INFINITE)
+
+    def shape(self) -> Shape:
+        return max((part.shape() for part in self.parts), key=lambda s: bool(s and s[0]))[:1]
+
+    def addressed(self, deterministic: bool | None) -> bool:
+        return all(part.addressed(deterministic) for part in self.parts)
+
+    def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
+        cursors: list[Saved] = cursor.get("inputs") or [{}] * len(self.parts)
+        pairs = list(zip(self.parts, cursors, strict=True))
+        moved = min(part.advanced(before, count)[1] for part, before in pairs)
+        inputs = [part.advanced(before, moved)[0] for part, before in pairs]
+        return moved_on(cursor, moved, inputs=inputs), moved
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        return ZipStage(self, ctx, place)
+
+
+class ZipStage(Junction):
+    async def _read(self, n: int) -> list[Any]:
+        for slot, queue in enumerate(self.queues):
+            if not queue:
+                await self._refill(slot, n)
+            if not queue:
+                self.end_early()
+                return []
+            n = min(n, len(queue))
+        columns = [pop_many(queue, n) for queue in self.queues]
+        rows = list(zip(*columns, strict=True))
+        # An error is read alone, so it can only be first. Its whole row goes, to keep the pairs.
+        if failures := [each for each in rows[0] if isinstance(each, Failure)]:
+            self.hold(failures + rows[1:])
+            return []
+        return rows

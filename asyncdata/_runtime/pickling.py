@@ -1,0 +1,60 @@
+"""Pickling what users make: their functions, elements and exceptions."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+
+def dumps(value: Any, buffer_callback: Callable[[pickle.PickleBuffer], Any] | None = None) -> bytes:
+    import cloudpickle
+
+    data: bytes = cloudpickle.dumps(value, 5, buffer_callback)
+    return data
+
+
+def _survives(value: Any) -> bool:
+    with suppress(Exception):
+        pickle.loads(dumps(value))
+        return True
+    return False
+
+
+def rebuild_error(
+    kind: type[BaseException], args: tuple[Any, ...], attributes: dict[str, Any]
+) -> BaseException:
+    error = kind.__new__(kind)
+    object.__setattr__(error, "args", args)
+    vars(error).update(attributes)
+    return error
+
+
+class _WithoutConstructor:
+    def __init__(self, kind: type[BaseException], error: BaseException) -> None:
+        args = error.args if _survives(error.args) else (str(error),)
+        if kind is not type(error):
+            args = (f"{type(error).__qualname__}: {error}",)
+        attributes = {name: value for name, value in vars(error).items() if _survives(value)}
+        self._parts = (kind, args, attributes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return rebuild_error, self._parts
+
+
+def portable(error: BaseException) -> Any:
+    """What to pickle so as to get this error back: its message, and its type where possible.
+
+    Pickle calls the constructor with `args`, which fails or garbles the message for many classes.
+    """
+    for candidate in (error, _WithoutConstructor(type(error), error)):
+        with suppress(Exception):
+            copy = pickle.loads(dumps(candidate))
+            if _outline(copy) == _outline(error):
+                return candidate
+    return _WithoutConstructor(RuntimeError, error)
+
+
+def _outline(error: BaseException) -> tuple[Any, ...]:
+    return type(error), str(error), getattr(error, "__notes__", None)
