@@ -21,9 +21,10 @@ format: $(VENV)/.lint
 	$(BIN)/ruff check --fix .
 
 # Installs the peers in environments of their own, under bench/.work.
-bench: $(VENV)/.base
+bench: $(VENV)/.test
 	$(BIN)/python bench/compare.py $(ARGS)
 	$(BIN)/python bench/behaviour.py $(ARGS)
+	$(if $(ARGS),,$(BIN)/python bench/stores.py)
 
 clean:
 	rm -rf $(VENV) bench/.work

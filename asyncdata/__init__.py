@@ -3,12 +3,21 @@
 from asyncdata._dataset.combining import choose_from, mix, zip
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.sources import from_arrays, from_items, from_iterable, from_source, range
+from asyncdata._formats.csv import read_csv
 from asyncdata._formats.example.encode import encode_example
 from asyncdata._formats.example.features import FixedLenFeature, VarLenFeature
 from asyncdata._formats.example.parse import parse_example
-from asyncdata._formats.files import list_files
+from asyncdata._formats.example.sequence import parse_sequence_example
+from asyncdata._formats.files import list_files, read_files
+from asyncdata._formats.jsonl import read_jsonl
+from asyncdata._formats.parquet import read_parquet
+from asyncdata._formats.text import read_text
+from asyncdata._formats.tfds import read_tfds
+from asyncdata._formats.tfds.config import InputContext, ReadConfig
+from asyncdata._formats.tfds.splits import even_splits
 from asyncdata._formats.tfrecord import read_tfrecord
 from asyncdata._formats.tfrecord_writer import write_tfrecord
+from asyncdata._formats.webdataset import read_webdataset
 from asyncdata._runtime.call_spec import Retry
 from asyncdata._runtime.checks import AUTOTUNE
 from asyncdata._runtime.errors import AsyncDataError, DataLossError, StateError
@@ -26,14 +35,17 @@ __all__ = [
     "DataLossError",
     "Dataset",
     "FixedLenFeature",
+    "InputContext",
     "OptimizationOptions",
     "Options",
     "RandomUniform",
+    "ReadConfig",
     "Retry",
     "StateError",
     "VarLenFeature",
     "choose_from",
     "encode_example",
+    "even_splits",
     "from_arrays",
     "from_items",
     "from_iterable",
@@ -41,8 +53,16 @@ __all__ = [
     "list_files",
     "mix",
     "parse_example",
+    "parse_sequence_example",
     "range",
+    "read_csv",
+    "read_files",
+    "read_jsonl",
+    "read_parquet",
+    "read_text",
+    "read_tfds",
     "read_tfrecord",
+    "read_webdataset",
     "write_tfrecord",
     "zip",
 ]

@@ -36,6 +36,25 @@ def async_io(data):
     return job(ad.range(w.IO_N).map(w.io_call, concurrency=w.IO_CONCURRENCY), w.IO_N, None)
 
 
+def records(data):
+    return ad.read_tfrecord(w.files(data, "records")).batch(w.RECORDS_BATCH)
+
+
+def records_raw(data):
+    return job(records(data), w.RECORDS_N)
+
+
+def records_parsed(data):
+    features = {
+        "label": ad.FixedLenFeature([], "int64"),
+        "values": ad.FixedLenFeature([16], "float32"),
+        "text": ad.FixedLenFeature([], "bytes"),
+    }
+    return job(
+        records(data).map(ad.parse_example(features)), w.RECORDS_N, lambda b: len(b["label"])
+    )
+
+
 TABLE = {
     **{
         workload: {
@@ -47,6 +66,8 @@ TABLE = {
     },
     "small_chain": {"pure": partial(small_chain, True), "impure": partial(small_chain, False)},
     "async_io": {"default": async_io},
+    "records_raw": {"default": records_raw},
+    "records_parsed": {"default": records_parsed},
 }
 
 if __name__ == "__main__":

@@ -29,4 +29,6 @@ TARGETS = [
     Target("small_chain", "pure", "limits", "generators", 0.9),
     Target("small_chain", "impure", "limits", "generators", 0.35),
     Target("async_io", "default", "limits", "task_window", 0.95),
+    Target("records_raw", "default", "tf_data", "batch256", 2, data="records"),
+    Target("records_parsed", "default", "tf_data", "batch_parse", 1.5, data="records"),
 ]

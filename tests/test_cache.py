@@ -1,5 +1,6 @@
 import asyncio
 import collections
+import itertools
 import os
 import subprocess
 import sys
@@ -53,7 +54,7 @@ def test_a_later_stage_cannot_change_what_is_cached(path):
         row["x"] *= 2
         return int(row.pop("x")[0])
 
-    ds = ad.range(3).map(lambda x: {"x": np.array([x])}).cache(path).map(double)
+    ds = ad.range(3).map(lambda x: collections.OrderedDict(x=np.array([x]))).cache(path).map(double)
     assert list(ds.repeat(3)) == [0, 2, 4] * 3
 
 
@@ -204,3 +205,35 @@ async def test_a_damaged_cache_is_an_error_once(tmp_path, at):
     with pytest.raises(ad.DataLossError, match=file.name):
         await ds.to_list()
     assert await ds.to_list() == list(range(100))
+
+
+class Rows:
+    _scale = 1
+
+    def __init__(self, rows):
+        self.rows = list(rows)
+
+    def add(self, row):
+        self.rows.append(row)
+        return row + self.rows[0]
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, index):
+        return self.rows[index] * self._scale
+
+
+def test_data_that_could_be_changed_still_counts(tmp_path, monkeypatch):
+    def adding(rows):
+        return ad.range(1).map(lambda x: rows.add(x))
+
+    for start in (1, 7):
+        assert list(ad.from_source(Rows([start])).cache(tmp_path)) == [start]
+        assert list(adding(Rows([start])).cache(tmp_path)) == [start]
+        assert list(ad.from_iterable(x for x in [start]).cache(tmp_path)) == [start]
+        assert list(ad.from_iterable(iter([start])).cache(tmp_path)) == [start]
+    monkeypatch.setattr(Rows, "_scale", 2)
+    assert list(ad.from_source(Rows([7])).cache(tmp_path)) == [14]
+    with pytest.raises(ValueError, match="function that returns it"):
+        list(ad.from_iterable(itertools.chain([1])).cache(tmp_path))

@@ -48,6 +48,7 @@ def test_mix_follows_its_weights_and_loses_nothing():
         ad.range(100).shuffle(100).map(int),
         ad.from_source(Numbers(100)).map(int).global_shuffle(seed=0),
         ad.range(100).filter(lambda _: True).shuffle(10, seed=0),
+        ad.range(4).interleave(lambda i: ad.range(25 * i, 25 * i + 25).shuffle(25, seed=0)),
     ],
 )
 def test_split_is_disjoint_complete_and_the_same_in_every_epoch(ds):
@@ -71,3 +72,17 @@ def test_take_and_skip_after_a_reshuffle_are_warned_about():
         ds.skip(80)
     stable = ad.range(100).shuffle(100, seed=0, reshuffle_each_iteration=False)
     assert sorted([*stable.take(80), *stable.skip(80)]) == list(range(100))
+
+
+def test_inner_stages_with_no_seed_draw_apart():
+    def inner(_):
+        return ad.zip(ad.range(20).shuffle(20), ad.range(20).shuffle(20))
+
+    assert any(a != b for a, b in ad.range(1).flat_map(inner))
+
+
+def test_draws_with_no_seed_may_not_decide_a_ranks_share():
+    drawn = ad.range(9).random_map(lambda _, rng: rng.random() < 0.5)
+    assert len(list(drawn.shard(3, 0))) == 3
+    with pytest.raises(ValueError, match="no seed"):
+        drawn.filter(bool).shard(3, 0)

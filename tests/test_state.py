@@ -332,3 +332,33 @@ def test_a_killed_process_resumes_with_nothing_lost_or_repeated(tmp_path):
     assert 80 <= len(pickle.loads((tmp_path / "checkpoint").read_bytes())[0]) <= 200
     last = subprocess.check_output([*command, "0"]).splitlines()[-1]
     assert sorted(json.loads(last)) == list(range(400))
+
+
+class CountsEpochs(Counter):
+    def __iter__(self):
+        while True:
+            self.at += 1
+            if self.at % 4 == 0:
+                return
+            yield self.at
+
+
+class ResumesOnce(Counter):
+    start = 0
+
+    def load_state_dict(self, state):
+        self.start = self.at = state["at"]
+
+    def __iter__(self):
+        start, self.start = self.start, 0
+        for self.at in range(start + 1, 4):
+            yield self.at
+
+
+@pytest.mark.parametrize("kind", [CountsEpochs, ResumesOnce])
+@pytest.mark.parametrize("count", range(1, 7))
+async def test_a_sources_own_state_lasts_from_pass_to_pass(kind, count):
+    def make():
+        return ad.from_iterable(kind()).shuffle(2, seed=0).repeat(3).prefetch(2)
+
+    assert await resumed(make, [count]) == await outcomes(make())

@@ -2,13 +2,15 @@ import os
 
 import pytest
 from expected import as_json, load
-from helpers import DATA, BoomError, fail_on, outcomes
+from google_crc32c import value as crc32c
+from helpers import DATA, BoomError, fail_on, outcomes, resumed
 
 import asyncdata as ad
+from asyncdata._formats.tfrecord import masked
 
 FOLDER = DATA / "tfrecord"
-FILES = {name: file for name, file in load("tfrecord")["files"].items() if not file["compression"]}
-MISSED_BY_TENSORFLOW = {"truncated_in_length.tfrecord"}
+FILES = load("tfrecord")["files"]
+MISSED_BY_TENSORFLOW = {"truncated_in_length.tfrecord", "truncated_trailer.tfrecord.gz"}
 
 pytestmark = pytest.mark.one_loop
 
@@ -18,7 +20,69 @@ async def test_reads_what_tensorflow_reads(name):
     got = as_json(await outcomes(ad.read_tfrecord(FOLDER / name)))
     damaged = FILES[name]["error"] or name in MISSED_BY_TENSORFLOW
     expected = FILES[name]["records"] + ["DataLossError"] * bool(damaged)
+    if damaged and FILES[name]["compression"]:  # How much comes first depends on buffering.
+        expected = [*FILES["intact.tfrecord"]["records"][: len(got) - 1], "DataLossError"]
     assert (got[: len(expected)] if damaged else got) == expected
+
+
+async def test_skipping_damage_counts_it_and_reads_the_next_file():
+    names = [
+        "intact.tfrecord",
+        "flipped_data.tfrecord",
+        "truncated_in_data.tfrecord",
+        "intact.tfrecord.gz",
+    ]
+    async with ad.read_tfrecord([FOLDER / name for name in names]).ignore_errors().open() as it:
+        assert len(await outcomes(it)) == 14 + 13 + 4 + 14
+    assert (it.stats().stages[-1].dropped, it.stats().stages[-1].truncated) == (1, 1)
+
+
+@pytest.mark.parametrize(("codec", "suffix"), [("gzip", "GZ"), ("zlib", "zlib"), ("zstd", "zst")])
+async def test_compressed_shards_come_back_and_resume(tmp_path, codec, suffix):
+    records = [b"%100d" % i for i in range(20_000)]
+    source = ad.from_items(records)
+    paths = await ad.write_tfrecord(
+        source, tmp_path / f"a.{suffix}", num_shards=2, compression=codec
+    )
+    assert (
+        await resumed(lambda: ad.read_tfrecord(paths), [7000, 7000]) == records[::2] + records[1::2]
+    )
+    with pytest.raises(ad.DataLossError, match=f'compression="{codec}"'):
+        await ad.read_tfrecord(paths, compression=None).first()
+
+
+async def test_a_record_over_the_limit_is_refused_by_its_header(tmp_path):
+    length = (2**40).to_bytes(8, "little")
+    (tmp_path / "huge").write_bytes(length + masked(crc32c(length)).to_bytes(4, "little"))
+    with pytest.raises(ad.DataLossError, match="offset 0.*max_record_bytes=1073741824"):
+        await ad.read_tfrecord(tmp_path / "huge").first()
+    paths = await ad.write_tfrecord(ad.from_items([b"12", b"123"]), tmp_path / "small")
+    assert await outcomes(ad.read_tfrecord(paths, max_record_bytes=2)) == [b"12", "DataLossError"]
+
+
+async def test_a_file_that_changed_since_the_save_is_refused(tmp_path):
+    paths = await ad.write_tfrecord(ad.from_items([b"a"] * 50), tmp_path / "a")
+    async with ad.read_tfrecord(paths).open() as it:
+        await anext(it)
+        state = await it.state_dict()
+    await ad.write_tfrecord(ad.from_items([b"bb"] * 50), tmp_path / "a")
+    assert (await outcomes(ad.read_tfrecord(paths).open(state)))[-1] == "StateError"
+
+
+async def test_sequence_examples_are_what_tensorflow_parses():
+    name = "sequence_examples.tfrecord"
+    parsed = await ad.read_tfrecord(FOLDER / name).map(ad.parse_sequence_example()).to_list()
+    for (context, lists), expected in zip(parsed, FILES[name]["parsed"], strict=True):
+        assert as_json(context) == {
+            key: each["values"] for key, each in expected["context"].items()
+        }
+        steps = expected["feature_lists"]
+        assert as_json(lists) == {key: [step["values"] for step in steps[key]] for key in steps}
+    described = ad.parse_sequence_example({}, {"absent": ad.FixedLenFeature([2], "int64")})
+    assert (await ad.read_tfrecord(FOLDER / name).map(described).first())[1]["absent"].shape == (
+        0,
+        2,
+    )
 
 
 async def test_damage_names_the_file_and_the_offset():
@@ -66,3 +130,15 @@ async def test_list_files(tmp_path):
     assert sorted(first := list(shuffled)) == paths != first != list(shuffled)
     with pytest.raises(FileNotFoundError, match="no file matches.*nothing"):
         await ad.list_files(tmp_path / "nothing*").to_list()
+
+
+def test_brackets_in_a_folder_and_numbered_ranges(tmp_path):
+    (tmp_path / "[x]").mkdir()
+    for number in (8, 9, 10):
+        (tmp_path / "[x]" / f"{number:02}.bin").write_bytes(b"%d" % number)
+    for pattern in ("*.bin", "{08..10}.bin"):
+        assert [file["bytes"] for file in ad.read_files(tmp_path / "[x]" / pattern)] == [
+            b"8",
+            b"9",
+            b"10",
+        ]

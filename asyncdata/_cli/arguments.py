@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
-from typing import NoReturn
+from inspect import signature
+from typing import Any, NoReturn
+
+from asyncdata._dataset.dataset import Dataset
+from asyncdata._formats.detect import READERS, format_of
 
 
 class UsageError(Exception):
@@ -23,3 +27,35 @@ def at_least(minimum: int) -> Callable[[str], int]:
         return int(value)
 
     return integer
+
+
+def _setting(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError("must be NAME=VALUE")
+    return name, value
+
+
+def add_file_options(parser: argparse.ArgumentParser, format_flag: str) -> None:
+    parser.add_argument(
+        format_flag, dest="file_format", choices=list(READERS), help="by default, by the suffix"
+    )
+    parser.add_argument("--compression", choices=("gzip", "zlib", "zstd", "none"))
+    parser.add_argument("--encoding")
+    parser.add_argument("--delimiter")
+    parser.add_argument("--skip-rows", type=at_least(0))
+    parser.add_argument(
+        "--storage-option", type=_setting, action="append", default=[], metavar="NAME=VALUE"
+    )
+
+
+def open_files(path: str, arguments: argparse.Namespace) -> tuple[str, Dataset[Any]]:
+    storage_options = dict(arguments.storage_option)
+    format = arguments.file_format or format_of(path, storage_options)
+    given = {}
+    for name in ("compression", "encoding", "delimiter", "skip_rows"):
+        if (value := getattr(arguments, name)) is not None:
+            if name not in signature(READERS[format]).parameters:
+                raise UsageError(f"--{name.replace('_', '-')} does not apply to {format}")
+            given[name] = {"none": None, "\\t": "\t"}.get(value, value)
+    return format, READERS[format](path, storage_options=storage_options, **given)

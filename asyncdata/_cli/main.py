@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
 
-from asyncdata._cli import bench
+from asyncdata._cli import bench, inspect
 from asyncdata._cli.arguments import Parser, UsageError
+from asyncdata._runtime.errors import AsyncDataError
 from asyncdata._runtime.text import printable
 
-_COMMANDS = {"bench": (bench, "measure pipelines")}
+_COMMANDS = {
+    "bench": (bench, "measure pipelines"),
+    "inspect": (inspect, "show the format, fields and first elements of a file"),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,6 +28,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except UsageError as error:
         print(f"asyncdata: {printable(str(error))}", file=sys.stderr)
         return 2
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Else the exit complains.
+    except (AsyncDataError, OSError, ImportError, ValueError) as error:
+        print(f"asyncdata: {printable(str(error))}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130
     return 0

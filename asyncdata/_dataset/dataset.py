@@ -72,7 +72,7 @@ class Dataset(Calling[T], Batching[T], Selecting[T]):
 
         The stages before it run as epoch 0, in order, so shuffle and augment afterwards. A pass
         that is cut short, or meets an error, is not kept. On disk, a change to the stages, their
-        functions or their source files starts a new cache. Objects other than arrays and plain
+        functions or the files they list starts a new cache. Objects other than arrays and plain
         values are pickled there.
         """
         if path is None:

@@ -27,12 +27,19 @@ def state_for(plan: Node, states: Sequence[State]) -> State:
             _refuse(f"there are {len(states)} states, and this pipeline has no shard")
         check_fingerprint(states[0].fingerprint, ours)
         return states[0]
-    for state in states:
-        check_fingerprint(_comparable(state.fingerprint, at), _comparable(ours, at))
+    if len(own := [state for state in states if state.fingerprint == ours]) == 1:
+        return own[0]
+    if (
+        sum(bool(_SHARD.match(line)) for line in ours) > 1
+        and len({tuple(s.fingerprint[:at]) for s in states}) > 1
+    ):
+        _refuse("the pipeline has more than one shard. Combine the datasets first, and shard once")
+    try:
+        for state in states:
+            check_fingerprint(_comparable(state.fingerprint, at), _comparable(ours, at))
+    except StateError as error:
+        _refuse(f"only the shard and later batch sizes may differ, but {error}")
     ranks = _by_rank(states, at)
-    for state in ranks:
-        if state.fingerprint == ours:
-            return state
     if len({state.epoch for state in ranks}) > 1:
         _refuse("the ranks were saved in different epochs")
     if not all(state.is_cursor for state in ranks):

@@ -13,9 +13,13 @@ from typing import (
 )
 
 from asyncdata._dataset.chaining import Chainable
+from asyncdata._ops.filter import Filter
 from asyncdata._ops.global_shuffle import Permute
 from asyncdata._ops.indexed import Indices
+from asyncdata._ops.interleave import Interleave
+from asyncdata._ops.keyed import Keyed
 from asyncdata._ops.lookup import looked_up, narrowed
+from asyncdata._ops.map import Map
 from asyncdata._ops.pad_to import PadTo
 from asyncdata._ops.repeat import Repeat
 from asyncdata._ops.sample import Sample
@@ -142,6 +146,12 @@ class Selecting(Chainable[T]):
         for node in self._node.walk():
             if node.unseeded and num_shards > 1:
                 raise ValueError(UNSEEDED_BEFORE_SHARD.format(node.label))
+            if (
+                isinstance(node, Filter | Keyed | Interleave) and num_shards > 1
+            ):  # These see the draws.
+                for each in node.walk():
+                    if isinstance(each, Map) and not all(seed.given for seed in each.seeds):
+                        raise ValueError(UNSEEDED_BEFORE_SHARD.format(each.label))
         drop_remainder = checks.flag("drop_remainder", drop_remainder)
         return self._by_position(Shard, num_shards, int(index), drop_remainder)
 

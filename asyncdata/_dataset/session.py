@@ -7,7 +7,8 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from asyncdata._dataset.state import State, StateDict, drawn_seeds
+from asyncdata._dataset.state import State, StateDict
+from asyncdata._ops.iterable import load_idle_sources, save_idle_sources
 from asyncdata._runtime.context import Context, Run
 from asyncdata._runtime.errors import Failure, StateError, logger
 from asyncdata._runtime.fingerprint import fingerprint
@@ -16,6 +17,7 @@ from asyncdata._runtime.node import Node
 from asyncdata._runtime.options import Options
 from asyncdata._runtime.pause import while_paused
 from asyncdata._runtime.pump import Pump
+from asyncdata._runtime.randomness import drawn_seeds
 from asyncdata._runtime.stage import Saved
 from asyncdata._runtime.stats import Stats, snapshot
 
@@ -39,6 +41,7 @@ class Session:
         self._saving = asyncio.Lock()
         if state is not None:
             self.run.drawn_seeds = dict(zip(drawn_seeds(node), state.seeds, strict=True))
+            load_idle_sources(node, state.sources)
         self.started = False
         self.stopped = False
         self.finished = False  # The consumer has seen the end.
@@ -137,7 +140,10 @@ class Session:
 
     def _state(self, stage: Saved, is_cursor: bool = False) -> StateDict:
         seeds = [self.run.drawn_seeds.get(seed, seed) for seed in drawn_seeds(self.node)]
-        return State(self.run.epoch, fingerprint(self.node), stage, is_cursor, seeds).to_dict()
+        sources = save_idle_sources(self.node, self.run)
+        return State(
+            self.run.epoch, fingerprint(self.node), stage, is_cursor, seeds, sources
+        ).to_dict()
 
     def stop(self) -> None:
         """Starts closing. Safe from any thread."""

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from asyncdata._runtime.errors import StateError
-from asyncdata._runtime.node import Node
 from asyncdata._runtime.pickling import dumps
 from asyncdata._runtime.stage import Saved
 
@@ -18,6 +17,7 @@ StateDict: TypeAlias = dict[str, Any]
 FORMAT = "asyncdata state"
 VERSION = 1
 _FIELDS = ("epoch", "fingerprint", "payload")
+_PICKLED = ("stage", "is_cursor", "seeds", "sources")
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,12 @@ class State:
     stage: Saved  # The last stage's, which holds those before it; {} at the start.
     is_cursor: bool  # Whether that is a position alone, as `Node.advanced` makes.
     seeds: list[int]  # Those that were drawn, in the order of `drawn_seeds`.
+    sources: list[list[Any]]  # From `save_idle_sources`.
 
     def to_dict(self) -> StateDict:
         """Plain values only, which `torch.load` accepts with `weights_only=True`."""
         try:
-            payload = dumps({"stage": self.stage, "is_cursor": self.is_cursor, "seeds": self.seeds})
+            payload = dumps({name: getattr(self, name) for name in _PICKLED})
         except Exception as error:
             raise StateError(f"cannot pickle what the pipeline is holding: {error}") from error
         values = (self.epoch, self.fingerprint, payload)
@@ -63,14 +64,10 @@ class State:
             inside = pickle.loads(payload)
         except Exception as error:
             raise StateError(f"cannot unpickle the elements in the state: {error!r}") from error
-        return cls(epoch, list(fingerprint), inside["stage"], inside["is_cursor"], inside["seeds"])
+        return cls(epoch, list(fingerprint), **inside)
 
 
 def _checksum(epoch: int, fingerprint: list[str], payload: bytes) -> str:
     digest = hashlib.sha256(ascii((epoch, fingerprint)).encode())
     digest.update(payload)
     return digest.hexdigest()[:32]
-
-
-def drawn_seeds(plan: Node) -> list[int]:
-    return [seed.value for node in plan.walk() for seed in node.seeds if not seed.given]

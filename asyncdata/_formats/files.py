@@ -1,14 +1,32 @@
-"""`list_files`."""
+"""`list_files` and `read_files`."""
 
 from __future__ import annotations
 
+import asyncio
+import os
 from dataclasses import dataclass
+from typing import Any
 
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._formats.records import describe_files
+from asyncdata._formats.records import MAX_RECORD_BYTES, StorageOptions, check_listing
 from asyncdata._ops.indexed import Items
+from asyncdata._ops.map import Map
 from asyncdata._runtime import checks
-from asyncdata._storage.paths import Paths, as_patterns, match
+from asyncdata._runtime.call_spec import CallSpec
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.errors import DataLossError
+from asyncdata._runtime.node import Node
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.stage import Stage
+from asyncdata._storage.access import Access
+from asyncdata._storage.paths import Paths, describe, local_matches, needs_listing, remote_matches
+from asyncdata._storage.remote_object import RemoteObject
+from asyncdata._storage.requests import Requests
+from asyncdata._storage.stores import Storage
+from asyncdata._storage.urls import is_url, shown
+
+_SHUFFLE_BUFFER = 1_000_000  # Not the count of files, which a store tells only once asked.
+_FIRST_RANGE = 1 << 24
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -17,15 +35,119 @@ class FileList(Items):
 
     @property
     def signature(self) -> str:
-        return f"{self.kind}({describe_files(self.items)})"
+        return f"{self.kind}({describe(self.items)})"
 
 
-def list_files(paths: Paths, *, shuffle: bool = False, seed: int | None = None) -> Dataset[str]:
-    """The files that paths or globs name, as sorted strings. A pattern with no match is an error.
+@dataclass(frozen=True, slots=True, eq=False)
+class Listing(Node):
+    """Asks the store at the start of each pass, so that building a pipeline blocks no loop."""
 
-    `**` crosses folders. With `shuffle`, each epoch has another order.
+    kind = "list_files"
+    patterns: tuple[str, ...]
+    storage: Storage
+    sort: bool
+
+    @property
+    def signature(self) -> str:
+        return f"{self.kind}({describe(self.patterns)})"
+
+    @property
+    def contents(self) -> tuple[object, ...]:
+        return (self.patterns, self.storage)
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        return ListingStage(self, ctx, place)
+
+
+class ListingStage(Stage[str]):
+    kept = ("listing",)
+
+    def __init__(self, node: Listing, ctx: Context, place: Place) -> None:
+        super().__init__(ctx, place)
+        self.listing: str | None = None
+        self._node = node
+        self._files: tuple[str, ...] | None = None
+
+    async def _read(self, n: int) -> list[str]:
+        if self._files is None:
+            try:
+                found = await remote_matches(
+                    self._node.patterns, Access(self, self._node.storage).requests
+                )
+                self._files = tuple(sorted(set(found))) if self._node.sort else found
+                self.listing = check_listing(self.listing, self._files)
+            except Exception:
+                self.ended = True
+                raise
+        return list(self._files[self.position : self.position + n])
+
+
+def _listed(files: tuple[str, ...], storage: Storage, sort: bool) -> Node:
+    if needs_listing(files):
+        return Listing(files, storage, sort)
+    return FileList(tuple(sorted(set(files))) if sort else files)
+
+
+def list_files(
+    paths: Paths,
+    *,
+    shuffle: bool = False,
+    seed: int | None = None,
+    storage_options: StorageOptions = None,
+) -> Dataset[str]:
+    """The files that paths, globs or URLs name, as sorted strings. A glob with no match is an error.
+
+    `**` crosses folders. Local files are listed now, and a store at the start of each pass. With
+    `shuffle`, each epoch has another order.
     """
     checks.optional_integer("seed", seed)
-    files = sorted({file for pattern in as_patterns(paths) for file in match(pattern)})
-    listed: Dataset[str] = Dataset(FileList(tuple(files)))
-    return listed.shuffle(len(files), seed=seed) if checks.flag("shuffle", shuffle) else listed
+    files = local_matches(paths, must_exist=True)
+    listed: Dataset[str] = Dataset(_listed(files, Storage(storage_options), sort=True))
+    if not checks.flag("shuffle", shuffle):
+        return listed
+    return listed.shuffle(max(len(files), _SHUFFLE_BUFFER), seed=seed)
+
+
+@dataclass(frozen=True)
+class _Loader:
+    storage: Storage
+    limit: int
+
+    @property
+    def contents(self) -> tuple[object, ...]:
+        return (self.storage,)
+
+    def _check(self, path: str, size: int) -> None:
+        if size > self.limit:
+            raise DataLossError(f"{shown(path)} is over the limit, max_record_bytes={self.limit}")
+
+    def local(self, path: str) -> dict[str, Any]:
+        with open(path, "rb", buffering=0) as file:
+            self._check(path, os.fstat(file.fileno()).st_size)
+            return {"path": path, "bytes": file.readall()}
+
+    async def anywhere(self, path: str) -> dict[str, Any]:
+        if not is_url(path):
+            return await asyncio.to_thread(self.local, path)
+        remote = RemoteObject(Requests(path, self.storage, asyncio.to_thread))
+        data = await remote.read(0, min(self.limit, _FIRST_RANGE))
+        self._check(path, size := remote.size or 0)
+        return {"path": shown(path), "bytes": data + await remote.read(len(data), size)}
+
+
+def read_files(
+    paths: Paths,
+    *,
+    storage_options: StorageOptions = None,
+    max_record_bytes: int = MAX_RECORD_BYTES,
+) -> Dataset[dict[str, Any]]:
+    """`{"path", "bytes"}` for each file, whole and in order, with several read at once.
+
+    A file that cannot be read is an error in its place. Unless a store has to be listed, this has
+    random access, as `from_source` does.
+    """
+    files, storage = local_matches(paths, must_exist=False), Storage(storage_options)
+    loader = _Loader(storage, checks.integer("max_record_bytes", max_record_bytes, 1))
+    call = CallSpec(loader.anywhere if any(map(is_url, files)) else loader.local)
+    listed = _listed(files, storage, sort=False)
+    return Dataset(Map(listed, call, checks.AUTOTUNE, name="read_files", on_request=True), depth=2)

@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import asyncio
-import os
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
+from asyncdata._dataset.dataset import Dataset
+from asyncdata._runtime import checks
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending
-from asyncdata._runtime.fingerprint import short_hash
+from asyncdata._runtime.errors import DataLossError, StateError
 from asyncdata._runtime.node import Node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage
 from asyncdata._runtime.threads import Outcome, WorkerThread
+from asyncdata._storage.access import Access, File
+from asyncdata._storage.compression import Compression, checked
+from asyncdata._storage.paths import Paths, describe, local_matches, needs_listing, remote_matches
+from asyncdata._storage.stores import Storage
+
+StorageOptions: TypeAlias = Mapping[str, Any] | None
+
+MAX_RECORD_BYTES = 1 << 30
 
 
 class Chunk(NamedTuple):
-    """Some records or, in place of one, the error that lost it; and where the next begins."""
+    """Some records, then perhaps an error in place of one; and where the next begins."""
 
     records: list[Any]
     cursor: Any
@@ -29,17 +39,39 @@ class Chunk(NamedTuple):
 Chunks: TypeAlias = Generator[Chunk, None, None]
 
 
-class Format(Protocol):
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    reader: ClassVar[str]
+    compression: Compression = None
+    limit: int = MAX_RECORD_BYTES
+
+    def __post_init__(self) -> None:
+        checked(self.compression)
+        checks.integer("max_record_bytes", self.limit, 1)
+
     @property
-    def reader(self) -> str: ...
+    def arguments(self) -> tuple[object, ...]:
+        """Plain values for what decides the records."""
+        return ()
 
-    def decode(self, path: str, cursor: Any) -> Chunks:
+    @property
+    def contents(self) -> tuple[object, ...]:
+        return (self.arguments,)
+
+    def decode(self, file: File, cursor: Any) -> Chunks:
         """Blocks. Starts at a cursor that it gave before, or at None. Raising ends the file."""
+        raise NotImplementedError
+
+    def too_large(self, file: File, what: str) -> DataLossError:
+        return DataLossError(
+            f"{file.name}: {what} is over the limit, max_record_bytes={self.limit}"
+        )
 
 
-def describe_files(files: Sequence[str]) -> str:
-    """For a fingerprint. It leaves out the folders, so that the data may move."""
-    return f"{len(files)} files, {short_hash([os.path.basename(file) for file in files])}"
+def read_as(format: Format, paths: Paths, storage_options: StorageOptions) -> Dataset[Any]:
+    return Dataset(
+        ReadRecords(local_matches(paths, must_exist=False), format, Storage(storage_options))
+    )
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -47,6 +79,7 @@ class ReadRecords(Node):
     kind = "read"
     files: tuple[str, ...]
     format: Format
+    storage: Storage
 
     @property
     def label(self) -> str:
@@ -58,27 +91,39 @@ class ReadRecords(Node):
 
     @property
     def signature(self) -> str:
-        return f"{self.label}({describe_files(self.files)})"
+        return (
+            f"{self.label}({', '.join([describe(self.files), *map(repr, self.format.arguments)])})"
+        )
 
     @property
     def contents(self) -> tuple[object, ...]:
-        return (self.files, self.format)
+        return (self.files, self.format, self.storage)
 
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
         return RecordsStage(self, ctx, place)
 
 
+def check_listing(saved: str | None, files: tuple[str, ...]) -> str:
+    if saved not in (None, listing := describe(files)):
+        raise StateError(f"the state was saved with other files: {saved}, and now {listing}")
+    return listing
+
+
 class RecordsStage(Stage[Any]):
     """Its state is a file, a cursor in it and a count from there, so it saves no records."""
 
-    kept = ("file", "cursor", "passed")
+    kept = ("file", "cursor", "passed", "size", "listing")
 
     def __init__(self, node: ReadRecords, ctx: Context, place: Place) -> None:
         super().__init__(ctx, place)
         self.file = 0
         self.cursor: Any = None
         self.passed = 0
+        self.size: int | None = None  # Of the file, to notice if a restore finds another.
+        self.listing: str | None = None
         self._node = node
+        self._files = None if needs_listing(node.files) else node.files
+        self._access = Access(self, node.storage)
         self._chunk: Chunk | None = None
         self._chunks: Chunks | None = None
         self._coming: asyncio.Future[Outcome] | None = None
@@ -86,10 +131,17 @@ class RecordsStage(Stage[Any]):
         place.executor = "thread"
 
     async def _read(self, n: int) -> list[Any]:
-        while self.file < len(self._node.files):
+        if self._files is None:
+            try:
+                self._files = await remote_matches(self._node.files, self._access.requests)
+                self.listing = check_listing(self.listing, self._files)
+            except Exception:
+                self.ended = True
+                raise
+        while self.file < len(self._files):
             chunk = self._chunk
             if chunk is None:
-                await self._next_chunk()
+                await self._next_chunk(self._files[self.file])
             elif records := chunk.records[self.passed : self.passed + n]:
                 self.passed += len(records)
                 return records
@@ -101,25 +153,35 @@ class RecordsStage(Stage[Any]):
                 self.cursor, self._chunk = chunk.cursor, None
         return []
 
-    def _fetch(self) -> asyncio.Future[Outcome]:
+    def _decode(self, path: str, cursor: Any) -> Chunks:
+        with closing(self._access.open(path)) as file:
+            if self.size is not None and self.size != file.size():
+                raise StateError(f"{file.name} has changed its size since the state was saved")
+            for chunk in self._node.format.decode(file, cursor):
+                if self.size is None:
+                    self.size = file.size()
+                yield chunk
+
+    def _fetch(self, path: str) -> asyncio.Future[Outcome]:
         if self._thread is None:
             self._thread = WorkerThread.borrow(self.host, self.place)
         if self._chunks is None:
-            self._chunks = self._node.format.decode(self._node.files[self.file], self.cursor)
+            self._chunks = self._decode(path, self.cursor)
         return self._thread.submit(partial(next, self._chunks, None))
 
-    async def _next_chunk(self) -> None:
-        outcome = await (self._coming or self._fetch())
+    async def _next_chunk(self, path: str) -> None:
+        outcome = await (self._coming or self._fetch(path))
         self._chunk = outcome.value
         if self._chunk is not None:
-            self._coming = self._fetch()  # Decoded while this one is used.
+            self._coming = self._fetch(path)  # Decoded while this one is used.
             return
         self.file, self.cursor, self.passed = self.file + 1, None, 0
-        self._coming = self._chunks = None
+        self._coming = self._chunks = self.size = None
         if outcome.error is not None:
             raise self.fail(outcome.error, truncates=True)
 
     def _close(self, pending: Pending) -> None:
+        self._access.close(pending)
         if self._thread is not None:
             if self._chunks is not None:
                 self._thread.submit(self._chunks.close)

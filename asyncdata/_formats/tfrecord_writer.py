@@ -14,7 +14,9 @@ from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.sources import from_items
 from asyncdata._formats.tfrecord import HEADER, masked
 from asyncdata._runtime import checks
+from asyncdata._storage.compression import Codec, compressor
 from asyncdata._storage.paths import Path
+from asyncdata._storage.urls import is_url
 
 _RECORDS_A_WRITE = 64
 
@@ -33,11 +35,12 @@ def frame(record: Any) -> bytes:
 class _Shards:
     """Hidden files that take their real names only when all are complete."""
 
-    def __init__(self, paths: list[str]) -> None:
+    def __init__(self, paths: list[str], codec: Codec | None) -> None:
         self._paths = [LocalPath(path) for path in paths]
         token = secrets.token_hex(4)
         self._drafts = [path.with_name(f".{path.name}.{token}.part") for path in self._paths]
         self._files: list[Any] = []
+        self._packers = [compressor(codec) for _ in paths] if codec else []
         self._written = 0
 
     def create(self) -> None:
@@ -47,10 +50,13 @@ class _Shards:
 
     def write(self, records: list[Any]) -> None:
         for record in records:
-            self._files[self._written % len(self._files)].write(frame(record))
+            shard, data = self._written % len(self._files), frame(record)
+            self._files[shard].write(self._packers[shard].compress(data) if self._packers else data)
             self._written += 1
 
     def publish(self) -> None:
+        for file, packer in zip(self._files, self._packers, strict=False):
+            file.write(packer.flush())
         for file in self._files:
             file.close()
         for draft, path in zip(self._drafts, self._paths, strict=True):
@@ -64,7 +70,9 @@ class _Shards:
             draft.unlink(missing_ok=True)
 
 
-async def write_tfrecord(ds: Dataset[bytes], path: Path, *, num_shards: int = 1) -> list[str]:
+async def write_tfrecord(
+    ds: Dataset[bytes], path: Path, *, num_shards: int = 1, compression: Codec | None = None
+) -> list[str]:
     """Writes epoch 0 of a dataset of `bytes` to local files, and returns their paths.
 
     Several shards are named `PATH-00000-of-00004` and take the records in turn. The files appear
@@ -72,9 +80,11 @@ async def write_tfrecord(ds: Dataset[bytes], path: Path, *, num_shards: int = 1)
     """
     checks.instance("ds", ds, Dataset)
     count = checks.integer("num_shards", num_shards, 1)
-    name = os.path.expanduser(os.fsdecode(path))
+    checks.one_of("compression", compression, ("gzip", "zlib", "zstd", None))
+    if is_url(name := os.path.expanduser(os.fsdecode(path))):
+        raise ValueError("path must be local: write_tfrecord does not upload")
     paths = [name] if count == 1 else [f"{name}-{i:05d}-of-{count:05d}" for i in range(count)]
-    shards = _Shards(paths)
+    shards = _Shards(paths, compression)
     try:
         await _in_thread(shards.create)
         writes = ds.batch(_RECORDS_A_WRITE, collate=list).map(shards.write, name="write_tfrecord")

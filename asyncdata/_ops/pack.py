@@ -95,6 +95,10 @@ class PackStage(Transformer):
         node, pieces, used = self._node, self.pieces, self.used
         lengths = np.array(list(map(len, pieces)), np.int32)
         tokens = np.concatenate(pieces)
+        if tokens.dtype.kind == "f" and not any(piece.dtype.kind == "f" for piece in pieces):
+            tokens = np.concatenate(
+                pieces, dtype=np.int64, casting="unsafe"
+            )  # uint64 beside int64.
         segment_ids = np.arange(1, len(pieces) + 1, dtype=np.int32).repeat(lengths)
         starts = (lengths.cumsum(dtype=np.int32) - lengths).repeat(lengths)
         positions = np.arange(used, dtype=np.int32) - starts

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
+from asyncdata._runtime.copying import copies
 from asyncdata._runtime.node import (
     Cardinality,
     UnaryNode,
@@ -49,7 +50,7 @@ class PadToStage(UnaryStage[Any]):
             self.end_early()
             raise ValueError(f"pad_to({self._node.count}) was given more elements than that")
         if not items:
-            items = [self._node.value] * min(n, self.left)
+            items = copies([self._node.value] * min(n, self.left))
             self.meter.padded += len(items)
         self.left -= len(items)
         return items

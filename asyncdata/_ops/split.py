@@ -68,7 +68,8 @@ class SplitStage(UnaryStage[Any]):
 
     def __init__(self, node: Split, ctx: Context, place: Place) -> None:
         before = ctx.copy()
-        before.in_order = True
+        # Inner datasets may shuffle, unseen when the plan was built. They must not move elements.
+        before.epoch, before.path, before.in_order, before.sharded = 0, (), True, True
         super().__init__(node, ctx, place, before)
         self.seen = 0
         self._choose = node.chooser()

@@ -17,7 +17,8 @@ from asyncdata._runtime.node import Conduit, Node
 
 
 def _unsettles(node: Node) -> bool:
-    return node.redraws or node.unseeded or isinstance(node, Repeat)
+    draws = isinstance(node, Map) and node.random is not None
+    return draws or node.redraws or node.unseeded or isinstance(node, Repeat)
 
 
 def beneath_reordering(plan: Node, low: float, high: float, seed: int) -> Node:

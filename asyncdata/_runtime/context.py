@@ -61,7 +61,7 @@ class Context:
         "epoch",
         "host",
         "in_order",
-        "inner_seed",
+        "inner",
         "path",
         "run",
         "scope",
@@ -79,7 +79,7 @@ class Context:
         self.epoch = run.epoch
         # The pass of each repeat and the position in each interleave around here, outermost first.
         self.path: tuple[int, ...] = ()
-        self.inner_seed: int | None = None  # Stands in for an inner dataset's missing seeds.
+        self.inner: tuple[int, Node] | None = None  # A seed for an inner dataset, and its plan.
 
     def copy(self) -> Context:
         other = Context.__new__(Context)
@@ -91,7 +91,7 @@ class Context:
         other.in_order = self.in_order
         other.epoch = self.epoch
         other.path = self.path
-        other.inner_seed = self.inner_seed
+        other.inner = self.inner
         return other
 
     def at(self, step: int) -> Context:

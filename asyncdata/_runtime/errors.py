@@ -19,6 +19,10 @@ class DataLossError(AsyncDataError):
     """A file or record is corrupt or cut off. The good records before it were delivered."""
 
 
+class UnclearFileError(DataLossError, ValueError):
+    """A file may be sound, but cannot be read without an argument that the message names."""
+
+
 class StateError(AsyncDataError):
     """An iterator's state cannot be saved, or does not fit the pipeline that was to restore it."""
 

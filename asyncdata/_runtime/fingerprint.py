@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any
 
 from asyncdata._runtime.errors import StateError
@@ -41,6 +41,8 @@ def _plain(value: Any, depth: int) -> Any:
         return value
     if depth and type(value) in (list, tuple):
         return [_plain(part, depth - 1) for part in value[:8]]
+    if depth and type(value) is dict:
+        return [_plain(pair, depth) for pair in islice(value.items(), 8)]
     return None
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from asyncdata._runtime.context import Context
+    from asyncdata._runtime.node import Node
 
 _BLOCK = 1024  # A call into NumPy costs as much as this many draws.
 _LARGEST_BLOCK = 8192
@@ -21,9 +22,13 @@ _MASK = 2**64 - 1
 _STEP = 0x9E3779B97F4A7C15
 
 UNSEEDED_BEFORE_SHARD = (
-    "{} has no seed and comes before shard: each rank would see another order, and their shares "
-    "would overlap. Give it a seed, or shard first"
+    "{} has no seed and comes before shard or split: each process would see another order, and "
+    "the parts would overlap. Give it a seed, or put it afterwards"
 )
+
+
+def drawn_seeds(plan: Node) -> list[int]:
+    return [seed.value for node in plan.walk() for seed in node.seeds if not seed.given]
 
 
 def digest(*parts: object) -> int:
@@ -60,9 +65,10 @@ class Seed:
         seed = self.resolve(ctx)
         if not each_iteration:
             return digest(purpose, seed)
-        if not self.given and ctx.inner_seed is not None:
+        if not self.given and ctx.inner is not None:
             # Inner nodes are built anew after a restore, so their own drawn seeds would not last.
-            seed = ctx.inner_seed
+            stand_in, plan = ctx.inner
+            seed = digest(stand_in, drawn_seeds(plan).index(self.value))
         path = list(ctx.path)
         while path and not path[-1]:  # So a first pass equals the dataset without its repeat.
             path.pop()

@@ -3,39 +3,14 @@
 from __future__ import annotations
 
 import dis
+from collections import defaultdict, deque
 from collections.abc import Iterator
-from itertools import pairwise
 from types import CodeType
 
-_LOADS = (
-    "LOAD_GLOBAL",
-    "LOAD_NAME",
-    "LOAD_DEREF",
-    "LOAD_FAST",
-    "LOAD_FAST_CHECK",
-    "LOAD_FAST_BORROW",
-)
+_VARIABLES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
-_STORES_INSIDE = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
-_CHANGING = frozenset(
-    [
-        "add",
-        "append",
-        "appendleft",
-        "clear",
-        "discard",
-        "extend",
-        "insert",
-        "pop",
-        "popleft",
-        "put",
-        "put_nowait",
-        "remove",
-        "setdefault",
-        "update",
-        "write",
-    ]
-)
+_STORES = ("STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL", "STORE_DEREF")
+_ADDING = ("add", "append", "appendleft", "extend", "update")
 
 
 def with_inner(code: CodeType) -> Iterator[CodeType]:
@@ -54,30 +29,42 @@ def attributes_read(code: CodeType) -> list[str]:
     return sorted({name for each in with_inner(code) for name in each.co_names})
 
 
-def written(code: CodeType) -> set[str]:
-    """The variables, and as `self.name` the attributes of self, that the code changes."""
-    names: set[str] = set()
-    for each in with_inner(code):
-        steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
-        # `a.b[c] = d` and `a.b.append(c)` start, in the source, where the load of `a` does.
-        changed = {
-            _start(step)
-            for step in steps
-            if step.opname in _STORES_INSIDE
-            or (step.opname in _ATTRIBUTES and step.argval in _CHANGING)
-        }
-        for step, following in pairwise(steps):
-            if step.opname in ("STORE_GLOBAL", "STORE_DEREF") or (
-                step.opname in _LOADS and step.argval != "self" and _start(step) in changed
-            ):
-                names.add(step.argval)
-            elif following.opname in (*_ATTRIBUTES, "STORE_ATTR") and _start(following) in changed:
-                names.add(f"self.{following.argval}")
-    return names
+def imports(code: CodeType) -> list[str]:
+    steps = (step for each in with_inner(code) for step in dis.get_instructions(each))
+    return sorted({step.argval for step in steps if step.opname == "IMPORT_NAME" and step.argval})
+
+
+class Uses:
+    """How code uses outer variables and, as `.name`, attributes."""
+
+    def __init__(self) -> None:
+        self._kinds: defaultdict[str, set[str]] = defaultdict(set)
+
+    def note(self, code: CodeType) -> None:
+        for each in with_inner(code):
+            steps = list(dis.get_instructions(each))
+            # `a.b[c] += d` and `a.b.append(c)` start, in the source, where the load of `a` does.
+            writes = {
+                _start(s): "add" for s in steps if s.opname in _ATTRIBUTES and s.argval in _ADDING
+            }
+            writes |= {_start(s): "store" for s in steps if s.opname in _STORES}
+            writes.pop(None, None)
+            for step in steps:
+                if step.opname in (*_VARIABLES, *_ATTRIBUTES):
+                    name = step.argval if step.opname in _VARIABLES else f".{step.argval}"
+                    self._kinds[name].add(writes.get(_start(step), "read"))
+
+    def only_writes(self, name: str, value: object) -> bool:
+        """Whether it is a counter or a log, which cannot change the output."""
+        kinds = self._kinds.get(name, {"read"})
+        return "read" not in kinds and (
+            "add" not in kinds or isinstance(value, list | set | dict | deque)
+        )
 
 
 def _start(step: dis.Instruction) -> object:
-    return step.positions and (step.positions.lineno, step.positions.col_offset)
+    where = step.positions
+    return None if where is None or where.col_offset is None else (where.lineno, where.col_offset)
 
 
 def operations(code: CodeType) -> list[object]:

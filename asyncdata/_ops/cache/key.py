@@ -9,16 +9,17 @@ import dataclasses
 import enum
 import functools
 import hashlib
+import importlib.util
 import inspect
 import io
 import os
 import pickle
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
 from stat import S_ISREG
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from asyncdata._ops.cache import bytecode
@@ -57,6 +58,8 @@ class _Digest:
         self.hash = hashlib.sha256()
         self._open: list[int] = []
         self._code_seen: dict[int, Any] = {}
+        self._uses = bytecode.Uses()
+        self._sources: list[Any] = []
 
     def _word(self, *parts: object) -> None:
         self.hash.update(ascii(parts).encode())
@@ -94,6 +97,7 @@ class _Digest:
         if isinstance(value, Plan):
             self.add(value._node)
         elif isinstance(value, Node):
+            self._sources.append(getattr(value, "source", None))
             if value.signature:
                 self._all(value.signature, value.contents)
             for each in value.inputs:
@@ -116,8 +120,6 @@ class _Digest:
             self._all(value.__qualname__, [value.__self__])
         elif hasattr(type(value), "__array__") and hasattr(value, "dtype"):
             self._array(value)
-        elif "__wrapped__" in getattr(value, "__dict__", ()):
-            self.add(value.__wrapped__)
         else:
             self._object(value)
 
@@ -146,39 +148,45 @@ class _Digest:
         if isinstance(value, FunctionType):
             self._function(value, library and "__wrapped__" not in vars(value))
         elif not library:
-            changed = self._changed_attributes(value)
-            for name, member in _methods(value):
-                plain = not name.startswith("_") and f"self.{name}" not in changed
-                if isinstance(member, FunctionType) or (plain and not hasattr(member, "__get__")):
+            members = list(_methods(value))
+            for name, member in members:
+                if isinstance(member, FunctionType) and name != "__init__":
+                    self._uses.note(member.__code__)
+            for name, member in members:
+                data = not (name.startswith(("__", "_abc_")) or hasattr(member, "__get__"))
+                if isinstance(member, FunctionType) or (data and self._counts(name, member)):
                     self._all(name, [member])
 
+    def _counts(self, attribute: str, value: Any) -> bool:
+        return not self._uses.only_writes(f".{attribute}", value)
+
     def _function(self, function: FunctionType, library: bool) -> None:
-        code = function.__code__
-        outside = {}
+        code, cells = function.__code__, {}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # An empty cell.
-                outside[name] = cell.cell_contents
-        if not library:
-            self._all(
-                "code", [bytecode.operations(code), function.__defaults__, function.__kwdefaults__]
-            )
-            names = function.__globals__
-            outside.update((n, names[n]) for n in bytecode.globals_read(code) if n in names)
-        # What the function itself changes, a counter or a memo, is no input of it.
-        for name in sorted(outside.keys() - bytecode.written(code)):
-            value = outside[name]
-            self._all(name, [value])
+                cells[name] = cell.cell_contents
+        if library:
+            self._all("closure", cells.values())
+        else:
+            self._all("defaults", [function.__defaults__, function.__kwdefaults__])
+            self._user_code(code, cells, function.__globals__)
+
+    def _user_code(self, code: CodeType, outer: dict[str, Any], names: dict[str, Any]) -> None:
+        self._all("code", bytecode.operations(code))
+        self._all("imports", map(_own_file, bytecode.imports(code)))
+        outer = {**{n: names[n] for n in bytecode.globals_read(code) if n in names}, **outer}
+        here = bytecode.Uses()
+        here.note(code)
+        if code.co_name != "__init__":
+            self._uses.note(code)
+        for name, value in sorted(outer.items()):
+            if not here.only_writes(name, value):
+                self._all(name, [value])
             if isinstance(value, ModuleType) and not _is_library(value.__name__):
                 used = [n for n in bytecode.attributes_read(code) if n in vars(value)]
-                self._all("module", [vars(value)[n] for n in used])
-
-    def _changed_attributes(self, kind: type) -> set[str]:
-        return {
-            name
-            for method, member in _methods(kind)
-            if isinstance(member, FunctionType) and method not in ("__init__", "__post_init__")
-            for name in bytecode.written(member.__code__)
-        }
+                self._all(
+                    "module", [vars(value)[n] for n in used if self._counts(n, vars(value)[n])]
+                )
 
     def _object(self, value: Any) -> None:
         kind = type(value)
@@ -187,14 +195,45 @@ class _Digest:
             return
         self.add(kind)
         if not _is_library(kind.__module__):
-            changed = self._changed_attributes(kind)
-            fields = sorted(_fields(value).items())
-            self._all("object", [pair for pair in fields if f"self.{pair[0]}" not in changed])
+            self._all(
+                "object", [pair for pair in sorted(_fields(value).items()) if self._counts(*pair)]
+            )
+        elif "__wrapped__" in getattr(value, "__dict__", ()):
+            self.add(value.__wrapped__)
         elif isinstance(value, Mapping) or dataclasses.is_dataclass(value):
             self._all("dict", (value if isinstance(value, Mapping) else _fields(value)).items())
-        elif not isinstance(value, Iterator):
+        elif isinstance(value, Iterator | AsyncIterator):
+            self._iterator(value)
+        else:
             with suppress(Exception):  # A lock or a client counts by its type alone.
                 self.hash.update(_pickled(value))
+
+    def _iterator(self, value: Any) -> None:
+        if frame := getattr(value, "gi_frame", None) or getattr(value, "ag_frame", None):
+            self._user_code(frame.f_code, dict(frame.f_locals), frame.f_globals)
+        elif isinstance(getattr(value, "name", None), str):
+            self.add(value.name)
+        elif type(value).__module__ == "builtins" and "__reduce__" in vars(type(value)):
+            self.add(value.__reduce__()[1:])
+        elif any(value is source for source in self._sources):
+            raise ValueError(
+                f"a disk cache cannot tell one {type(value).__name__} from another: give "
+                "from_iterable a function that returns it"
+            )
+
+
+def _own_file(module: str) -> str | None:
+    """For a module that a function imports when it runs."""
+    with suppress(ImportError, ValueError):
+        spec = importlib.util.find_spec(top := module.partition(".")[0])
+        if (
+            spec
+            and spec.origin
+            and top not in sys.stdlib_module_names
+            and "site-packages" not in spec.origin
+        ):
+            return None if top == "asyncdata" else spec.origin
+    return None
 
 
 def _fields(value: Any) -> dict[str, Any]:

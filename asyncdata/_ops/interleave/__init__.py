@@ -30,6 +30,7 @@ class Interleave(CallNode):
     buffer_size: int = AUTOTUNE
     look_ahead: int = AUTOTUNE
     name: str | None = None
+    count: int | None = None  # Of all the inputs' elements, where a reader knows it.
 
     @property
     def label(self) -> str:
@@ -48,6 +49,8 @@ class Interleave(CallNode):
         return (self.seed,)
 
     def cardinality(self) -> Cardinality:
+        if self.count is not None:
+            return self.count
         count = self.input.cardinality()
         # With no end of inputs there is no end of elements, or else a wait that never ends.
         if count == 0 or (count is INFINITE and self.concurrency is not None):

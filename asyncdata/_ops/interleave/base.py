@@ -32,7 +32,7 @@ class InterleaveStage(UnaryStage[Any]):
         ordered = node.concurrency is None or ctx.ordered(node.deterministic)
         self.cycle = Cycle(node.cycle_length, node.block_length, ordered)
         self.admitted = 0
-        self.inner_seed = node.seed.resolve(ctx) if ctx.inner_seed is None else ctx.inner_seed
+        self.inner_seed = node.seed.key(ctx, "interleave", selects=False)
         self._node = node
         self._opener = Opener(self, node.call.fn, movable=True)
         self._last_arguments: tuple[Any, ...] = ()
@@ -96,7 +96,7 @@ class InterleaveStage(UnaryStage[Any]):
                 kind = type(inner).__name__
                 raise TypeError(f"fn must return a Dataset or an iterable, not {kind}")
             ctx.scope = source.scope = Scope()
-            ctx.inner_seed = self.inner_seed
+            ctx.inner = (self.inner_seed, node)
             source.stage, source.plan = self.build(node, INNER, ctx), node
             if source.saved is not None:
                 check_fingerprint(source.saved["plan"], fingerprint(node), "inner dataset")

@@ -10,7 +10,8 @@ from asyncdata._ops.iterable.feed import Feed, is_stateful
 from asyncdata._ops.iterable.task_feed import TaskFeed
 from asyncdata._ops.iterable.thread_feed import ThreadFeed
 from asyncdata._runtime.buffer import pop_many
-from asyncdata._runtime.context import Context
+from asyncdata._runtime.call_spec import name_of
+from asyncdata._runtime.context import Context, Run
 from asyncdata._runtime.crew import Pending, being_cancelled
 from asyncdata._runtime.errors import Failure, StateError
 from asyncdata._runtime.node import Node
@@ -36,6 +37,11 @@ class FromIterable(Node):
     reopens: bool = False  # An interleave's function made `source`, and can do so again.
     thread: WorkerThread | None = None  # The thread that made `source`.
     latest: list[object] = field(default_factory=list)  # The iterator of the latest pass.
+    just_loaded: set[bool] = field(default_factory=set)  # With a state from between two passes.
+
+    @property
+    def signature(self) -> str:
+        return f"{self.kind}({name_of(self.factory or self.source)})"
 
     @property
     def contents(self) -> tuple[object, ...]:
@@ -45,6 +51,26 @@ class FromIterable(Node):
         return IterableStage(self, ctx, place)
 
 
+def _stateful_sources(plan: Node) -> list[FromIterable]:
+    return [n for n in plan.walk() if isinstance(n, FromIterable) and is_stateful(n.source)]
+
+
+def save_idle_sources(plan: Node, run: Run) -> list[list[Any]]:
+    """The states of sources that no stage is reading, which may matter to their next pass."""
+    feeds = [each for host in run.hosts for each in host.pausables if isinstance(each, Feed)]
+    busy = {id(feed.source) for feed in feeds if not feed.done}
+    return [
+        [] if id(n.source) in busy else [n.source.state_dict()] for n in _stateful_sources(plan)
+    ]
+
+
+def load_idle_sources(plan: Node, states: list[list[Any]]) -> None:
+    for node, state in zip(_stateful_sources(plan), states, strict=False):
+        if state:
+            node.source.load_state_dict(state[0])
+            node.just_loaded.add(True)
+
+
 class IterableStage(Stage[Any]):
     def __init__(self, node: FromIterable, ctx: Context, place: Place) -> None:
         super().__init__(ctx, place)
@@ -52,6 +78,7 @@ class IterableStage(Stage[Any]):
         self._feed: Feed | None = None
         self._thread = node.thread
         self._passed = 0
+        self._may_start_at_end = False
         self._source_state: list[Any] = []  # Holds it, if the source has one.
 
     @property
@@ -74,6 +101,11 @@ class IterableStage(Stage[Any]):
             self._passed += len(items)
             self.ended = feed.done and not feed.items and feed.error is None
             return items
+        if self._may_start_at_end and not self._passed and feed.error is None:
+            # Some sources resume at the end of their last pass, and start afresh only after that.
+            feed.close([])
+            self._feed, self._source_state = None, []
+            return await self._read(n)
         self.ended = True
         if feed.error is not None:
             failure, feed.error = self.fail(feed.error, truncates=True), None
@@ -82,6 +114,9 @@ class IterableStage(Stage[Any]):
 
     async def _open(self) -> Feed:
         node, source = self._node, self._node.source
+        loaded = bool(node.just_loaded or self._source_state)
+        self._may_start_at_end = loaded and not is_iterator(source)
+        node.just_loaded.clear()
         if node.factory is not None:
             source, self._thread = await Opener(self, node.factory, movable=False).open()
             if not is_iterable(source):
@@ -118,8 +153,6 @@ class IterableStage(Stage[Any]):
                 "Give it a function that returns a fresh one, or state_dict and load_state_dict"
             )
         saved["passed"], saved["source"] = self._passed, self._source_state
-        if feed is None and stateful and not self._source_state:
-            saved["source"] = [source.state_dict()]
         if feed is None or feed.stateful is None:
             return  # What the feed has buffered will be made again.
         saved["held"] += feed.items

@@ -1,0 +1,167 @@
+"""Cutting a file into lines, for the text, JSONL and CSV readers. LF, CRLF and CR all end one."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from asyncdata._formats.records import (
+    Chunk,
+    Chunks,
+    Format,
+)
+from asyncdata._runtime import checks
+from asyncdata._runtime.errors import DataLossError, UnclearFileError
+from asyncdata._storage.access import File
+from asyncdata._storage.compression import (
+    BLOCK,
+    Read,
+    hint,
+    reader,
+    skipping,
+)
+
+_TEXT_BLOCK = 1 << 16
+_LONG_LINE = 1 << 23  # From here on, a line is measured before it is held.
+_LINE_END = re.compile(rb"[\r\n]")
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_MARK_UNDECODED = "asyncdata.mark"
+
+
+class Lines(NamedTuple):
+    lines: list[str]
+    start: tuple[int, int]  # An offset and the number of lines before it.
+    end: tuple[int, int]
+    sound: bool  # Whether every line could be decoded, and is within the limit.
+    skipped: int = 0  # Lines after `start` that are not in `lines`.
+
+
+@dataclass(frozen=True, kw_only=True)
+class LineFormat(Format):
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            "".encode(checks.instance("encoding", self.encoding, str))
+        except LookupError:
+            raise ValueError(f"encoding {self.encoding!r} is not known") from None
+
+    def _reader(self, file: File, offset: int) -> Read:
+        """Gives UTF-8, with an invalid byte wherever the file could not be decoded."""
+        if codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig"):
+            return reader(file, self.compression, offset)
+        codecs.register_error(_MARK_UNDECODED, _mark_undecoded)
+        decoder = codecs.getincrementaldecoder(self.encoding)(_MARK_UNDECODED)
+        read, ready = reader(file, self.compression), bytearray()
+
+        def transcoded(count: int) -> bytes:
+            while not ready:
+                data = read(_TEXT_BLOCK)
+                try:
+                    ready.extend(decoder.decode(data, not data).encode(errors="surrogateescape"))
+                except UnicodeError as error:
+                    raise UnclearFileError(
+                        f"{file.name}: {error}. Pass another encoding="
+                    ) from None
+                if not data:
+                    break
+            taken = bytes(ready[:count])
+            del ready[:count]
+            return taken
+
+        return skipping(transcoded, offset)
+
+    def _whole_lines(self, file: File, offset: int, number: Callable[[], int]) -> Iterator[bytes]:
+        read, held = self._reader(file, offset), bytearray()
+        scout: Read | None = None
+        scouted = 0
+        while data := read(_TEXT_BLOCK):
+            offset += len(data)
+            # A CR at the very end may be half of a CRLF.
+            cut = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
+            if cut or held.endswith(b"\r"):
+                yield b"".join((held, data[:cut]))
+                held.clear()
+            held += data[cut:]
+            length = len(held)
+            if length > _LONG_LINE and offset > scouted:
+                scout = (
+                    self._reader(file, offset)
+                    if scout is None
+                    else skipping(scout, offset - scouted)
+                )
+                scouted = offset
+                while length <= self.limit and (ahead := scout(BLOCK)):
+                    scouted += len(ahead)
+                    if b"\n" in ahead or b"\r" in ahead:
+                        break
+                    length += len(ahead)
+            if length > self.limit + (4 if length == len(held) else 0):  # A BOM and a CR.
+                raise self.too_large(file, f"line {number() + 1}")
+        if held:
+            yield bytes(held)
+
+    def _blocks(self, file: File, cursor: Sequence[int] | None) -> Iterator[Lines]:
+        offset, number = cursor or (0, 0)
+        for data in self._whole_lines(file, offset, lambda: number):  # noqa: B023
+            try:
+                text, sound = data.decode(), len(data) <= self.limit
+            except UnicodeDecodeError:
+                text, sound = data.decode(errors="surrogateescape"), False
+            if not offset:
+                self._check_start(file, data)
+                text = text.removeprefix("\ufeff")
+            if "\r" in text:
+                text = text.replace("\r\n", "\n").replace("\r", "\n")
+            lines = text.split("\n")
+            if not lines[-1]:
+                lines.pop()
+            start, offset, number = (offset, number), offset + len(data), number + len(lines)
+            yield Lines(lines, start, (offset, number), sound)
+
+    def _check_start(self, file: File, data: bytes) -> None:
+        first = _LINE_END.split(data[:256], 1)[0]
+        if b"\0" in first or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            remedy = hint(data) or '. For UTF-16, pass encoding="utf-16"'
+            raise UnclearFileError(f"{file.name}: line 1 is not {self.encoding} text{remedy}")
+
+    def fault(self, file: File, line: str, number: int) -> Exception | None:
+        """For a line of a block that is not `sound`."""
+        if _UNDECODED.search(line):
+            remedy = hint(line.encode(errors="surrogateescape")) if number == 1 else ""
+            remedy = remedy or '. Pass its encoding, such as encoding="cp1252"'
+            return UnclearFileError(
+                f"{file.name}: line {number} is not valid {self.encoding}{remedy}"
+            )
+        return self.too_large(file, f"line {number}") if len(line.encode()) > self.limit else None
+
+    def one_by_one(
+        self, file: File, block: Lines, convert: Callable[[str, int], list[Any]]
+    ) -> Chunks:
+        """The slow way, for a block with a fault. `convert` gives a line's records, or raises."""
+        records: list[Any] = []
+        for done, line in enumerate(block.lines, block.skipped):
+            number = block.start[1] + done + 1
+            try:
+                if not block.sound and (fault := self.fault(file, line, number)):
+                    raise fault
+                records += convert(line, number)
+            except DataLossError as error:
+                yield Chunk(records, (*block.start, done + 1), error.with_traceback(None))
+                records = []
+        yield Chunk(records, (*block.end, 0))
+
+    def blocks(self, file: File, cursor: Sequence[int] | None) -> Iterator[Lines]:
+        """A cursor is an offset, the lines before it, and the lines to pass over after it."""
+        offset, number, skip = cursor or (0, 0, 0)
+        for block in self._blocks(file, (offset, number)):
+            yield block._replace(lines=block.lines[skip:], skipped=min(skip, len(block.lines)))
+            skip = max(0, skip - len(block.lines))
+
+
+def _mark_undecoded(error: Any) -> tuple[str, int]:
+    return "\udcff", error.end

@@ -1,0 +1,104 @@
+"""Reading WebDataset shards: tar files whose neighbouring members make up a sample."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from asyncdata._dataset.dataset import Dataset
+from asyncdata._formats.records import (
+    MAX_RECORD_BYTES,
+    Chunk,
+    Chunks,
+    Format,
+    StorageOptions,
+    read_as,
+)
+from asyncdata._formats.tar import TarStream
+from asyncdata._runtime import checks
+from asyncdata._runtime.errors import DataLossError
+from asyncdata._storage.access import File
+from asyncdata._storage.compression import (
+    BLOCK,
+    Compression,
+    reader,
+)
+from asyncdata._storage.paths import Paths
+
+SplitName: TypeAlias = Callable[[str], tuple[str, str] | None]
+
+
+def at_first_dot(name: str) -> tuple[str, str] | None:
+    """WebDataset's own rule, with its treatment of dot files and of `__names__`."""
+    top = name.partition("/")[0]
+    if len(top) >= 4 and top.startswith("__") and top.endswith("__"):
+        return None
+    folder, slash, file = name.rpartition("/")
+    stem, dot, field = file.partition(".")
+    if not dot or (not stem and (not slash or "." in folder.rpartition("/")[2])):
+        return None
+    return folder + slash + stem, field.lower()
+
+
+@dataclass(frozen=True, kw_only=True)
+class WebDataset(Format):
+    reader = "read_webdataset"
+    split_name: SplitName
+
+    @property
+    def contents(self) -> tuple[object, ...]:
+        return (self.split_name,)
+
+    def decode(self, file: File, cursor: int | None) -> Chunks:
+        cursor = cursor or 0
+        tar = TarStream(file.name, reader(file, self.compression, cursor), cursor)
+        samples: list[Any] = []
+        sample: dict[str, Any] = {}
+        fault: Exception | None = None
+        start = cursor  # Of the sample in hand.
+        try:
+            for member in tar.members():
+                if (parts := self.split_name(member.name)) is None:
+                    tar.data(member.size, keep=False)
+                    continue
+                key, field = parts
+                if not sample or key != sample["__key__"]:
+                    samples += [sample] if sample and fault is None else []
+                    start = member.start
+                    if fault is not None or start - cursor > BLOCK:
+                        yield Chunk(samples, cursor := start, fault)
+                        samples, fault = [], None
+                    sample, room = {"__key__": key}, self.limit
+                if (room := room - member.size) < 0:
+                    raise self.too_large(file, f"{member.name!r} at offset {member.start}")
+                if field in sample:
+                    fault = DataLossError(
+                        f"{file.name}: sample {key!r} has {field!r} twice, at offset {member.start}"
+                    )
+                sample[field] = tar.data(member.size)
+        except Exception:
+            yield Chunk(samples, start)  # The sample in hand may lack a field.
+            raise
+        yield Chunk(
+            samples + ([sample] if sample and fault is None else []), tar.offset - 512, fault
+        )
+
+
+def read_webdataset(
+    paths: Paths,
+    *,
+    split_name: SplitName | None = None,
+    compression: Compression = "infer",
+    storage_options: StorageOptions = None,
+    max_record_bytes: int = MAX_RECORD_BYTES,
+) -> Dataset[dict[str, Any]]:
+    """`{"__key__": key, field: bytes, ...}` for each run of tar members with one key, in order.
+
+    The key is the path up to the first dot of the file name, and the field the rest, in lower case.
+    `split_name` replaces that rule: from a path to `(key, field)`, or None to pass it over. It
+    holds two blocks of 256 kB. Damage is a `DataLossError`, after the whole samples before it.
+    """
+    split = at_first_dot if split_name is None else checks.function("split_name", split_name)
+    format = WebDataset(split_name=split, compression=compression, limit=max_record_bytes)
+    return read_as(format, paths, storage_options)

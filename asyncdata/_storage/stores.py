@@ -1,0 +1,106 @@
+"""Making obstore's clients, and keeping their credentials out of sight."""
+
+from __future__ import annotations
+
+import configparser
+import os
+import re
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from asyncdata._runtime.extras import require
+from asyncdata._storage.urls import is_http, without_url_secrets
+
+# Only a stall is timed closely: the whole request's clock also runs while the consumer pauses.
+_CLIENT = {"allow_http": True, "read_timeout": "10s", "timeout": "1h"}
+_ENVIRONMENT = ("AWS_", "GOOGLE_", "AZURE_")
+_SECRET = re.compile("key|secret|token|password|sas|authorization|account", re.IGNORECASE)
+_PROFILE_KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
+_KEPT_CLIENTS = 64
+
+# Shared by all pipelines, since an interleave builds a reader for each file and a client is dear.
+_clients: dict[tuple[object, ...], Any] = {}
+_lock = threading.Lock()
+
+
+class Storage:
+    """The `storage_options` of a reader."""
+
+    def __init__(self, options: Mapping[str, Any] | None = None) -> None:
+        if options is not None and not isinstance(options, Mapping):
+            raise TypeError(f"storage_options must be a dict, not {type(options).__name__}")
+        self._options = dict(options or {})
+
+    def __repr__(self) -> str:
+        return "Storage()"
+
+    @property
+    def contents(self) -> tuple[object, ...]:
+        return (self._options.get("endpoint"),)
+
+    def client(self, base: str, fresh: bool = False) -> Any:
+        """Blocks. A `fresh` one looks its credentials up again."""
+        key = (base, repr(self._options), *sorted(_environment().items()))
+        with _lock:
+            if fresh or key not in _clients:
+                if len(_clients) >= _KEPT_CLIENTS:
+                    del _clients[next(iter(_clients))]
+                _clients[key] = self._connect(base)
+            return _clients[key]
+
+    def _connect(self, base: str) -> Any:
+        stores = require("obstore.store", "cloud")
+        options = {"retry_config": {"max_retries": 0}, **self._options}  # We retry, and count it.
+        client = {**_CLIENT, **options.pop("client_options", {})}
+        if base.startswith("s3"):
+            options.update(_aws_profile(options))
+        try:
+            if is_http(base):
+                retry = options.pop("retry_config")
+                return stores.HTTPStore(base, client_options=client | options, retry_config=retry)
+            return stores.from_url(base, client_options=client, **options)
+        except Exception as error:
+            reason = self.scrubbed(str(error))
+        raise ValueError(f"storage_options: {reason}")
+
+    def scrubbed(self, message: str) -> str:
+        message = without_url_secrets(message.partition("\n\nDebug source")[0])
+        for secret in _secrets({**_environment(), **_aws_profile({}), "given": self._options}):
+            message = message.replace(secret, "***")
+        return " ".join(message.split())[:600]
+
+
+def _environment() -> dict[str, str]:
+    return {name: os.environ[name] for name in os.environ if name.startswith(_ENVIRONMENT)}
+
+
+def _secrets(settings: Mapping[str, Any]) -> list[str]:
+    found = []
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            found += _secrets(value)
+        elif isinstance(value, str) and len(value) > 3 and _SECRET.search(name):
+            found.append(value)
+    return sorted(found, key=len, reverse=True)
+
+
+def _aws_profile(options: Mapping[str, Any]) -> dict[str, str]:
+    """The keys and region in AWS's own files, which obstore does not read."""
+    given = " ".join([*options, *options.get("config", ()), *_environment()]).lower()
+    files = configparser.RawConfigParser(strict=False)
+    defaults = {
+        "AWS_CONFIG_FILE": "~/.aws/config",
+        "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials",
+    }
+    try:
+        files.read([os.path.expanduser(os.environ.get(*pair)) for pair in defaults.items()])
+    except configparser.Error:
+        return {}
+    name = os.environ.get("AWS_PROFILE", "default")
+    profile = {
+        k: v for each in (f"profile {name}", name) if each in files for k, v in files[each].items()
+    }
+    has_keys = re.search("access_key|credential_provider|skip_signature|web_identity", given)
+    wanted = [*(() if has_keys else _PROFILE_KEYS), *(() if "region" in given else ("region",))]
+    return {key: profile[key] for key in wanted if key in profile}

@@ -1,0 +1,219 @@
+import asyncio
+import functools
+import logging
+import os
+import pickle
+import time
+import traceback
+from http.server import SimpleHTTPRequestHandler
+
+import boto3
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from expected import as_json
+from helpers import DATA, leftovers, outcomes, resumed, take, until
+from moto.server import ThreadedMotoServer
+from servers import Proxy, serving
+
+import asyncdata as ad
+from asyncdata._formats.tfrecord_writer import frame
+from asyncdata._storage import requests
+
+pytestmark = pytest.mark.one_loop
+
+KEYS = {"access_key_id": "dummy-key-id", "secret_access_key": "dummy-secret", "region": "us-east-1"}
+RECORDS = [b"%10000d" % i for i in range(1000)]
+SHARD = "s3://bucket/shard.tfrecord"
+
+
+@pytest.fixture(scope="module")
+def s3():
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    port = server.get_host_and_port()[1]
+    client = boto3.client(
+        "s3",
+        "us-east-1",
+        endpoint_url=f"http://127.0.0.1:{port}",
+        aws_access_key_id="a",
+        aws_secret_access_key="b",
+    )
+    client.create_bucket(Bucket="bucket")
+
+    def put(key, body):
+        client.put_object(Bucket="bucket", Key=key, Body=body, ACL="public-read")
+        return f"s3://bucket/{key}"
+
+    put("shard.tfrecord", b"".join(map(frame, RECORDS)))
+    put.port = port
+    yield put
+    client.close()
+    server.stop()
+    server._server.server_close()
+
+
+@pytest.fixture
+def proxy(s3, monkeypatch):
+    monkeypatch.setattr(requests, "BACKOFF", 0.001)
+    proxy = Proxy(s3.port)
+    with serving(proxy.handler()) as proxy.url:
+        proxy.options = {"endpoint": proxy.url, **KEYS}
+        yield proxy
+        proxy.released.set()
+
+
+@pytest.mark.parametrize(
+    ("reader", "file"),
+    [
+        (ad.read_tfrecord, "tfrecord/examples.tfrecord.gz"),
+        (ad.read_tfrecord, "tfrecord/empty.tfrecord"),
+        (ad.read_tfrecord, "tfrecord/truncated_in_data.tfrecord"),
+        (ad.read_webdataset, "webdataset/pax.tar"),
+        (ad.read_parquet, "parquet/nested.parquet"),
+        (ad.read_jsonl, "conformance.jsonl"),
+    ],
+)
+async def test_a_remote_file_reads_like_a_local_one(s3, proxy, reader, file):
+    expected = as_json(await outcomes(reader(DATA / file)))
+    url = s3(f"é [1] 100%#/{file}", (DATA / file).read_bytes())
+    assert as_json(await outcomes(reader(url, storage_options=proxy.options))) == expected
+    s3(file, (DATA / file).read_bytes())
+    assert as_json(await outcomes(reader(f"{proxy.url}/bucket/{file}?signature=x"))) == expected
+    assert not leftovers()
+
+
+async def test_a_server_that_ignores_ranges(tmp_path):
+    (tmp_path / "a b").write_bytes(b"".join(map(frame, RECORDS)))
+    with serving(functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)) as url:
+        assert await resumed(lambda: ad.read_tfrecord(f"{url}/a%20b"), [600]) == RECORDS
+        assert await outcomes(ad.read_text(f"{url}/absent")) == ["FileNotFoundError"]
+
+
+async def test_globs_over_a_paged_listing(s3, proxy):
+    names = [*(f"many/{i:04}.txt" for i in range(1005)), "many/deep/er/x.txt"]
+    urls = [s3(name, name.encode()) for name in names]
+    s3("many/.hidden.txt", b"")
+    s3("many-more/a.txt", b"")
+
+    async def listed(pattern):
+        return await ad.list_files(
+            f"s3://bucket/{pattern}", storage_options=proxy.options
+        ).to_list()
+
+    assert await listed("many/*.txt") == urls[:-1]
+    assert await listed("many/**/*.txt") == urls
+    assert await listed("many/000[1-2].tx?") == urls[1:3]
+    with pytest.raises(FileNotFoundError, match="no file matches"):
+        await listed("many/*.csv")
+    files = ad.read_files("s3://bucket/many/000*", storage_options=proxy.options)
+    assert await resumed(lambda: files, [3]) == [
+        {"path": url, "bytes": name.encode()} for url, name in zip(urls[:10], names, strict=False)
+    ]
+
+
+async def test_faults_are_retried_from_the_offset_and_counted(proxy):
+    proxy.faults += [503, 500, ("reset", 6_000_000), ("reset", 6_100_000), ("stall", 6_200_000)]
+    options = {**proxy.options, "client_options": {"read_timeout": "1s"}}
+    async with ad.read_tfrecord(SHARD, storage_options=options).open() as it:
+        assert await outcomes(it) == RECORDS
+    assert it.stats().stages[0].retries >= 5
+    assert sum(sent for _, sent in proxy.log) < 11_000_000
+    assert max(sent for _, sent in proxy.log) <= 4 << 20
+
+
+async def test_retries_are_bounded_and_errors_hold_no_credentials(proxy):
+    for url, status, kind in (
+        (SHARD, 503, ConnectionError),
+        (SHARD, 403, PermissionError),
+        (f"{proxy.url}/bucket/a?signature=dummy-signature", 500, ConnectionError),
+    ):
+        proxy.faults += [status] * 20
+        with pytest.raises(kind, match=str(status)) as raised:
+            await ad.read_tfrecord(
+                url, storage_options=proxy.options if url == SHARD else None
+            ).first()
+        assert 12 <= len(proxy.faults) < 19
+        assert "dummy" not in "".join(traceback.format_exception(raised.value))
+        proxy.faults.clear()
+
+
+async def test_lapsed_credentials_are_looked_up_again(proxy, monkeypatch, tmp_path):
+    def log_in(key):
+        text = f"[default]\naws_access_key_id = {key}\naws_secret_access_key = dummy\n"
+        (tmp_path / "credentials").write_text(text)
+
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+    log_in("first")
+    options = {"metadata_endpoint": proxy.url}  # Whatever happens, it stays on loopback.
+    async with ad.read_tfrecord(SHARD, storage_options=options).open() as it:
+        head = await take(it, 1)
+        log_in("second")
+        proxy.refused_key = "first"
+        assert head + await outcomes(it) == RECORDS
+    assert it.stats().stages[0].retries
+
+
+async def test_an_object_replaced_in_mid_read_is_an_error(s3, proxy):
+    url = s3("changing", b"".join(map(frame, RECORDS)))
+    async with ad.read_tfrecord(url, storage_options=proxy.options).open() as it:
+        await anext(it)
+        s3("changing", b"".join(map(frame, RECORDS[::-1])))
+        with pytest.raises(ad.DataLossError, match="replaced"):
+            async for record in it:
+                assert record in RECORDS[:800]
+
+
+async def test_a_pause_longer_than_the_timeouts_does_no_harm(proxy):
+    options = {**proxy.options, "client_options": {"timeout": "400ms", "read_timeout": "400ms"}}
+    async with ad.read_tfrecord(SHARD, storage_options=options).open() as it:
+        head = await take(it, 150)
+        time.sleep(0.6)
+        assert head + await outcomes(it) == RECORDS
+
+
+async def test_closing_does_not_wait_for_a_stalled_request(proxy, caplog):
+    proxy.faults.append(("stall", 10))
+    it = aiter(ad.read_tfrecord(SHARD, storage_options=proxy.options))
+    reading = asyncio.ensure_future(outcomes(it))
+    await until(proxy.stalled.is_set)
+    await it.aclose()
+    assert await reading == []
+    assert not leftovers() and not [each for each in caplog.records if each.name == "asyncdata"]
+
+
+async def test_a_restore_seeks_and_the_state_holds_no_credentials(proxy):
+    ds = ad.read_tfrecord(SHARD, storage_options=proxy.options)
+    async with ds.open() as it:
+        await take(it, 900)
+        state = await it.state_dict()
+    assert b"dummy" not in pickle.dumps(state) + repr(ds).encode()
+    proxy.log.clear()
+    assert await outcomes(ds.open(state)) == RECORDS[900:]
+    assert min(start for start, sent in proxy.log if sent) > 8_000_000
+
+
+async def test_only_the_columns_and_row_groups_needed_are_fetched(s3, proxy, tmp_path):
+    table = pa.table({"id": range(2000), "blob": [os.urandom(5000) for _ in range(2000)]})
+    pq.write_table(table, tmp_path / "a", row_group_size=100)
+    url = s3("wide.parquet", (tmp_path / "a").read_bytes())
+    assert (
+        len(await ad.read_parquet(url, columns=["id"], storage_options=proxy.options).to_list())
+        == 2000
+    )
+    await ad.read_parquet(url, storage_options=proxy.options).first()
+    assert sum(sent for _, sent in proxy.log) < 2_000_000
+
+
+def test_a_remote_tfds_dataset(s3, proxy):
+    root = DATA / "tfds" / "data"
+    for file in filter(os.path.isfile, (root / "scenes").rglob("*")):
+        s3(f"tfds/{file.relative_to(root)}", file.read_bytes())
+    remote = ad.read_tfds(
+        "scenes", "all", data_dir="s3://bucket/tfds/", storage_options=proxy.options
+    )
+    assert as_json(list(remote)) == as_json(list(ad.read_tfds("scenes", "all", data_dir=root)))
