@@ -8,6 +8,7 @@ import pytest
 from helpers import DATA, outcomes
 
 import asyncdata as ad
+from asyncdata._formats.tfrecord_writer import frame
 
 pytestmark = pytest.mark.one_loop
 
@@ -84,14 +85,35 @@ async def test_csv(tmp_path):
 
 
 def test_examples():
-    parse = ad.parse_example()
-    for record in ad.read_tfrecord(DATA / "tfrecord" / "intact.tfrecord"):
-        for mutated in mutations(record or b"x", 30):
-            singly = merged = None
-            with contextlib.suppress(ad.DataLossError):
-                singly = {key: list(map(repr, values)) for key, values in parse(mutated).items()}
-            with contextlib.suppress(ad.DataLossError):
-                merged = {
-                    key: list(map(repr, rows[8])) for key, rows in parse([mutated] * 9).items()
-                }
-            assert singly == merged
+    def parsed(records, at):
+        with contextlib.suppress(ad.DataLossError):
+            return {
+                key: list(map(repr, rows[at])) for key, rows in ad.parse_example()(records).items()
+            }
+
+    for record in ad.read_tfrecord(DATA / "tfrecord" / "examples.tfrecord"):
+        for mutated in mutations(record or b"x", 20):
+            singly = parsed([mutated], 0)
+            assert parsed([mutated] * 9, 8) == singly
+            with contextlib.suppress(ValueError):  # A feature may have changed its type.
+                among_others = parsed([record] * 8 + [mutated], 8)
+                assert (among_others is None) == (singly is None)
+                assert singly is None or all(among_others[key] == singly[key] for key in singly)
+
+
+def test_records_of_a_few_lengths_parse_as_they_do_singly():
+    rng = random.Random(0)
+    examples = [
+        {"n": [rng.choice([1, 300, -1]), 5], "x": [rng.random()], "s": [rng.randbytes(3), b""]}
+        for _ in range(50)
+    ]
+    batch = ad.parse_example()(list(map(ad.encode_example, examples)))
+    assert batch["n"].tolist() == [each["n"] for each in examples]
+    assert batch["s"] == [each["s"] for each in examples]
+    assert batch["x"][:, 0] == pytest.approx([each["x"][0] for each in examples])
+
+
+async def test_records_inside_records_are_not_mistaken_for_records(tmp_path):
+    records = [frame(b"%d" % i) * (i % 3) + bytes(i % 20) for i in range(9000)]
+    paths = await ad.write_tfrecord(ad.from_items(records), tmp_path / "nested")
+    assert await ad.read_tfrecord(paths).to_list() == records

@@ -47,3 +47,14 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(ImportError, match=r"pip install 'asyncdata\[parquet\]'"):
         ad.read_parquet("a.parquet")
+
+
+async def test_odd_but_valid_files(tmp_path):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"t": pa.array([123456789], pa.timestamp("ns"))}), path)
+    assert "123456789" in str(await ad.read_parquet(path).first())
+    pq.write_table(pa.table([[1], [2]], names=["a", "a"]), path)
+    assert await outcomes(ad.read_parquet(path)) == ["UnclearFileError"]
+    repeated = pa.DictionaryArray.from_arrays([0] * 2000, ["x" * 120_000])
+    pq.write_table(pa.table({"a": repeated}), path, compression="zstd", store_schema=False)
+    assert await outcomes(ad.read_parquet(path, max_record_bytes=1000)) == ["DataLossError"]

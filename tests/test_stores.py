@@ -96,6 +96,7 @@ async def test_globs_over_a_paged_listing(s3, proxy):
     urls = [s3(name, name.encode()) for name in names]
     s3("many/.hidden.txt", b"")
     s3("many-more/a.txt", b"")
+    s3("many/deep/er/", b"")
 
     async def listed(pattern):
         return await ad.list_files(
@@ -103,7 +104,7 @@ async def test_globs_over_a_paged_listing(s3, proxy):
         ).to_list()
 
     assert await listed("many/*.txt") == urls[:-1]
-    assert await listed("many/**/*.txt") == urls
+    assert await listed("many/**/*.txt") == await listed("many/**") == urls
     assert await listed("many/000[1-2].tx?") == urls[1:3]
     with pytest.raises(FileNotFoundError, match="no file matches"):
         await listed("many/*.csv")

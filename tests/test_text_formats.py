@@ -75,6 +75,7 @@ def test_an_unclear_file_names_the_argument_that_settles_it(file, content, words
     ("text", "words"),
     [
         ("a,b;c\n1,2;3\n", "delimiter="),
+        ("Prices, May\na;b\ntea;3,5\ncake;4,2\n", "skip_rows"),
         ("a,a\n1,2\n", "'a' twice"),
         ("a;b\n1,5;x\n", "line 2.*'1,5'.*decimal comma.*column_types"),
         ("b,c\n1,2\n", "column_types has 'a'"),
@@ -131,3 +132,9 @@ def test_long_lines_pass_and_a_bomb_is_refused_in_little_memory(file):
         assert tracemalloc.get_traced_memory()[1] < 30_000_000
     finally:
         tracemalloc.stop()
+
+
+async def test_an_open_quote_costs_one_row_and_quotes_can_be_plain_text(file):
+    path = file('a\tb\n1\t"oops\n' + "2\tx\n" * 30_000)
+    assert await outcomes(ad.read_csv(path)) == ["DataLossError", *[{"a": "2", "b": "x"}] * 30_000]
+    assert await ad.read_csv(path, quotechar=None).first() == {"a": "1", "b": '"oops'}

@@ -65,7 +65,7 @@ async def test_a_file_that_changed_since_the_save_is_refused(tmp_path):
     async with ad.read_tfrecord(paths).open() as it:
         await anext(it)
         state = await it.state_dict()
-    await ad.write_tfrecord(ad.from_items([b"bb"] * 50), tmp_path / "a")
+    await ad.write_tfrecord(ad.from_items([b"b"] * 50), tmp_path / "a")
     assert (await outcomes(ad.read_tfrecord(paths).open(state)))[-1] == "StateError"
 
 

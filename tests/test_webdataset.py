@@ -45,15 +45,14 @@ def test_the_dot_rule_can_be_overridden(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "mode"), [("a.tar", "w"), ("a.TGZ", "w:gz")])
-async def test_joined_archives_resume_in_the_middle(tmp_path, name, mode):
+async def test_resumes_in_the_middle(tmp_path, name, mode):
     members = [
         (f"{'é' * 70}{i}.{field}", b"x" * (i * 37 % 3000)) for i in range(400) for field in "ab"
     ]
     path = write_tar(tmp_path / name, [*members, ("large.a", bytes(700_000))], mode)
-    path.write_bytes(path.read_bytes() * 2)
     expected = await ad.read_webdataset(path).to_list()
-    assert len(expected) == 802
-    assert await resumed(lambda: ad.read_webdataset(path), [1, 150, 300, 351]) == expected
+    assert len(expected) == 401
+    assert await resumed(lambda: ad.read_webdataset(path), [1, 150, 250]) == expected
 
 
 async def test_a_member_over_the_limit_is_refused_by_its_header(tmp_path):
@@ -62,3 +61,11 @@ async def test_a_member_over_the_limit_is_refused_by_its_header(tmp_path):
     (tmp_path / "a.tar").write_bytes(info.tobuf(tarfile.GNU_FORMAT))
     with pytest.raises(ad.DataLossError, match="huge.bin.*max_record_bytes"):
         await ad.read_webdataset(tmp_path / "a.tar").first()
+
+
+async def test_a_zeroed_part_is_noticed(tmp_path):
+    path = write_tar(
+        tmp_path / "a.tar", [(f"{i}.{field}", b"x") for i in range(10) for field in "abc"]
+    )
+    path.write_bytes(path.read_bytes()[:4096] + bytes(4096) + path.read_bytes()[8192:])
+    assert (await outcomes(ad.read_webdataset(path)))[1:] == ["DataLossError"]

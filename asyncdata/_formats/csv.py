@@ -16,6 +16,7 @@ from asyncdata._formats.csv_header import (
     declared_delimiter,
     find_layout,
     is_blank,
+    rows_of,
 )
 from asyncdata._formats.lines import LineFormat, Lines
 from asyncdata._formats.records import (
@@ -35,6 +36,7 @@ from asyncdata._storage.compression import (
 from asyncdata._storage.paths import Paths
 
 _SAMPLE_LINES = 200
+_MOST_FIELDS = 2_000_000
 _CHUNK_CHARACTERS = 1 << 16
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False, "yes": True, "no": False}
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?[\d.]*\d,\d+\s*")
@@ -72,7 +74,15 @@ class _Feed:
         self.row_characters += len(line)
         if self.row_characters > self._format.limit:
             raise self._format.too_large(self._file, f"the row that reaches line {self.line}")
+        self._check_fields(line, self.line)
         return line + "\n"
+
+    def _check_fields(self, line: str, number: int) -> None:
+        """Each field takes fifty bytes, however short it is."""
+        if len(line) > _MOST_FIELDS and max(map(line.count, DELIMITERS)) > _MOST_FIELDS:
+            raise DataLossError(
+                f"{self._file.name}: line {number} has over {_MOST_FIELDS:,} delimiters"
+            )
 
     def peek(self) -> list[str]:
         """The next lines. Blocks are joined for it, which leaves the cursor right."""
@@ -90,7 +100,10 @@ class _Feed:
             self._block = block._replace(
                 lines=block.lines + more.lines, sound=block.sound and more.sound
             )
-        return [line + "\n" for line in self._block.lines[self._at : self._at + _SAMPLE_LINES]]
+        return [
+            line[:_MOST_FIELDS] + "\n"
+            for line in self._block.lines[self._at : self._at + _SAMPLE_LINES]
+        ]
 
 
 def _raising(error: Exception) -> Iterator[Lines]:
@@ -102,6 +115,7 @@ def _raising(error: Exception) -> Iterator[Lines]:
 class Csv(LineFormat):
     reader = "read_csv"
     delimiter: str | None
+    quotechar: str | None
     skip_rows: int
     types: Mapping[str, Callable[[str], Any]]
 
@@ -110,6 +124,7 @@ class Csv(LineFormat):
         return (
             codecs.lookup(self.encoding).name,
             self.delimiter,
+            self.quotechar,
             self.skip_rows,
             *sorted(self.types),
         )
@@ -125,9 +140,7 @@ class Csv(LineFormat):
         layout = Layout(*cursor[1]) if cursor else self._read_header(file, feed)
         if layout is None:
             return
-        rows = csv.reader(
-            feed, delimiter=layout.delimiter, skipinitialspace=layout.spaced, strict=True
-        )
+        rows = rows_of(feed, layout.delimiter, self.quotechar, layout.spaced)
         records: list[Any] = []
         characters = 0
         while True:
@@ -135,10 +148,17 @@ class Csv(LineFormat):
             try:
                 row = next(rows, None)
             except csv.Error as error:
-                row = [""]
-                feed.fault = DataLossError(
-                    f"{file.name}: the row on line {line} has a stray quote ({error})"
+                fault = DataLossError(
+                    f"{file.name}: the row on line {line} has a stray quote ({error}). If quotes "
+                    "are plain text in this file, pass quotechar=None"
                 )
+                after = (*before[:2], before[2] + 1)
+                yield Chunk(records, (after, tuple(layout)), fault)
+                records, characters = [], 0
+                if feed.line > line:  # The quote has swallowed rows that may be sound.
+                    feed = _Feed(self, file, after)
+                    rows = rows_of(feed, layout.delimiter, self.quotechar, layout.spaced)
+                continue
             except Exception:
                 yield Chunk(records, (before, tuple(layout)))
                 raise
@@ -169,8 +189,10 @@ class Csv(LineFormat):
             skipped += 1
         else:
             return None
-        layout = find_layout(file, lines, delimiter, feed.line + 1, bool(self.skip_rows))
-        next(csv.reader(feed, delimiter=layout.delimiter, skipinitialspace=layout.spaced))
+        layout = find_layout(
+            file, lines, delimiter, self.quotechar, feed.line + 1, bool(self.skip_rows)
+        )
+        next(rows_of(feed, layout.delimiter, self.quotechar, layout.spaced))
         if feed.fault is not None:
             raise feed.fault
         for name in self.types:
@@ -201,7 +223,7 @@ def _converted(cell: str, convert: Callable[[str], Any]) -> Any:
 
 def _unconverted(name: str, cell: str, convert: Callable[[str], Any], error: Exception) -> str:
     what = f"has {cell[:60]!r} in column {name!r}, which {name_of(convert)} refuses"
-    if _DECIMAL_COMMA.fullmatch(cell):
+    if convert is not int and _DECIMAL_COMMA.fullmatch(cell):
         return (
             f"{what}. For a decimal comma, pass "
             f'column_types={{{name!r}: lambda text: float(text.replace(",", "."))}}'
@@ -213,6 +235,7 @@ def read_csv(
     paths: Paths,
     *,
     delimiter: str | None = None,
+    quotechar: str | None = '"',
     encoding: str = "utf-8",
     skip_rows: int = 0,
     column_types: Mapping[str, Callable[[str], Any]] | None = None,
@@ -223,7 +246,8 @@ def read_csv(
     """A dict for each row of CSV files, in order, by each file's header. Blank rows are dropped.
 
     The delimiter is a comma, semicolon, tab or bar, as the first lines show. `skip_rows` lines come
-    before the header. Values are strings, unless `column_types` gives a function such as `int`,
+    before the header, and `quotechar=None` makes quotes plain text.
+    Values are strings, unless `column_types` gives a function such as `int`,
     `float` or `bool`; an empty cell is then None. It holds two blocks of 64 kB. A bad row is a
     `DataLossError` in its place.
     """
@@ -231,11 +255,14 @@ def read_csv(
         len(delimiter or "") != 1 or delimiter in ('"', "\n", "\r")
     ):
         raise ValueError(f"delimiter must be one character, not {delimiter!r}")
+    if quotechar is not None and len(checks.instance("quotechar", quotechar, str)) != 1:
+        raise ValueError(f"quotechar must be one character or None, not {quotechar!r}")
     types = dict(checks.optional_instance("column_types", column_types, Mapping) or {})  # type: ignore[type-abstract]
     for name, convert in types.items():
         checks.function(f"column_types[{name!r}]", convert)
     format = Csv(
         delimiter=delimiter,
+        quotechar=quotechar,
         encoding=encoding,
         skip_rows=checks.integer("skip_rows", skip_rows, 0),
         types=types,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -32,12 +33,18 @@ def declared_delimiter(line: str) -> str | None:
     return found[1] if (found := _EXCEL_HINT.fullmatch(line)) else None
 
 
-def _rows(lines: list[str], delimiter: str) -> list[list[str]]:
+def rows_of(
+    lines: Iterable[str], delimiter: str, quotechar: str | None, spaced: bool
+) -> Iterator[list[str]]:
+    return csv.reader(
+        lines, delimiter=delimiter, quotechar=quotechar, skipinitialspace=spaced, strict=True
+    )
+
+
+def _rows(lines: list[str], delimiter: str, quotechar: str | None) -> list[list[str]]:
     rows: list[list[str]] = []
     with suppress(csv.Error):
-        for row in csv.reader(
-            lines, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=True
-        ):
+        for row in rows_of(lines, delimiter, quotechar, delimiter != " "):
             if not is_blank(row):
                 rows.append(row)
     return rows
@@ -54,14 +61,21 @@ def _mostly_fit(rows: list[list[str]]) -> bool:
 
 
 def find_layout(
-    file: File, lines: list[str], delimiter: str | None, line: int, given: bool
+    file: File,
+    lines: list[str],
+    delimiter: str | None,
+    quotechar: str | None,
+    line: int,
+    given: bool,
 ) -> Layout:
     """`lines` start at the header, which is on `line`. With `given`, the user has said so."""
     title = (
         f"{file.name}: line {line} does not fit the rows below it. If it is a title, pass "
         f"skip_rows={line} or more to reach the header; otherwise pass delimiter="
     )
-    tables = {each: rows for each in delimiter or DELIMITERS if (rows := _rows(lines, each))}
+    tables = {
+        each: rows for each in delimiter or DELIMITERS if (rows := _rows(lines, each, quotechar))
+    }
     if not tables:
         raise DataLossError(f"{file.name}: the header on line {line} has a stray quote")
     chosen = delimiter or _choose(file, tables, title)
@@ -85,10 +99,12 @@ def _choose(file: File, tables: dict[str, list[list[str]]], title: str) -> str:
     splitting = [each for each, rows in tables.items() if len(rows[0]) > 1]
     if "tsv" in suffixes(file.path) and "\t" in tables and (not splitting or "\t" in splitting):
         return "\t"
+    even = [each for each in splitting if len(set(map(len, tables[each]))) == 1]
+    for each, (_, *others) in tables.items():
+        widths = {len(row) for row in others[-5:]}
+        if not even and each not in splitting and len(widths) == 1 and widths != {1}:
+            raise UnclearFileError(title)
     if not splitting:
-        for _, *others in tables.values():
-            if others and len({len(row) for row in others[-5:]}) == 1 and len(others[-1]) > 1:
-                raise UnclearFileError(title)
         return next(iter(tables))
     fitting = [each for each in splitting if _mostly_fit(tables[each])] or splitting[:1]
     if len(fitting) > 1:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice, repeat
 from typing import Any
 
 from asyncdata._dataset.dataset import Dataset
@@ -16,13 +17,14 @@ from asyncdata._formats.records import (
     StorageOptions,
     read_as,
 )
-from asyncdata._runtime.errors import DataLossError
+from asyncdata._runtime.errors import DataLossError, UnclearFileError
 from asyncdata._runtime.extras import check_installed, require
 from asyncdata._storage.access import File
 from asyncdata._storage.paths import Paths
 
 _BATCH_BYTES = 1 << 20
 _BATCH_ROWS = 1024
+_SUSPICIOUS = 20  # A ratio of compression.
 _FETCHED_WHOLE = 1 << 24  # A larger row group is streamed.
 _STREAM_BUFFER = 1 << 20
 
@@ -83,12 +85,19 @@ class Parquet(Format):
                 _within(table.schema.column(at).path, name) for at in leaves
             ):
                 raise ValueError(f"{file.name}: columns has {name!r}, but the file has {names}")
+        for name in self.columns or names:
+            if names.count(name) > 1:
+                raise UnclearFileError(
+                    f"{file.name} has the column {name!r} twice: leave it out of columns="
+                )
         first, done = cursor or (0, 0)
         for group in range(first, table.num_row_groups):
             try:
                 upcoming = range(group, min(group + 2, table.num_row_groups))
                 file.expect([span for each in upcoming for span in _spans(table, each, leaves)])
                 yield from self._rows(file, table, group, leaves, done if group == first else 0)
+            except _UnconvertibleError:
+                raise
             except Exception as error:
                 if source.failed is not None:
                     raise source.failed from None
@@ -109,18 +118,42 @@ class Parquet(Format):
     def _rows(self, file: File, table: Any, group: int, leaves: list[int], done: int) -> Chunks:
         details = table.metadata.row_group(group)
         nbytes = sum(details.column(at).total_uncompressed_size for at in leaves)
-        if (row_bytes := 1 + nbytes // max(details.num_rows, 1)) > self.limit:
+        columns, at = self.columns and list(self.columns), 0
+        row_bytes = 1 + nbytes // max(details.num_rows, 1)
+        packed = sum(details.column(at).total_compressed_size for at in leaves)
+        if row_bytes <= self.limit and nbytes > _SUSPICIOUS * packed:
+            # One large value in a dictionary can stand for any number of rows.
+            for probe in islice(table.iter_batches(1, [group], columns, use_threads=False), 4):
+                row_bytes = max(row_bytes, probe.nbytes)
+        if row_bytes > self.limit:
             raise self.too_large(file, f"a row of row group {group}")
-        rows, at = min(_BATCH_ROWS, 1 + _BATCH_BYTES // row_bytes), 0
-        columns = self.columns and list(self.columns)
+        rows = min(_BATCH_ROWS, 1 + _BATCH_BYTES // row_bytes)
         for batch in table.iter_batches(rows, [group], columns, use_threads=False):
             start, at = at, at + len(batch)
             if at > done:
                 batch.validate(full=True)  # Converting damaged offsets could crash.
                 cursor = (group, at) if at < details.num_rows else (group + 1, 0)
-                yield Chunk(batch.slice(max(0, done - start)).to_pylist(), cursor)
+                yield Chunk(_as_dicts(file, batch.slice(max(0, done - start))), cursor)
         if at != details.num_rows:
             raise ValueError(f"it has {at} of {details.num_rows} rows")
+
+
+class _UnconvertibleError(ValueError):
+    pass
+
+
+def _as_dicts(file: File, batch: Any) -> list[dict[str, Any]]:
+    columns = []
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        try:
+            columns.append(column.to_pylist())
+        except (ValueError, OverflowError) as error:
+            if not str(column.type).startswith(("timestamp", "duration", "date")):
+                raise _UnconvertibleError(
+                    f"{file.name}: column {name!r} has no Python form ({error}). Leave it out of columns="
+                ) from None
+            columns.append(list(column.to_numpy(zero_copy_only=False)))  # Nanoseconds, say.
+    return list(map(dict, map(zip, repeat(batch.schema.names), zip(*columns, strict=True))))
 
 
 def _within(path: str, name: str) -> bool:

@@ -112,14 +112,14 @@ def check_listing(saved: str | None, files: tuple[str, ...]) -> str:
 class RecordsStage(Stage[Any]):
     """Its state is a file, a cursor in it and a count from there, so it saves no records."""
 
-    kept = ("file", "cursor", "passed", "size", "listing")
+    kept = ("file", "cursor", "passed", "version", "listing")
 
     def __init__(self, node: ReadRecords, ctx: Context, place: Place) -> None:
         super().__init__(ctx, place)
         self.file = 0
         self.cursor: Any = None
         self.passed = 0
-        self.size: int | None = None  # Of the file, to notice if a restore finds another.
+        self.version: tuple[int, str, object] | None = None  # To notice if a restore finds another.
         self.listing: str | None = None
         self._node = node
         self._files = None if needs_listing(node.files) else node.files
@@ -155,11 +155,12 @@ class RecordsStage(Stage[Any]):
 
     def _decode(self, path: str, cursor: Any) -> Chunks:
         with closing(self._access.open(path)) as file:
-            if self.size is not None and self.size != file.size():
-                raise StateError(f"{file.name} has changed its size since the state was saved")
+            if (saved := self.version) is not None:
+                size, scope, mark = file.version()
+                if size != saved[0] or (scope == saved[1] and mark != saved[2]):
+                    raise StateError(f"{file.name} has changed since the state was saved")
             for chunk in self._node.format.decode(file, cursor):
-                if self.size is None:
-                    self.size = file.size()
+                self.version = self.version or file.version()
                 yield chunk
 
     def _fetch(self, path: str) -> asyncio.Future[Outcome]:
@@ -176,7 +177,7 @@ class RecordsStage(Stage[Any]):
             self._coming = self._fetch(path)  # Decoded while this one is used.
             return
         self.file, self.cursor, self.passed = self.file + 1, None, 0
-        self._coming = self._chunks = self.size = None
+        self._coming = self._chunks = self.version = None
         if outcome.error is not None:
             raise self.fail(outcome.error, truncates=True)
 

@@ -71,9 +71,12 @@ class TarStream:
         while header := self._take(_UNIT):
             at = self.offset - len(header)
             if header == _END[: len(header)] and (closed or len(header) == _UNIT) and not extended:
-                start, closed = self.offset, True  # Another archive may be joined to this one.
+                closed = True
                 continue
-            closed = False
+            if closed:
+                raise self._damage(
+                    f"data follows the end mark at offset {start}: a part was zeroed, or two archives were joined"
+                )
             try:
                 kind, size = header[156:157], _checked_size(header)
                 if kind in b"xL":

@@ -6,9 +6,9 @@ checksum of the data. A checksum is a CRC-32C, rotated right by 15 bits, plus a 
 
 from __future__ import annotations
 
+import io
 import struct
 from dataclasses import dataclass
-from typing import Any
 
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._formats.records import (
@@ -26,109 +26,98 @@ from asyncdata._storage.paths import Paths
 
 HEADER = struct.Struct("<QI")
 FRAMING = HEADER.size + 4
-_KNOWN_HEADERS = 4096
-_WORTH_A_TABLE = 32
+_KNOWN_HEADERS = 8192
 
 
-def masked(crc: Any) -> Any:
-    """Works on an int, and on an array of unsigned 64-bit ints."""
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+def masked(crc: int, lanes: int = 1) -> int:
+    """Masks one CRC, or many at once: `lanes` has a 1 at the foot of each one's 64 bits."""
+    low = lanes * 0xFFFFFFFF
+    return ((crc >> 15 | crc << 17) & low) + lanes * 0xA282EAD8 & low
 
 
 @dataclass(frozen=True, kw_only=True)
 class TFRecord(Format):
+    """It avoids NumPy, which lets go of the GIL in each call and then waits for any busy thread."""
+
     reader = "read_tfrecord"
 
     def decode(self, file: File, cursor: int | None) -> Chunks:
         offset, path = cursor or 0, file.name
         read = reader(file, self.compression, offset)
-        strides: dict[
-            bytes, int
-        ] = {}  # Verified headers, and the bytes that their records take up.
+        lengths: dict[bytes, int] = {}  # By verified header.
         block, missing = b"", 0
         while True:
             before = len(block)
             block = read_fully(read, missing, block) if missing > BLOCK else block + read(BLOCK)
             if len(block) == before:
                 break
-            records, ends, missing = _split(block, strides, self.limit)
-            yield from _verified(records, ends, block, path, offset)
-            used = int(ends[-1]) if records else 0
-            block, offset = block[used:], offset + used
-            if missing < 0:
-                remedy = "" if offset else hint(block)
-                raise DataLossError(
-                    f"{path}: the length of the record at offset {offset} is corrupt{remedy}"
-                )
-            if missing > self.limit + FRAMING:
-                raise self.too_large(file, f"the record at offset {offset}")
+            records, checksums, used = self._split(block, lengths)
+            yield from _verified(records, checksums, path, offset, offset + used)
+            block, offset, missing = block[used:], offset + used, 0
+            if len(block) >= HEADER.size:
+                if (length := _length(block[: HEADER.size])) is None:
+                    raise DataLossError(
+                        f"{path}: the length of the record at offset {offset} is corrupt"
+                        + ("" if offset else hint(block))
+                    )
+                if length > self.limit:
+                    raise self.too_large(file, f"the record at offset {offset}")
+                missing = length + FRAMING - len(block)
         if block:
             raise DataLossError(f"{path}: the file is cut off in the record at offset {offset}")
 
+    def _split(
+        self, block: bytes, lengths: dict[bytes, int]
+    ) -> tuple[list[bytes], list[bytes], int]:
+        """The block's whole records, their checksums, and the bytes that they take up."""
+        stream = io.BytesIO(block)
+        take, known = stream.read, lengths.get
+        records, checksums = [], []
+        while True:
+            if (length := known(header := take(12))) is None:
+                if (length := _length(header)) is None or length > self.limit:
+                    break
+                if len(lengths) == _KNOWN_HEADERS:
+                    lengths.clear()
+                lengths[header] = length
+            records.append(take(length))
+            checksums.append(take(4))
+        used = stream.tell() - len(header)
+        if checksums and len(checksums[-1]) < 4:
+            used -= HEADER.size + len(records.pop()) + len(checksums.pop())
+        return records, checksums, used
 
-def _split_evenly(block: bytes, stride: int) -> tuple[list[bytes], Any] | None:
-    """Without a Python loop, if all the block's records are as long as its first."""
-    import numpy as np
 
-    count = len(block) // stride
-    if count < _WORTH_A_TABLE or stride == FRAMING or block[stride : stride + 12] != block[:12]:
-        return None
-    layout = np.dtype(
-        [("length", "<u8"), ("check", "<u4"), ("data", f"V{stride - FRAMING}"), ("", "V4")]
-    )
-    table = np.frombuffer(block, layout, count)
-    if any((table[name] != table[name][0]).any() for name in ("length", "check")):
-        return None
-    return table["data"].tolist(), np.arange(stride, stride * count + 1, stride)
-
-
-def _split(block: bytes, strides: dict[bytes, int], limit: int) -> tuple[list[bytes], Any, int]:
-    """The block's whole records, their ends, and the bytes that the next lacks (-1: corrupt)."""
+def _length(header: bytes) -> int | None:
     from google_crc32c import value as crc32c
 
-    if (known := strides.get(block[:12])) and (even := _split_evenly(block, known)):
-        return *even, 0
-    records: list[bytes] = []
-    ends: list[int] = []
-    at, size = 0, len(block)
-    while True:
-        header = block[at : at + 12]
-        stride = strides.get(header)
-        if stride is None:
-            if len(header) < HEADER.size:
-                return records, ends, 0
-            length, checksum = HEADER.unpack(header)
-            if masked(crc32c(header[:8])) != checksum:
-                return records, ends, -1
-            if length > limit:
-                return records, ends, length + FRAMING
-            if len(strides) == _KNOWN_HEADERS:
-                strides.clear()
-            stride = strides[header] = length + FRAMING
-        end = at + stride
-        if end > size:
-            return records, ends, end - size
-        records.append(block[at + 12 : end - 4])
-        ends.append(end)
-        at = end
+    if len(header) < HEADER.size:
+        return None
+    length, checksum = HEADER.unpack(header)
+    return length if masked(crc32c(header[:8])) == checksum else None
 
 
-def _verified(records: list[bytes], ends: Any, block: bytes, path: str, offset: int) -> Chunks:
-    import numpy as np
+def _verified(
+    records: list[bytes], checksums: list[bytes], path: str, offset: int, end: int
+) -> Chunks:
     from google_crc32c import value as crc32c
 
-    if not records:
-        return
-    words = np.ndarray(len(block) - 3, "<u4", block, strides=(1,))  # One at every byte.
-    computed = masked(np.fromiter(map(crc32c, records), np.uint64, len(records)))
+    crcs = list(map(crc32c, records))
+    lanes = int.from_bytes(b"\1\0\0\0\0\0\0\0" * len(crcs), "little")
+    computed = masked(int.from_bytes(struct.pack(f"<{len(crcs)}Q", *crcs), "little"), lanes)
     first = 0
-    for bad in np.flatnonzero(computed != words[np.asarray(ends) - 4]).tolist():
-        # Its length was sound, so the records after it can still be found.
-        at = offset + int(ends[bad]) - len(records[bad]) - FRAMING
-        error = DataLossError(f"{path}: the data of the record at offset {at} is corrupt")
-        yield Chunk(records[first:bad], offset + int(ends[bad]), error)
-        first = bad + 1
-    yield Chunk(records[first:], offset + int(ends[-1]))
+    if computed != int.from_bytes(b"\0\0\0\0".join(checksums), "little"):
+        for at, record in enumerate(records):
+            start, offset = offset, offset + len(record) + FRAMING
+            if masked(crcs[at]) != int.from_bytes(checksums[at], "little"):
+                # Its length was sound, so the records after it can still be found.
+                error = DataLossError(
+                    f"{path}: the data of the record at offset {start} is corrupt"
+                )
+                yield Chunk(records[first:at], offset, error)
+                first = at + 1
+    if first < len(records):
+        yield Chunk(records[first:], end)
 
 
 def read_tfrecord(

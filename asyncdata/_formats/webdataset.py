@@ -59,7 +59,7 @@ class WebDataset(Format):
         start = cursor  # Of the sample in hand.
         try:
             for member in tar.members():
-                if (parts := self.split_name(member.name)) is None:
+                if (parts := self.split_name(member.name)) is None or len(parts) < 2:
                     tar.data(member.size, keep=False)
                     continue
                 key, field = parts

@@ -17,6 +17,7 @@ from asyncdata._runtime.crew import Pending, Work, being_cancelled, spoiled
 from asyncdata._runtime.host import SLICE
 from asyncdata._runtime.job import Job, part
 from asyncdata._runtime.place import Setting
+from asyncdata._runtime.placement import CHEAP_CALL, CHEAP_LONE_CALL
 from asyncdata._runtime.signal import Doorbell, Signal
 from asyncdata._runtime.sizes import quick_sizer, size_of, size_runs
 from asyncdata._runtime.threads import Outcome, WorkerThread
@@ -203,7 +204,8 @@ class Calls:
                 self._fail(job, error)
         if calls := len(results) - done:
             seconds = perf_counter() - start
-            self.placement.record(calls, seconds)
+            cheap_below = CHEAP_LONE_CALL if self._concurrency is None else CHEAP_CALL
+            self.placement.record(calls, seconds, cheap_below)
             self.meter.time(calls, seconds)
             if self._quick_size is not None and self._concurrency is None:
                 self.meter.element_bytes = size_of(results[-1])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from asyncdata._runtime.call_loop import new_call_loop
 
 CHEAP_CALL = 20e-6  # Well under a thread hand-off, which takes about 100 µs.
+CHEAP_LONE_CALL = 300e-6  # One call at a time gains nothing from a thread, and this fits a slice.
 _EVIDENCE = 3  # Timings in a row that move a function, so that one GC pause does not.
 
 

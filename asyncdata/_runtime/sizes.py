@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 _SCALARS = frozenset({int, float, bool, type(None)})
+_STRINGS = frozenset({str, bytes})
 _SCALAR_BYTES = 32
 _SAMPLE = 16
 _DEPTH = 6
@@ -55,7 +56,12 @@ def _size_of_parts(parts: Collection[Any], depth: int) -> int:
     count = len(parts)
     if not depth or not count:
         return _SCALAR_BYTES + 8 * count
-    sample = [size_of(part, depth - 1) for part in islice(parts, _SAMPLE)]
+    some = list(islice(parts, _SAMPLE))
+    if _SCALARS.issuperset(kinds := set(map(type, some))):
+        return _SCALAR_BYTES * (1 + count)
+    if _STRINGS.issuperset(kinds):
+        return _SCALAR_BYTES * (1 + count) + sum(map(len, some)) * count // len(some)
+    sample = [size_of(part, depth - 1) for part in some]
     return _SCALAR_BYTES + sum(sample) * count // len(sample)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import io
 import os
+import zlib
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _FIRST_RANGE = 1 << 20
 _LARGEST_RANGE = 1 << 22
 _RANGES_AHEAD = 2
+_SAMPLE = 4096
 
 
 class Access:
@@ -101,6 +103,10 @@ class File:
     def size(self) -> int:
         raise NotImplementedError
 
+    def version(self) -> tuple[int, str, object]:
+        """The size, and a mark of the contents with the scope within which it can be compared."""
+        raise NotImplementedError
+
     def read(self, offset: int, count: int) -> bytes:
         """1 to `count` bytes, or none at the end, for a reader that goes from front to back."""
         raise NotImplementedError
@@ -124,6 +130,11 @@ class LocalFile(File):
 
     def size(self) -> int:
         return os.fstat(self._file.fileno()).st_size
+
+    def version(self) -> tuple[int, str, object]:
+        size = self.size()  # Not its time, which a copy does not keep.
+        ends = [self.read(at, _SAMPLE) for at in (0, max(0, size - _SAMPLE))] if size else []
+        return size, "local", zlib.crc32(b"".join(ends))
 
     def read(self, offset: int, count: int) -> bytes:
         self.access.check()
@@ -149,6 +160,9 @@ class RemoteFile(File):
             return self._object.size
         size: int = self.access.wait(self.access.submit(self._object.head))
         return size
+
+    def version(self) -> tuple[int, str, object]:
+        return self.size(), self.name, self._object.e_tag
 
     def _request(self, start: int, stop: int) -> None:
         self._ranges.append(

@@ -26,6 +26,7 @@ _SUFFIXES: dict[str, Codec] = {
     "zst": "zstd", "zstd": "zstd", "tzst": "zstd",
 }  # fmt: skip
 _MARKS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x78\x9c": "zlib"}
+_OTHERS = (b"BZh9", b"\xfd7zXZ", b"PK\3\4")
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+$")
 
 
@@ -48,7 +49,9 @@ def hint(head: bytes) -> str:
     for mark, codec in _MARKS.items():
         if head.startswith(mark):
             return f'. It starts like {codec}: try compression="{codec}"'
-    return ""
+    return (
+        ". It starts like bzip2, xz or zip, which are not read" if head.startswith(_OTHERS) else ""
+    )
 
 
 def _zstd() -> Any:
@@ -97,7 +100,8 @@ def read_fully(read: Read, count: int, head: bytes = b"") -> bytes:
 class _Decompressed:
     def __init__(self, file: File, read: Read, codec: Codec) -> None:
         self._file = file
-        self._read = read
+        self._read_file = read
+        self._tail = b""
         self._codec = codec
         self._error = _zstd().ZstdError if codec == "zstd" else zlib.error
         self._member: Any = None  # Files may be joined, each with a header of its own.
@@ -118,16 +122,23 @@ class _Decompressed:
             if member.eof:
                 self._member, self._packed = None, member.unused_data
             elif not data and not self._packed:
-                self._packed = self._read(_PACKED_BLOCK)
+                self._packed = self._more()
                 if not self._packed:
                     raise self._damage("is cut off")
             if data:
                 self._offset += len(data)
                 return data
 
+    def _more(self) -> bytes:
+        """The last bytes come apart: a wrong checksum there would discard the data before it."""
+        data, self._tail = self._tail, b""
+        if not data and len(data := self._read_file(_PACKED_BLOCK)) > 8:
+            data, self._tail = data[:-8], data[-8:]
+        return data
+
     def _next_member(self) -> bool:
         while not (packed := self._packed.lstrip(b"\0") if self._offset else self._packed):
-            self._packed = self._read(_PACKED_BLOCK)  # Tapes and some tools pad with zeros.
+            self._packed = self._more()  # Tapes and some tools pad with zeros.
             if not self._packed:
                 return False
         self._packed = packed

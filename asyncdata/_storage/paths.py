@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from typing import Any, TypeAlias
+from urllib.parse import unquote
 
 from asyncdata._runtime.extras import check_installed
 from asyncdata._runtime.fingerprint import short_hash
@@ -40,7 +41,11 @@ def as_patterns(paths: Paths) -> list[str]:
         raise TypeError("paths must be a path or a list of paths") from None
     if not patterns:
         raise ValueError("paths must not be empty")
-    return [each for pattern in patterns for each in _numbered(pattern.removeprefix("file://"))]
+    return [each for pattern in patterns for each in _numbered(_as_path(pattern))]
+
+
+def _as_path(pattern: str) -> str:
+    return unquote(pattern.removeprefix("file://")) if pattern.startswith("file://") else pattern
 
 
 def _numbered(pattern: str) -> list[str]:
@@ -105,9 +110,15 @@ async def _listed(requests: Requests) -> list[str]:
     async def matching(client: Any) -> list[str]:
         if len(pattern) == len(folder) + 1 and pattern[-1] != "**":
             return chosen((await client.list_with_delimiter_async(prefix))["objects"])
-        return [key async for page in client.list(prefix, chunk_size=1000) for key in chosen(page)]
+        keys = [key async for page in client.list(prefix, chunk_size=1000) for key in chosen(page)]
+        return [key for key in keys if key not in empty or key not in parents]  # Folder markers.
+
+    empty: set[str] = set()
+    parents: set[str] = set()
 
     def chosen(page: Any) -> list[str]:
+        empty.update(each["path"] for each in page if not each["size"])
+        parents.update(each["path"].rpartition("/")[0] for each in page)
         return [each["path"] for each in page if _fits(each["path"].split("/"), pattern)]
 
     if not (keys := await requests.send(matching)):

@@ -16,7 +16,7 @@ class RemoteObject:
         self.size: int | None = None
         self._requests = requests
         self._version: tuple[Any, ...] | None = None
-        self._e_tag: str | None = None
+        self.e_tag: str | None = None
         self._ranged = True
         # For a server that ignores ranges: its one response, and the part of it not yet used.
         self._body: Any = None
@@ -32,7 +32,7 @@ class RemoteObject:
         version = (meta["size"], meta["e_tag"] or meta["last_modified"])
         if self._version not in (None, version):
             raise self._requests.replaced()
-        self._version, self._e_tag, self.size = version, meta["e_tag"], meta["size"]
+        self._version, self.e_tag, self.size = version, meta["e_tag"], meta["size"]
         return int(meta["size"])
 
     async def read(self, start: int, stop: int) -> bytes:
@@ -69,8 +69,8 @@ class RemoteObject:
 
     async def _get(self, client: Any, span: tuple[int, int] | None) -> Any:
         options: dict[str, Any] = {"range": span} if span else {}
-        if self._e_tag and not self._e_tag.startswith("W/"):
-            options["if_match"] = self._e_tag
+        if self.e_tag and not self.e_tag.startswith("W/"):
+            options["if_match"] = self.e_tag
         response = await client.get_async(self._requests.key, options=options)
         self._note(response.meta)
         return response

@@ -79,6 +79,7 @@ class Requests:
         lasting = kind == "InvalidPathError" or (
             status[:1] in ("3", "4") and status not in _PASSING
         )
+        lasting = lasting or "Content-Length Header missing" in reason
         if lasting or failures >= ATTEMPTS:
             where = "" if offset is None else f" at offset {offset}"
             tries = "" if lasting else f" after {failures} attempts"

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from asyncdata._formats.example.columns import read_singly
 from asyncdata._formats.example.features import Column, FixedLenFeature, VarLenFeature, as_found
+from asyncdata._formats.example.layouts import LayoutReader
 from asyncdata._formats.example.merged import read_merged
 from asyncdata._runtime.call_spec import PureFunction
 
@@ -37,6 +38,11 @@ class ExampleParser(PureFunction):
 
     def __init__(self, features: Features | None) -> None:
         self.features = features
+        self._layouts = LayoutReader()
+
+    @property
+    def contents(self) -> tuple[object, ...]:
+        return (self.features,)
 
     def __call__(self, records: bytes | Sequence[bytes]) -> dict[str, Any]:
         features = self.features
@@ -46,7 +52,9 @@ class ExampleParser(PureFunction):
         if isinstance(records, str | Mapping) or not hasattr(records, "__len__"):
             kind = type(records).__name__
             raise TypeError(f"parse_example takes bytes or a list of bytes, not {kind}")
-        columns = read_merged(records, features) if len(records) >= _WORTH_MERGING else None
+        columns = None
+        if len(records) >= _WORTH_MERGING:
+            columns = self._layouts.read(records, features) or read_merged(records, features)
         return results(read_singly(records, features) if columns is None else columns, features)
 
 

@@ -24,6 +24,9 @@ _DTYPES = frozenset(
 )
 
 
+_parse = ExampleParser(None)
+
+
 class Leaf:
     """A feature under `depth` sequences."""
 
@@ -183,7 +186,7 @@ class Decoder(PureFunction):
         )
 
     def __call__(self, record: bytes) -> Any:
-        return _read(self.readers, ExampleParser(None)(record))
+        return _read(self.readers, _parse(record))
 
 
 def _read(readers: Any, stored: Mapping[str, Any]) -> Any:
