@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from expected import as_json, load
-from helpers import DATA, plain
+from helpers import DATA, outcomes, plain
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -96,3 +96,15 @@ def test_every_cut_of_a_record_in_a_batch_is_noticed():
 def test_what_an_example_cannot_hold_is_refused_by_key(value):
     with pytest.raises((TypeError, ValueError), match="feature 'a'"):
         ad.encode_example({"a": value})
+
+
+async def test_a_bad_record_fails_its_own_batch_alone():
+    records = [ad.encode_example({"x": i}) for i in range(4000)]
+    records[3001] = b"\xff"
+    ds = (
+        ad.from_items(records)
+        .batch(10)
+        .map(ad.parse_example({"x": ad.FixedLenFeature([], "int64")}))
+    )
+    expected = [{"x": list(range(at, at + 10))} for at in range(0, 4000, 10)]
+    assert await outcomes(ds) == [*expected[:300], "DataLossError", *expected[301:]]

@@ -105,7 +105,7 @@ def test_records_of_a_few_lengths_parse_as_they_do_singly():
     rng = random.Random(0)
     examples = [
         {"n": [rng.choice([1, 300, -1]), 5], "x": [rng.random()], "s": [rng.randbytes(3), b""]}
-        for _ in range(50)
+        for _ in range(200)
     ]
     batch = ad.parse_example()(list(map(ad.encode_example, examples)))
     assert batch["n"].tolist() == [each["n"] for each in examples]

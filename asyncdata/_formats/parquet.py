@@ -150,7 +150,8 @@ def _as_dicts(file: File, batch: Any) -> list[dict[str, Any]]:
         except (ValueError, OverflowError) as error:
             if not str(column.type).startswith(("timestamp", "duration", "date")):
                 raise _UnconvertibleError(
-                    f"{file.name}: column {name!r} has no Python form ({error}). Leave it out of columns="
+                    f"{file.name}: column {name!r} has no Python form ({error}). "
+                    "Leave it out of columns="
                 ) from None
             columns.append(list(column.to_numpy(zero_copy_only=False)))  # Nanoseconds, say.
     return list(map(dict, map(zip, repeat(batch.schema.names), zip(*columns, strict=True))))

@@ -75,7 +75,8 @@ class TarStream:
                 continue
             if closed:
                 raise self._damage(
-                    f"data follows the end mark at offset {start}: a part was zeroed, or two archives were joined"
+                    f"data follows the end mark at offset {start}: a part was zeroed, or two "
+                    "archives were joined"
                 )
             try:
                 kind, size = header[156:157], _checked_size(header)

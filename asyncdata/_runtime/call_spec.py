@@ -51,6 +51,10 @@ def wait_before_retry(retry: Retry, failed_attempts: int) -> float:
 class PureFunction:
     """Marks the library's own functions as free of side effects."""
 
+    def _call_many(self, inputs: list[Any]) -> list[Any] | None:
+        """All their results, where that is quicker than a call each. An error means a call each."""
+        return None
+
 
 def _underlying(fn: Any) -> Any:
     while isinstance(fn, functools.partial):

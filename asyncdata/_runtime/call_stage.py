@@ -12,7 +12,6 @@ from asyncdata._runtime.calls import Calls
 from asyncdata._runtime.checks import AUTOTUNE
 from asyncdata._runtime.crew import Pending, Work
 from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.host import SLICE
 from asyncdata._runtime.job import Job, part
 from asyncdata._runtime.node import UnaryNode
 from asyncdata._runtime.signal import LINGER, Signal
@@ -163,7 +162,7 @@ class CallStage(UnaryStage[T]):
 
     def _job_size(self, n: int) -> int:
         calls = self._calls
-        n = min(n, calls.placement.calls_in(SLICE if calls.runs_inline() else _JOB_SECONDS))
+        n = min(n, calls.placement.calls_in(calls.slice if calls.runs_inline() else _JOB_SECONDS))
         return n if self._buffer_size == AUTOTUNE else min(n, self._buffer_size)
 
     def _ready(self) -> bool:

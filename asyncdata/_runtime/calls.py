@@ -6,13 +6,14 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from contextvars import copy_context
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from asyncdata._runtime.attempts import attempt_all, discard, is_awaitable, needs_loop
 from asyncdata._runtime.call_loop import NOTHING, call_warily
-from asyncdata._runtime.call_spec import CallSpec, is_async
+from asyncdata._runtime.call_spec import CallSpec, PureFunction, is_async
 from asyncdata._runtime.crew import Pending, Work, being_cancelled, spoiled
 from asyncdata._runtime.host import SLICE
 from asyncdata._runtime.job import Job, part
@@ -50,6 +51,8 @@ class Calls:
         self.workers = 0
         self.closed = False
         self.wants_truth = False
+        # The library's parsers gain from taking many inputs at once.
+        self.slice = 3 * SLICE if isinstance(spec.fn, PureFunction) else SLICE
         self.bytes_made = 0
         self.bytes_allowed = float("inf")
         self._stage = stage
@@ -175,14 +178,17 @@ class Calls:
         if self._quick_size is None:
             return self.placement.call_each(*arguments)
         largest = 2 * max(self.meter.element_bytes, _SMALL_RESULT)
-        return call_warily(*arguments, perf_counter() + 2 * SLICE, self._quick_size, largest)
+        return call_warily(*arguments, perf_counter() + 2 * self.slice, self._quick_size, largest)
 
     def _run_slice(self, job: Job, on_thread: bool) -> None:
         results, bell = job.results, self.bell if on_thread else None
         done = len(results)
-        count = max(1, min(self.placement.calls_in(SLICE), self._calls_allowed(job)))
-        inputs = iter(part(job.inputs, done, count))
-        start = perf_counter()
+        count = max(1, min(self.placement.calls_in(self.slice), self._calls_allowed(job)))
+        due, start = part(job.inputs, done, count), perf_counter()
+        if len(due) > 1 and isinstance(self.fn, PureFunction):
+            with suppress(Exception):
+                results += self.fn._call_many(due) or ()
+        inputs = iter(due if len(results) == done else ())
         try:
             while (odd := self._call_each(job, inputs, bell)) is not NOTHING:
                 if is_awaitable(odd):

@@ -13,7 +13,7 @@ _STRINGS = frozenset({str, bytes})
 _SCALAR_BYTES = 32
 _SAMPLE = 16
 _DEPTH = 6
-_LARGE = 16_384  # From here on, each element of a chunk is measured.
+_LARGE = 1 << 16  # From here on, each element of a chunk is measured.
 
 
 def size_of(value: Any, depth: int = _DEPTH) -> int:
@@ -22,6 +22,10 @@ def size_of(value: Any, depth: int = _DEPTH) -> int:
         return _SCALAR_BYTES
     if kind is bytes or kind is str:
         return len(value) + _SCALAR_BYTES
+    if kind.__name__ == "ndarray":
+        return int(value.nbytes) + 3 * _SCALAR_BYTES
+    if kind is dict and depth and len(value) <= _SAMPLE:
+        return _SCALAR_BYTES + sum([size_of(part, depth - 1) for part in value.values()])
     if isinstance(value, dict):
         return _size_of_parts(value.values(), depth)
     if isinstance(value, list | tuple):

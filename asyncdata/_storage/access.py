@@ -9,7 +9,7 @@ import zlib
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from asyncdata._runtime.crew import Pending, Work
@@ -28,10 +28,20 @@ _RANGES_AHEAD = 2
 _SAMPLE = 4096
 
 
+@cache
+def _widen_the_heap() -> None:
+    """glibc gives a freed block back to the system unless it has seen a larger one freed.
+
+    Faulting each block's pages in anew would take a quarter of a reader's time.
+    """
+    bytes(2 * _LARGEST_RANGE)
+
+
 class Access:
     """Requests run as tasks of the pipeline, so that they can be cancelled."""
 
     def __init__(self, stage: Stage[Any], storage: Storage) -> None:
+        _widen_the_heap()
         self.closed = False
         self._host, self._place = stage.host, stage.place
         self._storage = storage

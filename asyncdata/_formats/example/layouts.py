@@ -15,7 +15,7 @@ from asyncdata._formats.example.merged import unpack_int64
 from asyncdata._formats.example.messages import messages
 
 _DTYPES = {1: "bytes", 2: "float32", 3: "int64"}
-_MOST_LENGTHS = 4  # In one batch. Each costs as much as merging fifty records.
+_RECORDS_A_LENGTH = 50  # Each length in a batch costs as much as merging that many records.
 _LONGEST = 8192
 _KEPT = 64
 _REST = 64  # Batches to leave alone after one that did not fit.
@@ -129,7 +129,7 @@ class LayoutReader:
 
         lengths = list(map(len, records))
         distinct, count = set(lengths), len(records)
-        if len(distinct) > _MOST_LENGTHS or max(distinct) > _LONGEST:
+        if len(distinct) > max(2, count // _RECORDS_A_LENGTH) or max(distinct) > _LONGEST:
             raise ValueError
         data, sizes = (
             np.frombuffer(b"".join(records), np.uint8),

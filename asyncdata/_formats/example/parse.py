@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate, chain, pairwise
 from typing import Any, TypeAlias
 
 from asyncdata._formats.example.columns import read_singly
@@ -14,6 +15,7 @@ from asyncdata._runtime.call_spec import PureFunction
 Features: TypeAlias = Mapping[str, FixedLenFeature | VarLenFeature]
 
 _WORTH_MERGING = 8
+_JOINED = 2048  # Records. More would no longer fit the processor's cache.
 
 
 def checked_features(name: str, features: Features | None) -> Features | None:
@@ -56,6 +58,16 @@ class ExampleParser(PureFunction):
         if len(records) >= _WORTH_MERGING:
             columns = self._layouts.read(records, features) or read_merged(records, features)
         return results(read_singly(records, features) if columns is None else columns, features)
+
+    def _call_many(self, inputs: list[Any]) -> list[Any] | None:
+        if self.features is None or set(map(type, inputs)) != {list}:
+            return None
+        if (step := max(1, _JOINED // max(len(inputs[0]), 1))) < len(inputs):
+            parts = (self._call_many(inputs[at : at + step]) for at in range(0, len(inputs), step))
+            return [result for part in parts for result in part or ()]
+        joined = self(list(chain.from_iterable(inputs)))
+        ends = pairwise(accumulate(map(len, inputs), initial=0))
+        return [{key: rows[start:stop] for key, rows in joined.items()} for start, stop in ends]
 
 
 def parse_example(
