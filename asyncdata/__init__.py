@@ -20,7 +20,7 @@ from asyncdata._formats.tfrecord_writer import write_tfrecord
 from asyncdata._formats.webdataset import read_webdataset
 from asyncdata._runtime.call_spec import Retry
 from asyncdata._runtime.checks import AUTOTUNE
-from asyncdata._runtime.errors import AsyncDataError, DataLossError, StateError
+from asyncdata._runtime.errors import AsyncDataError, DataLossError, StateError, WorkerDiedError
 from asyncdata._runtime.node import INFINITE, UNKNOWN
 from asyncdata._runtime.options import OptimizationOptions, Options
 from asyncdata._runtime.random_arguments import RandomUniform
@@ -43,6 +43,7 @@ __all__ = [
     "Retry",
     "StateError",
     "VarLenFeature",
+    "WorkerDiedError",
     "choose_from",
     "encode_example",
     "even_splits",

@@ -3,8 +3,8 @@
 import itertools
 import json
 
-import numpy as np
 from helpers import DATA, plain
+from named_functions import function
 
 import asyncdata as ad
 from asyncdata._runtime.collate import collate
@@ -18,33 +18,6 @@ def decode(value):
             return tuple(map(decode, value["tuple"]))
         return {key: decode(part) for key, part in value["dict"].items()}
     return value
-
-
-def total(value):
-    if isinstance(value, dict):
-        value = tuple(value.values())
-    return sum(map(total, value)) if isinstance(value, tuple) else int(np.sum(value))
-
-
-def function(spec):
-    k, r = spec.get("k"), spec.get("r")
-
-    def seq(x):
-        return np.arange(x, x + x % k)
-
-    return {
-        "add": lambda x: x + k,
-        "mul": lambda x: x * k,
-        "mod": lambda x: x % k,
-        "sum": total,
-        "seq": seq,
-        "record": lambda x: {"id": x, "tokens": seq(x)},
-        "mod_eq": lambda x: x % k == r,
-        "mod_ne": lambda x: x % k != r,
-        "lt": lambda x: x < k,
-        "running_sum": lambda state, x: (state + x, state + x),
-        "previous": lambda state, x: (x, state),
-    }[spec["name"]]
 
 
 def inner(spec):

@@ -2,7 +2,7 @@ import asyncio
 import dataclasses
 import pickle
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -91,9 +91,18 @@ async def turns(count=50):
         await asyncio.sleep(0)
 
 
+def children():
+    found = Path("/proc/self/task").glob("*/children")
+    pids = []
+    for file in found:
+        with suppress(OSError):  # A thread has just ended.
+            pids += map(int, file.read_text().split())
+    return pids
+
+
 def leftovers():
     tasks = [task for task in asyncio.all_tasks() if task.get_name().startswith("asyncdata")]
-    return tasks + [t for t in threading.enumerate() if t.name.startswith("asyncdata")]
+    return tasks + [t for t in threading.enumerate() if t.name.startswith("asyncdata")] + children()
 
 
 class Gauge:

@@ -3,6 +3,8 @@ from conformance import CASES, build, check
 
 import asyncdata as ad
 
+ONE_WORKER = ad.Options(optimization=ad.OptimizationOptions(autotune_cpu_budget=1))
+
 
 def name(case):
     return case["id"]
@@ -13,6 +15,14 @@ def name(case):
 @pytest.mark.parametrize("case", CASES, ids=name)
 async def test_equals_tf_data(case, executor):
     await check(case, executor=executor)
+
+
+@pytest.mark.one_loop
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if "'map'" in str(case) or "'filter'" in str(case)], ids=name
+)
+async def test_equals_tf_data_on_processes(case):
+    await check(case, ONE_WORKER, executor="process")
 
 
 def guessed(pipeline):

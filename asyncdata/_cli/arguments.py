@@ -29,6 +29,12 @@ def at_least(minimum: int) -> Callable[[str], int]:
     return integer
 
 
+def seconds(value: str) -> float:
+    if not 0 < float(value) < float("inf"):
+        raise argparse.ArgumentTypeError("must be positive")
+    return float(value)
+
+
 def _setting(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:

@@ -7,13 +7,14 @@ import os
 import sys
 from collections.abc import Sequence
 
-from asyncdata._cli import bench, inspect
+from asyncdata._cli import bench, inspect, profile
 from asyncdata._cli.arguments import Parser, UsageError
 from asyncdata._runtime.errors import AsyncDataError
 from asyncdata._runtime.text import printable
 
 _COMMANDS = {
     "bench": (bench, "measure pipelines"),
+    "profile": (profile, "run a pipeline, and show what holds it back"),
     "inspect": (inspect, "show the format, fields and first elements of a file"),
 }
 

@@ -94,11 +94,12 @@ class AsyncDatasetIterator(Generic[T_co]):
 
 async def _read(session: Session, news: Signal) -> Any:
     while not session.ready():
-        session.pump.ask(session.begin_wait())
+        session.ask(session.begin_wait())
         try:
             await news.wait()
         finally:
             session.end_wait()
+        session.host.loop.call_soon(session.note_turn)
     taken = session.take()
     if isinstance(taken, BaseException):
         if taken is session.run.aborted:

@@ -7,8 +7,11 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
+from asyncdata._autotune.driver import Driver
+from asyncdata._autotune.report import ConsumerTimes, snapshot
 from asyncdata._dataset.state import State, StateDict
 from asyncdata._ops.iterable import load_idle_sources, save_idle_sources
+from asyncdata._optimizer import optimized
 from asyncdata._runtime.context import Context, Run
 from asyncdata._runtime.errors import Failure, StateError, logger
 from asyncdata._runtime.fingerprint import fingerprint
@@ -19,7 +22,7 @@ from asyncdata._runtime.pause import while_paused
 from asyncdata._runtime.pump import Pump
 from asyncdata._runtime.randomness import drawn_seeds
 from asyncdata._runtime.stage import Saved
-from asyncdata._runtime.stats import Stats, snapshot
+from asyncdata._runtime.stats import Stats
 
 _READ_AHEAD_SECONDS = 0.001
 _LATELY = 0.01
@@ -35,7 +38,8 @@ class Session:
         self, node: Node, options: Options, epoch: int, state: State | None = None
     ) -> None:
         self.node = node
-        self.run = Run(node, options, epoch)
+        self._plan = optimized(node, options)
+        self.run = Run(self._plan, options, epoch)
         self._restored: Saved = {} if state is None else state.stage
         self._counts_positions = state is None or state.is_cursor  # Until an error shifts them.
         self._saving = asyncio.Lock()
@@ -52,15 +56,17 @@ class Session:
         self._taken_then = 0
         self._asked_at = self._lately = 0.0
         self._demand = 1
+        self._held_loop = 0.0
 
     def start(self, host: Host, wake: Callable[[], None]) -> None:
         """Builds the stages. `wake` is called on the host's loop when there is news."""
         self.host, self._clock = host, host.clock
         self._started_at = self._resumed_at = host.clock()
+        self._driver = Driver(host, self._consumer_waited)
         self.started = True
         self.run.on_abort = lambda: host.post(wake)
         try:
-            stage = self.node.open(Context(self.run, host, host.scope), self.run.place)
+            stage = self._plan.open(Context(self.run, host, host.scope), self.run.place)
             if self._restored:
                 stage.restore(self._restored)
         except Exception as error:
@@ -87,6 +93,15 @@ class Session:
             soon = used * _READ_AHEAD_SECONDS / max(now - self._resumed_at, 1e-9)
             self._demand = max(1, int(min(soon, 2 * self._lately, self.run.max_read_ahead)))
         return self._demand
+
+    def ask(self, n: int) -> None:
+        """Called on the host's loop."""
+        self._driver.wake()
+        self.pump.ask(n)
+
+    def note_turn(self) -> None:
+        """Called on the loop's first turn after a consumer there has had its element."""
+        self._held_loop += self._clock() - self._resumed_at
 
     def end_wait(self) -> None:
         self._resumed_at = self._clock()
@@ -181,9 +196,18 @@ class Session:
             if not failure.delivered:
                 logger.warning("a cancelled consumer never got this error", exc_info=failure.error)
 
+    def _now(self) -> float:
+        return self._stopped_at if self.stopped else self._clock()
+
+    def _consumer_waited(self) -> float:
+        since = self._waiting_since
+        return self._waited + (0.0 if since is None else self._now() - since)
+
     def stats(self) -> Stats:
         if not self.started:
-            return snapshot(self.run.place, 0.0, 0.0)
-        now = self._stopped_at if self.stopped else self._clock()
-        waiting = 0.0 if self._waiting_since is None else now - self._waiting_since
-        return snapshot(self.run.place, now - self._started_at, self._waited + waiting)
+            return snapshot(self.run, ConsumerTimes())
+        now, lag = self._now(), self._driver.lag
+        elapsed, waited = now - self._started_at, self._consumer_waited()
+        # A consumer that awaits before it blocks shows only in the timer's lateness.
+        held = max(self._held_loop, min(lag.busy, elapsed - waited))
+        return snapshot(self.run, ConsumerTimes(now, elapsed, waited, held, lag.latency(0.99)))

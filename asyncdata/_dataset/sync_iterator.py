@@ -49,7 +49,7 @@ class Bridge:
         session = self.session
         with self._news:
             while not session.ready():
-                session.host.post(session.pump.ask, session.begin_wait())
+                session.host.post(session.ask, session.begin_wait())
                 try:
                     self._news.wait()
                 finally:

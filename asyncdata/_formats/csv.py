@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -122,7 +121,7 @@ class Csv(LineFormat):
     @property
     def arguments(self) -> tuple[object, ...]:
         return (
-            codecs.lookup(self.encoding).name,
+            *super().arguments,
             self.delimiter,
             self.quotechar,
             self.skip_rows,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 from dataclasses import dataclass
 from functools import partial
@@ -28,10 +27,6 @@ from asyncdata._storage.paths import Paths
 @dataclass(frozen=True, kw_only=True)
 class JsonLines(LineFormat):
     reader = "read_jsonl"
-
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (codecs.lookup(self.encoding).name,)
 
     def decode(self, file: File, cursor: Any) -> Chunks:
         for block in self.blocks(file, cursor):

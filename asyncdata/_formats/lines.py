@@ -50,6 +50,10 @@ class LineFormat(Format):
         except LookupError:
             raise ValueError(f"encoding {self.encoding!r} is not known") from None
 
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        return (codecs.lookup(self.encoding).name,)
+
     def _reader(self, file: File, offset: int) -> Read:
         """Gives UTF-8, with an invalid byte wherever the file could not be decoded."""
         if codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig"):

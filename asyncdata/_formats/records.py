@@ -7,6 +7,7 @@ from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from time import thread_time
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from asyncdata._dataset.dataset import Dataset
@@ -168,7 +169,14 @@ class RecordsStage(Stage[Any]):
             self._thread = WorkerThread.borrow(self.host, self.place)
         if self._chunks is None:
             self._chunks = self._decode(path, self.cursor)
-        return self._thread.submit(partial(next, self._chunks, None))
+        return self._thread.submit(partial(self._advance, self._chunks))
+
+    def _advance(self, chunks: Chunks) -> Chunk | None:
+        start = thread_time()
+        try:
+            return next(chunks, None)
+        finally:
+            self.meter.cpu += thread_time() - start
 
     async def _next_chunk(self, path: str) -> None:
         outcome = await (self._coming or self._fetch(path))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,10 +24,6 @@ from asyncdata._storage.paths import Paths
 @dataclass(frozen=True, kw_only=True)
 class Text(LineFormat):
     reader = "read_text"
-
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (codecs.lookup(self.encoding).name,)
 
     def decode(self, file: File, cursor: Any) -> Chunks:
         for block in self.blocks(file, cursor):

@@ -72,7 +72,7 @@ class RandomFilterStage(FilterStage):
     def _prepare(self, position: int, elements: list[Any]) -> list[Any]:
         return list(enumerate(elements, position))
 
-    def _function(self, *last_arguments: Any) -> Any:
+    def _function(self) -> Any:
         passes, draw, key = self._node.call.fn, self._random._draw, self._key
         return lambda entry: passes(draw(key, entry[0]))
 

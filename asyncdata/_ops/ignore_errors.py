@@ -8,15 +8,14 @@ from typing import Any
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure, StateError, add_note, logger
 from asyncdata._runtime.node import (
-    Shape,
-    UnaryNode,
+    Selection,
 )
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage, UnaryStage
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class IgnoreErrors(UnaryNode):
+class IgnoreErrors(Selection):
     kind = "ignore_errors"
     types: tuple[type[BaseException], ...]
     max_errors: int | None
@@ -24,9 +23,6 @@ class IgnoreErrors(UnaryNode):
     @property
     def arguments(self) -> tuple[object, ...]:
         return tuple(kind.__name__ for kind in self.types)
-
-    def shape(self) -> Shape:
-        return self.input.shape()
 
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
         return IgnoreErrorsStage(self, ctx, place)

@@ -74,9 +74,9 @@ class RandomMapStage(CallStage[Any]):
     def _prepare(self, position: int, elements: list[Any]) -> list[Any]:
         return list(enumerate(elements, position))
 
-    def _function(self, *last_arguments: Any) -> Any:
-        return partial(_call_with_draw, self._node.call.fn, self._draw, last_arguments)
+    def _function(self) -> Any:
+        return partial(_call_with_draw, self._node.call.fn, self._draw)
 
 
-def _call_with_draw(fn: Any, draw: Any, last: tuple[Any, ...], entry: tuple[int, Any]) -> Any:
+def _call_with_draw(fn: Any, draw: Any, entry: tuple[int, Any], *last: Any) -> Any:
     return fn(entry[1], draw(entry[0]), *last)

@@ -31,6 +31,7 @@ class PrefetchStage(PumpedStage[Any]):
         super().__init__(ctx, place)
         default = min(_DEFAULT_SIZE, ctx.run.max_read_ahead)
         self._capacity = place.setting("buffer_size", node.buffer_size, default)
+        self._capacity.most = ctx.run.options.max_read_ahead
         stage = self.build(node.input, ctx=input_ctx)
         self.pump = Pump(stage, place, self._on_output, self._capacity)
 
@@ -43,8 +44,10 @@ class PrefetchStage(PumpedStage[Any]):
 
     async def _read(self, n: int) -> list[Any]:
         capacity, ready = self._capacity, self.pump.buffer.ready
-        if capacity.tunable and capacity.value < 2 * n:
-            capacity.value = max(capacity.value, min(2 * n, self.ctx.run.max_read_ahead))
+        if capacity.tunable:
+            # It follows a rise in demand at once, and a fall over some reads.
+            wanted = max(2 * n, capacity.value * 15 // 16, capacity.start)
+            capacity.value = max(min(wanted, self.ctx.run.max_read_ahead), capacity.least)
         if not ready():
             self._refill()
             await self.output.until(ready)

@@ -7,7 +7,13 @@ from typing import Any
 
 from asyncdata._ops.indexed import Indexed
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Shape, UnaryNode, moved_on
+from asyncdata._runtime.node import (
+    INFINITE,
+    UNKNOWN,
+    Cardinality,
+    Positional,
+    moved_on,
+)
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.pumped import Gathering
 from asyncdata._runtime.stage import Saved, Stage
@@ -17,7 +23,7 @@ _SHORT_PASS = 64
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Repeat(UnaryNode):
+class Repeat(Positional):
     kind = "repeat"
     count: int | None
 
@@ -32,12 +38,6 @@ class Repeat(UnaryNode):
     @property
     def arguments(self) -> tuple[object, ...]:
         return (self.count,)
-
-    def shape(self) -> Shape:
-        return self.input.shape()
-
-    def addressed(self, deterministic: bool | None) -> bool:
-        return self.input.addressed(deterministic)
 
     def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
         index, each = cursor.get("index", 0), self.input.cardinality()

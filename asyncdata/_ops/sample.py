@@ -8,8 +8,7 @@ from typing import Any
 
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.node import (
-    Shape,
-    UnaryNode,
+    Selection,
 )
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.random_arguments import RandomUniform
@@ -18,7 +17,7 @@ from asyncdata._runtime.stage import Stage, UnaryStage
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Sample(UnaryNode):
+class Sample(Selection):
     kind = "sample"
     rate: float
     seed: Seed
@@ -30,9 +29,6 @@ class Sample(UnaryNode):
     @property
     def seeds(self) -> tuple[Seed, ...]:
         return (self.seed,)
-
-    def shape(self) -> Shape:
-        return self.input.shape()
 
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
         return SampleStage(self, ctx, place)

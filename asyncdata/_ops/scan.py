@@ -40,7 +40,7 @@ class ScanStage(CallStage[Any]):
         super().__init__(node, ctx, place)
         self._latest = self._passed_on = copy.deepcopy(node.initial)
 
-    def _function(self, *last_arguments: Any) -> Any:
+    def _function(self) -> Any:
         fn = self._node.call.fn
 
         def note(result: Any) -> tuple[Any, Any]:

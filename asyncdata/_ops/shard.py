@@ -7,13 +7,13 @@ from typing import Any
 
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import Cardinality, Shape, UnaryNode, moved_on
+from asyncdata._runtime.node import Cardinality, Selection, moved_on
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage, UnaryStage
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Shard(UnaryNode):
+class Shard(Selection):
     kind = "shard"
     num_shards: int
     index: int
@@ -29,9 +29,6 @@ class Shard(UnaryNode):
     @property
     def arguments(self) -> tuple[object, ...]:
         return (self.num_shards, self.index, self.drop_remainder)
-
-    def shape(self) -> Shape:
-        return self.input.shape()
 
     def addressed(self, deterministic: bool | None) -> bool:
         return self.input.addressed(None if self.num_shards > 1 else deterministic)

@@ -7,7 +7,7 @@ from typing import Any
 
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending
-from asyncdata._runtime.node import Cardinality, Shape, UnaryNode
+from asyncdata._runtime.node import Cardinality, Selection
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.randomness import Draws, Seed
 from asyncdata._runtime.sizes import size_of
@@ -15,7 +15,7 @@ from asyncdata._runtime.stage import Saved, Stage, UnaryStage
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Shuffle(UnaryNode):
+class Shuffle(Selection):
     kind = "shuffle"
     buffer_size: int
     seed: Seed
@@ -32,9 +32,6 @@ class Shuffle(UnaryNode):
     @property
     def redraws(self) -> bool:
         return self.reshuffle
-
-    def shape(self) -> Shape:
-        return self.input.shape()
 
     def cardinality(self) -> Cardinality:
         return self.input.cardinality()
@@ -89,6 +86,9 @@ class ShuffleStage(UnaryStage[Any]):
 
     def buffered_bytes(self) -> int:
         return size_of(self.buffer[:-1]) if self.buffer else 0
+
+    def buffered_elements(self) -> int:
+        return len(self.buffer)
 
     def _close(self, pending: Pending) -> None:
         self.place.holders.discard(self)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Cardinality, Shape, UnaryNode, moved_on
+from asyncdata._runtime.node import Cardinality, Positional, moved_on
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage, UnaryStage
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Skip(UnaryNode):
+class Skip(Positional):
     kind = "skip"
     count: int  # -1 skips all.
 
@@ -25,12 +25,6 @@ class Skip(UnaryNode):
     @property
     def arguments(self) -> tuple[object, ...]:
         return (self.count,)
-
-    def shape(self) -> Shape:
-        return self.input.shape()
-
-    def addressed(self, deterministic: bool | None) -> bool:
-        return self.input.addressed(deterministic)
 
     def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
         left = cursor.get("left", self.count)

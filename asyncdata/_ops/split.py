@@ -12,8 +12,7 @@ from asyncdata._runtime.errors import Failure
 from asyncdata._runtime.node import (
     UNKNOWN,
     Cardinality,
-    Shape,
-    UnaryNode,
+    Selection,
 )
 from asyncdata._runtime.permutation import Permutation
 from asyncdata._runtime.place import Place
@@ -22,7 +21,7 @@ from asyncdata._runtime.stage import Stage, UnaryStage
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Split(UnaryNode):
+class Split(Selection):
     """The elements whose rank, a random function of their position, is in `[low, high)`."""
 
     kind = "split"
@@ -33,9 +32,6 @@ class Split(UnaryNode):
     @property
     def arguments(self) -> tuple[object, ...]:
         return (self.low, self.high, self.seed)
-
-    def shape(self) -> Shape:
-        return self.input.shape()
 
     def cardinality(self) -> Cardinality:
         count = self.input.cardinality()

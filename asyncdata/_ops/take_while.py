@@ -29,7 +29,7 @@ class Verdicts(Keyed):
 class VerdictStage(KeyedStage):
     _going = True
 
-    def _function(self, *last_arguments: Any) -> Any:
+    def _function(self) -> Any:
         fn = self._node.call.fn
 
         def note(result: Any) -> bool:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from functools import partial
+from time import perf_counter
 from traceback import walk_tb
+from types import coroutine
 from typing import TYPE_CHECKING, Any
 
 from asyncdata._runtime.call_spec import wait_before_retry
@@ -14,6 +16,7 @@ from asyncdata._runtime.threads import Outcome, resolve
 
 if TYPE_CHECKING:
     from asyncdata._runtime.calls import Calls
+    from asyncdata._runtime.meter import Meter
 
 
 def is_awaitable(value: object) -> bool:
@@ -36,15 +39,36 @@ def discard(unsettled: object) -> None:
         unsettled.close()
 
 
+@coroutine
+def metered(awaitable: Any, meter: Meter, stands_for: int) -> Generator[Any, Any, Any]:
+    """Awaits, and books the time for which that holds the loop as CPU time."""
+    steps = awaitable.__await__()
+    step, value = steps.__next__, ()
+    while True:
+        start = perf_counter()
+        try:
+            waited_for = step(*value)
+        except StopIteration as end:
+            return end.value
+        finally:
+            meter.cpu += (perf_counter() - start) * stands_for
+        try:
+            yield waited_for
+            step, value = steps.__next__, ()
+        except BaseException as error:
+            step, value = steps.throw, (error,)  # type: ignore[assignment]
+
+
 async def attempt_all(calls: Calls, element: Any, first: Any) -> Outcome:
     """`first` is what a first attempt has given already: an awaitable, an error, or None."""
     retry = calls.spec.retry
+    fn = calls.remote() if calls.in_processes else calls.fn
     failed = 0
     while True:
         if isinstance(first, BaseException):
             outcome = Outcome(error=first)
         else:
-            outcome = await _attempt(calls, partial(calls.fn, element), first)
+            outcome = await _attempt(calls, partial(fn, element), first)
         first = None
         failed += 1
         if retry is None or failed >= retry.attempts or not isinstance(outcome.error, retry.on):
@@ -94,5 +118,5 @@ async def _attempt_on_thread(calls: Calls, call: Callable[[], Any]) -> Outcome:
 
 
 def _limited(calls: Calls, awaitable: Any) -> Any:
-    seconds = calls.spec.timeout
+    seconds = calls.timeout
     return awaitable if seconds is None else calls.host.stall_clock.limit(awaitable, seconds)

@@ -71,6 +71,9 @@ class Buffer(Generic[T]):
             return len(self.items) * self._meter.element_bytes
         return 0
 
+    def buffered_elements(self) -> int:
+        return len(self.items)
+
     def ready(self) -> bool:
         return bool(self.items) or self.failure is not None or self.ended
 

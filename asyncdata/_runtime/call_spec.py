@@ -11,8 +11,8 @@ from typing import Any, Literal, TypeAlias
 
 from asyncdata._runtime import checks
 
-Executor: TypeAlias = Literal["auto", "inline", "thread"]
-_EXECUTORS = ("auto", "inline", "thread")
+Executor: TypeAlias = Literal["auto", "inline", "thread", "process"]
+_EXECUTORS = ("auto", "inline", "thread", "process")
 _LONGEST_BACKOFF = 30.0
 
 

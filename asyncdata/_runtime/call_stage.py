@@ -6,8 +6,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from asyncdata._runtime import machine
-from asyncdata._runtime.call_spec import CallSpec
+from asyncdata._runtime.call_spec import CallSpec, is_async
 from asyncdata._runtime.calls import Calls
 from asyncdata._runtime.checks import AUTOTUNE
 from asyncdata._runtime.crew import Pending, Work
@@ -21,12 +20,13 @@ from asyncdata._runtime.stage import Saved, UnaryStage
 if TYPE_CHECKING:
     from collections.abc import Hashable
 
-    from asyncdata._runtime.context import Context
+    from asyncdata._runtime.context import Context, Run
     from asyncdata._runtime.place import Place, Setting
 
 T = TypeVar("T")
 
 _ASYNC_CONCURRENCY = 64
+_FIRST_ASYNC_CONCURRENCY = 32  # When it is tuned from there.
 _WINDOW_PER_CALL = 4  # Lets later calls go on while an early one is slow.
 _JOB_SECONDS = 0.01  # Makes a hand-off about 1% of a sequential job.
 _WINDOW_SECONDS = 0.05
@@ -57,6 +57,12 @@ class CallNode(UnaryNode):
         return not self.call.pure
 
 
+def _first_concurrency(run: Run, waits: bool) -> int:
+    if waits:
+        return _FIRST_ASYNC_CONCURRENCY if run.autotune else _ASYNC_CONCURRENCY
+    return max(1, round(run.cpu_budget))
+
+
 class CallStage(UnaryStage[T]):
     """Holds a window of jobs between its input and its reader.
 
@@ -83,10 +89,9 @@ class CallStage(UnaryStage[T]):
         self._node = node
         self._concurrency: Setting | None = None
         if concurrency is not None:
-            waits = place.placement.awaits
-            self._concurrency = place.setting(
-                "concurrency", concurrency, _ASYNC_CONCURRENCY if waits else machine.cores()
-            )
+            start = _first_concurrency(ctx.run, is_async(node.call.fn) or place.placement.awaits)
+            self._concurrency = place.setting("concurrency", concurrency, start)
+            self._concurrency.most = buffer_size if buffer_size != AUTOTUNE else None
         self._buffer_size = buffer_size or AUTOTUNE
         self._calls = Calls(self, node.call, self._concurrency)
         self._calls.wants_truth = self.wants_truth
@@ -108,10 +113,9 @@ class CallStage(UnaryStage[T]):
     def _outputs(self, inputs: list[Any], results: list[Any]) -> list[T]:
         return results
 
-    def _function(self, *last_arguments: Any) -> Any:
-        """What the workers call on each input."""
-        fn = self._node.call.fn
-        return (lambda element: fn(element, *last_arguments)) if last_arguments else fn
+    def _function(self) -> Any:
+        """What the workers call on each input, with any resource after it."""
+        return self._node.call.fn
 
     def _prepare(self, position: int, elements: list[Any]) -> list[Any]:
         """Turns the elements from `position` on into the function's inputs."""
@@ -123,17 +127,17 @@ class CallStage(UnaryStage[T]):
 
     async def _start(self) -> None:
         factory = self._node.call.resource
-        if factory is None:
-            self._calls.fn = self._function()
-        else:
+        fn = self._calls.fn = self._function()
+        if factory is not None and not self._calls.in_processes:
             outcome = await self.ctx.scope.resource(self.host, self._node, factory).entered()
             if outcome.error is not None:
                 self.ended = True
                 raise self.fail(outcome.error, truncates=True)
-            self._calls.fn = self._function(outcome.value)
+            self._calls.fn = lambda element: fn(element, outcome.value)
         self._started = True
         if self._concurrency is not None:
             self.place.holders.add(self)
+            self.place.retuned.add(self._retuned)
             self._feeder = self.host.crew.start(self._feed)
         self._calls.staff()
 
@@ -223,6 +227,9 @@ class CallStage(UnaryStage[T]):
             # A turn later the consumer has these elements, so `buffer_size` is never exceeded.
             self.host.loop.call_soon(self._space.notify)
 
+    def _retuned(self) -> None:
+        self.host.post(self._made_room)
+
     def _admit(self, elements: list[Any]) -> None:
         self._input_ended = self.input.finished
         if not elements:
@@ -254,15 +261,18 @@ class CallStage(UnaryStage[T]):
         (self._next if self._ordered else self._held_back).append(job)
 
     def _capacity(self) -> int:
-        calls, run = self._calls, self.ctx.run
+        calls, run, concurrency = self._calls, self.ctx.run, self._concurrency
+        if concurrency is not None and concurrency.tunable and calls.placement.awaits:
+            start = _first_concurrency(run, waits=True)
+            if concurrency.start != start:  # A plain function has turned out to return awaitables.
+                concurrency.value = concurrency.start = start
         setting = self.place.setting("buffer_size", self._buffer_size, 0)
         if setting.tunable:
-            concurrency = self._concurrency
-            if concurrency is not None and concurrency.tunable and calls.placement.awaits:
-                concurrency.value = _ASYNC_CONCURRENCY
             soon = calls.limit * calls.placement.calls_in(_WINDOW_SECONDS)
-            asked = min(max(self._demand, setting.value), soon, run.max_read_ahead)
-            setting.value = max(_WINDOW_PER_CALL * calls.limit, asked)
+            asked = min(max(self._demand, setting.value * 15 // 16), soon, run.max_read_ahead)
+            each = _WINDOW_PER_CALL * (calls.run_length() if calls.in_processes else 1)
+            setting.value = max(each * calls.limit, asked, setting.least)
+            setting.most = run.options.max_read_ahead
         size = self.meter.element_bytes + self._input_bytes
         return min(setting.value, max(1, run.byte_limit(self.place) // (size or 1)))
 
@@ -291,10 +301,14 @@ class CallStage(UnaryStage[T]):
     def buffered_bytes(self) -> int:
         return max(0, self._calls.bytes_made - self._bytes_taken)
 
+    def buffered_elements(self) -> int:
+        return self._in_window
+
     def _close(self, pending: Pending) -> None:
         if self._feeder is not None:
             self._feeder.cancel(pending)
             self.place.holders.discard(self)
+            self.place.retuned.discard(self._retuned)
         self._calls.close(pending)
         super()._close(pending)
 

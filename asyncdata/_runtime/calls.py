@@ -8,10 +8,11 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import copy_context
-from time import perf_counter
+from functools import partial
+from time import perf_counter, thread_time
 from typing import TYPE_CHECKING, Any
 
-from asyncdata._runtime.attempts import attempt_all, discard, is_awaitable, needs_loop
+from asyncdata._runtime.attempts import attempt_all, discard, is_awaitable, metered, needs_loop
 from asyncdata._runtime.call_loop import NOTHING, call_warily
 from asyncdata._runtime.call_spec import CallSpec, PureFunction, is_async
 from asyncdata._runtime.crew import Pending, Work, being_cancelled, spoiled
@@ -19,16 +20,21 @@ from asyncdata._runtime.host import SLICE
 from asyncdata._runtime.job import Job, part
 from asyncdata._runtime.place import Setting
 from asyncdata._runtime.placement import CHEAP_CALL, CHEAP_LONE_CALL
+from asyncdata._runtime.processes.pool import ProcessPool
 from asyncdata._runtime.signal import Doorbell, Signal
 from asyncdata._runtime.sizes import quick_sizer, size_of, size_runs
 from asyncdata._runtime.threads import Outcome, WorkerThread
 
 if TYPE_CHECKING:
+    from asyncdata._runtime.processes.function import ProcessFunction
     from asyncdata._runtime.stage import Stage
 
 # A thread that holds the GIL keeps the loop waiting 5 ms for each turn, unless it steps aside.
 _REST_EVERY = 0.002
 _SMALL_RESULT = 1024
+_RUN_SECONDS = 0.02  # Makes the trip to a process about 1% of its work.
+_RUN_BYTES = 1 << 22
+_CPU_SAMPLE = 32
 
 
 class Calls:
@@ -60,13 +66,41 @@ class Calls:
         self._concurrency = concurrency
         self._works: set[Work] = set()
         self._in_hand: set[Job] = set()  # Jobs on their way from a thread to a task.
-        self._awaiting = 0
+        self._awaiting = self._awaited = 0
         self._plain_type: type | None = None
         self._quick_size: Callable[[Any], int] | None = None
         self._own_thread: WorkerThread | None = None
         self._movable = spec.executor == "auto" and spec.pure and spec.timeout is None
+        self._remote: ProcessFunction | None = None
+        self._by_choice = spec.executor == "process" and not is_async(spec.fn)
+        self.timeout = None if self._by_choice else spec.timeout  # A process's own thread times it.
+        self.placement.movable = self._movable and spec.resource is None and concurrency is not None
         if is_async(spec.fn):
             self.placement.awaits = True
+
+    @property
+    def in_processes(self) -> bool:
+        placement = self.placement
+        moved = placement.gil_bound and placement.movable and not placement.stays
+        return self._by_choice or (moved and self._movable and not self.runs_on_loop())
+
+    def remote(self) -> ProcessFunction:
+        if self._remote is None:
+            from asyncdata._runtime.processes.function import ProcessFunction
+
+            self._remote = ProcessFunction(
+                self, self.fn, ProcessPool.of(self.host, self._stage.place)
+            )
+        return self._remote
+
+    @property
+    def most_workers(self) -> int:
+        return self.limit * max(1, len(self._stage.place.holders))
+
+    def run_length(self) -> int:
+        """The calls to send to a process at once."""
+        fitting = _RUN_BYTES // max(self.meter.element_bytes, 1)
+        return max(1, min(self.placement.calls_in(_RUN_SECONDS), fitting, self._run.max_read_ahead))
 
     @property
     def limit(self) -> int:
@@ -74,7 +108,7 @@ class Calls:
 
     def runs_on_loop(self) -> bool:
         placement = self.placement
-        return (
+        return not self._by_choice and (
             placement.awaits
             or self.spec.executor == "inline"
             or (self._movable and placement.cheap)
@@ -108,13 +142,25 @@ class Calls:
         if not self.workers and self._too_far_ahead(self.todo[0]):
             return
         for _ in range(min(len(self.todo), self.limit - self.workers)):
-            self.workers += 1
+            self._count_workers(1)
             on_loop = self.runs_on_loop()
             self._stage.place.executor = "inline" if on_loop else "thread"
-            if on_loop or self.spec.timeout is not None:
+            if self.in_processes:
+                from asyncdata._runtime.processes.driver import work_in_process
+
+                self._stage.place.executor = "process"
+                self.run_on_thread(
+                    partial(work_in_process, self, self.remote()), self._thread_returned
+                )
+            elif on_loop or self.timeout is not None:
                 self._start_task(None)
             else:
                 self.run_on_thread(self._work_on_thread, self._thread_returned)
+
+    def _count_workers(self, change: int) -> None:
+        self.workers += change
+        if not self.closed:
+            self.meter.workers.change(change, self.host.clock())
 
     def run_on_thread(self, function: Callable[[], Any], then: Callable[[Outcome], None]) -> None:
         thread = self._own_thread or WorkerThread.borrow(self.host, self._stage.place)
@@ -131,10 +177,14 @@ class Calls:
         thread.run(function, returned)
         self.threads.add(thread)
 
-    def _over_budget(self) -> bool:
-        return self.bytes_made + self.workers * self.meter.element_bytes > self.bytes_allowed
+    def _over_budget(self, in_hand: int = 1) -> bool:
+        coming = self.workers * in_hand * self.meter.element_bytes
+        return self.bytes_made + coming > self.bytes_allowed
 
-    def _calls_allowed(self, job: Job) -> int:
+    def must_pause(self) -> bool:
+        return self._concurrency is None and any(map(self._too_far_ahead, self.todo.copy()))
+
+    def calls_allowed(self, job: Job) -> int:
         """The calls that a job may make before its results so far have to be taken."""
         size = self.meter.element_bytes
         if size <= _SMALL_RESULT or len(job.inputs) == 1:
@@ -143,19 +193,19 @@ class Calls:
         return fitting - (len(job.results) - job.taken)
 
     def _too_far_ahead(self, job: Job) -> bool:
-        return self._calls_allowed(job) <= 0
+        return self.calls_allowed(job) <= 0
 
-    def _next_job(self, first: bool) -> Job | None:
+    def next_job(self, first: bool, in_hand: int = 1) -> Job | None:
         if self.bell.interrupted or self.workers > self.limit:
             return None
-        if not first and self._over_budget():
+        if not first and self._over_budget(in_hand):
             return None
         try:
             return self.todo.popleft()
         except IndexError:
             return None
 
-    def _put_down(self, job: Job) -> None:
+    def put_down(self, job: Job) -> None:
         if job.unfinished:
             self.todo.appendleft(job)
         else:
@@ -169,6 +219,7 @@ class Calls:
                 nbytes += count * size
                 self.meter.element_bytes = size
             self.bytes_made += nbytes
+            self.meter.made += len(job.results)
             job.nbytes = nbytes
             if self.finished is not None:
                 self.finished.append(job)
@@ -183,8 +234,9 @@ class Calls:
     def _run_slice(self, job: Job, on_thread: bool) -> None:
         results, bell = job.results, self.bell if on_thread else None
         done = len(results)
-        count = max(1, min(self.placement.calls_in(self.slice), self._calls_allowed(job)))
+        count = max(1, min(self.placement.calls_in(self.slice), self.calls_allowed(job)))
         due, start = part(job.inputs, done, count), perf_counter()
+        cpu = thread_time() if on_thread else 0.0
         if len(due) > 1 and isinstance(self.fn, PureFunction):
             with suppress(Exception):
                 results += self.fn._call_many(due) or ()
@@ -204,17 +256,29 @@ class Calls:
         except BaseException as error:
             if on_thread and self.moved_by(error):
                 return
-            if self.spec.retry is not None and isinstance(error, self.spec.retry.on):
-                job.unsettled = error
-            else:
-                self._fail(job, error)
+            self.failed(job, error)
         if calls := len(results) - done:
             seconds = perf_counter() - start
             cheap_below = CHEAP_LONE_CALL if self._concurrency is None else CHEAP_CALL
             self.placement.record(calls, seconds, cheap_below)
             self.meter.time(calls, seconds)
+            self.meter.cpu += thread_time() - cpu if on_thread else seconds
             if self._quick_size is not None and self._concurrency is None:
                 self.meter.element_bytes = size_of(results[-1])
+
+    def succeeded(self, job: Job, result: Any) -> None:
+        try:
+            job.results.append(bool(result) if self.wants_truth else result)
+        except Exception as error:
+            self._fail(job, error)
+        if len(job.inputs) > 1:
+            self.meter.element_bytes = size_of(result)
+
+    def failed(self, job: Job, error: BaseException) -> None:
+        if self.spec.retry is not None and isinstance(error, self.spec.retry.on):
+            job.unsettled = error
+        else:
+            self._fail(job, error)
 
     def _fail(self, job: Job, error: BaseException) -> None:
         job.failed = True
@@ -223,17 +287,17 @@ class Calls:
     def _work_on_thread(self) -> Job | None:
         """Returns the job in hand if a task has to take it over."""
         rest_at = perf_counter() + _REST_EVERY
-        job = self._next_job(first=True)
+        job = self.next_job(first=True)
         while job is not None:
             if job.unsettled is None:
                 self._run_slice(job, on_thread=True)
             if job.unsettled is not None:
                 return job
-            leaving = self.bell.interrupted or self.runs_on_loop()
+            leaving = self.bell.interrupted or self.runs_on_loop() or self.in_processes
             leaving = leaving or (job.unfinished and self._too_far_ahead(job))
             if leaving or not job.unfinished:
-                self._put_down(job)
-                job = None if leaving else self._next_job(first=False)
+                self.put_down(job)
+                job = None if leaving else self.next_job(first=False)
             if job is not None:
                 if self.bell.urgent:
                     self.bell.ring()
@@ -265,28 +329,28 @@ class Calls:
         self._works.add(work)
 
     def _retire(self) -> None:
-        self.workers -= 1
+        self._count_workers(-1)
         self.staff()
         self.bell.notify()
         self.retired.notify()
 
     async def _work_on_loop(self, job: Job | None) -> None:
         host, placement, spec = self.host, self.placement, self.spec
-        guarded = spec.timeout is not None or spec.retry is not None
+        guarded = self.timeout is not None or spec.retry is not None
         first, task, context = True, asyncio.current_task(), copy_context()
         while not self.closed:  # The function may have swallowed its cancellation.
             # Before taking a job, so that calls start in order.
             if perf_counter() > host.deadline and (job is None or job.unsettled is None):
                 await host.breathe()
-            if job is None and (job := self._next_job(first)) is None:
+            if job is None and (job := self.next_job(first)) is None:
                 return
             first = False
-            if job.unsettled is not None or placement.awaits or spec.timeout is not None:
+            if job.unsettled is not None or placement.awaits or self.timeout is not None:
                 await self._call_one(job, guarded)
             elif self.runs_on_loop():
                 self._run_slice(job, on_thread=False)
             else:
-                self._put_down(job)
+                self.put_down(job)
                 return
             if not job.unfinished:
                 self.account_for(job)
@@ -294,7 +358,7 @@ class Calls:
             self.bell.notify()
             if spoiled(task, context) or (job is not None and self._too_far_ahead(job)):
                 if job is not None:
-                    self._put_down(job)
+                    self.put_down(job)
                 return
 
     async def _call_one(self, job: Job, guarded: bool) -> None:
@@ -311,7 +375,9 @@ class Calls:
                 if result is None:
                     result = self.fn(element)
                 if is_awaitable(result):
-                    result = await result
+                    self._awaited += 1
+                    sampled = not self._awaited % _CPU_SAMPLE
+                    result = await (metered(result, self.meter, _CPU_SAMPLE) if sampled else result)
             except BaseException as raised:
                 if being_cancelled(raised):
                     raise
@@ -319,15 +385,8 @@ class Calls:
         seconds = self.host.clock() - start
         self.placement.record(1, seconds)
         self.meter.time(1, seconds)
-        if error is None and self.wants_truth:
-            try:
-                result = bool(result)
-            except Exception as raised:
-                error = raised
         if error is None:
-            job.results.append(result)
-            if len(job.inputs) > 1:
-                self.meter.element_bytes = size_of(result)
+            self.succeeded(job, result)
         elif self.closed:  # It was raised as the call cleaned up after its cancellation.
             self._run.cleanup_errors.append(error)
         else:
@@ -345,7 +404,7 @@ class Calls:
 
     def _on_threads(self) -> bool:
         # With a timeout, tasks wait for the threads; one that is out after that has timed out.
-        return bool(self.threads) and self.spec.timeout is None
+        return bool(self.threads) and self.timeout is None
 
     def resume(self) -> None:
         self.bell.interrupt(self.closed)
@@ -353,6 +412,7 @@ class Calls:
         self.bell.notify()
 
     def close(self, pending: Pending) -> None:
+        self.meter.workers.change(-self.workers, self.host.clock())
         self.closed = True
         self.bell.interrupt()
         self.host.pausables.discard(self)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import weakref
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from asyncdata._runtime import machine
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from asyncdata._runtime.resource import Scope
 
 DEFAULT_READ_AHEAD = 1024
+_FEW = 256  # Elements in a share, below which a sudden growth can overrun it.
 
 
 class Run:
@@ -36,15 +38,26 @@ class Run:
         self.drawn_seeds: dict[int, int] = {}  # Those of a restored run, in place of this one's.
         self.aborted: BaseException | None = None
         self.on_abort: Callable[[], object] = lambda: None
-        self._ram_budget = options.optimization.autotune_ram_budget
+        self.autotune = options.optimization.autotune is not False
         self._buffering: set[Place] = set()
 
+    @cached_property
+    def cpu_budget(self) -> float:
+        return self.options.optimization.autotune_cpu_budget or machine.cores() / machine.ranks()
+
+    @cached_property
+    def ram_budget(self) -> int:
+        given = self.options.optimization.autotune_ram_budget
+        return given or machine.available_memory() // (2 * machine.ranks())
+
     def byte_limit(self, place: Place) -> int:
-        """The bytes that a place may buffer: an equal share of the budget."""
-        if self._ram_budget is None:
-            self._ram_budget = machine.available_memory() // 2
+        """The bytes that a place may buffer: an equal share, less if others have overrun theirs."""
         self._buffering.add(place)
-        return self._ram_budget // len(self._buffering)
+        share = self.ram_budget // len(self._buffering)
+        if place.meter.element_bytes * _FEW < share:
+            return share
+        others = sum(each.buffered_bytes() for each in list(self._buffering) if each is not place)
+        return max(0, min(share, self.ram_budget - others))
 
     def abort(self, error: BaseException) -> None:
         """Ends the run after a fault that belongs to no element. Safe from any thread."""

@@ -27,6 +27,10 @@ class StateError(AsyncDataError):
     """An iterator's state cannot be saved, or does not fit the pipeline that was to restore it."""
 
 
+class WorkerDiedError(AsyncDataError):
+    """A worker process ended during this element's call. Another takes its place."""
+
+
 # Raised as they are, these would read as the end of the data or as a cancelled consumer.
 _CONTROL_FLOW = (StopIteration, StopAsyncIteration, asyncio.CancelledError, GeneratorExit)
 

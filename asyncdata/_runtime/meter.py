@@ -2,11 +2,30 @@
 
 from __future__ import annotations
 
+from collections import deque
 from math import log2
+from time import perf_counter
 
 _STEPS = 4  # Histogram buckets for each doubling of the latency.
 _FLOOR = 2.0**-30  # About a nanosecond.
 _BUCKETS = 64 * _STEPS
+
+
+class Level:
+    """A count of things in progress, and its integral over time."""
+
+    __slots__ = ("_offset", "now")
+
+    def __init__(self) -> None:
+        self.now = 0
+        self._offset = 0.0
+
+    def change(self, by: int, at: float) -> None:
+        self.now += by
+        self._offset -= by * at
+
+    def seconds(self, at: float) -> float:
+        return self._offset + self.now * at
 
 
 class Meter:
@@ -19,6 +38,14 @@ class Meter:
         self.truncated = 0
         self.timed = 0
         self.busy = 0.0
+        self.cpu = 0.0
+        self.log_latency = 0.0  # The sum of each element's, to base 2 and over `_FLOOR`.
+        self.made = 0  # Results of a concurrent stage, whether or not they were read yet.
+        self.read_seconds = 0.0  # That its readers have waited.
+        self.workers = Level()
+        self.blocked = Level()  # Producers that wait for room.
+        self.fill = self.fill_samples = 0.0
+        self.spans: deque[tuple[float, float, int]] | None = None  # For a trace.
         self.element_bytes = 0  # A recent element's size; 0 until one was buffered.
         self.histogram = [0] * _BUCKETS
 
@@ -28,7 +55,11 @@ class Meter:
         each = seconds / count
         if each > _FLOOR:
             self.busy += seconds
-            self.histogram[int(log2(each / _FLOOR) * _STEPS)] += count
+            doublings = log2(each / _FLOOR)
+            self.log_latency += doublings * count
+            self.histogram[int(doublings * _STEPS)] += count
+            if self.spans is not None:
+                self.spans.append((perf_counter(), seconds, count))
         else:
             self.histogram[0] += count
 
@@ -40,3 +71,8 @@ class Meter:
             if left <= 0:
                 return float(_FLOOR * 2 ** ((bucket + 0.5) / _STEPS)) if bucket else 0.0
         return 0.0
+
+
+def typical_latency(log_latency: float, timed: float) -> float:
+    """The geometric mean, which a few very slow calls hardly move."""
+    return float(_FLOOR * 2 ** (log_latency / timed)) if timed else 0.0

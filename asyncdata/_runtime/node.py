@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Final, TypeAlias
 
 if TYPE_CHECKING:
@@ -46,6 +46,12 @@ class Node:
     @property
     def inputs(self) -> tuple[Node, ...]:
         return ()
+
+    def with_inputs(self, inputs: tuple[Node, ...]) -> Node:
+        if inputs == self.inputs:
+            return self
+        changes = {"input": inputs[0]} if isinstance(self, UnaryNode) else {"parts": inputs}
+        return replace(self, **changes)  # type: ignore[type-var]
 
     @property
     def label(self) -> str:
@@ -127,6 +133,22 @@ class UnaryNode(Node):
     @property
     def inputs(self) -> tuple[Node, ...]:
         return (self.input,)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Selection(UnaryNode):
+    """Gives elements of its input, unchanged."""
+
+    def shape(self) -> Shape:
+        return self.input.shape()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Positional(Selection):
+    """A selection that can be worked out from positions alone."""
+
+    def addressed(self, deterministic: bool | None) -> bool:
+        return self.input.addressed(deterministic)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

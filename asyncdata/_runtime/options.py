@@ -12,16 +12,29 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, kw_only=True)
 class OptimizationOptions:
-    """Budgets for a pipeline. `None` means the default.
+    """How a pipeline is tuned. `None` means the default.
 
-    `autotune_ram_budget` is the bytes that all buffers may hold together: by default half of the
-    available memory. One element always passes, however large.
+    With `autotune`, which is on by default, each `AUTOTUNE` follows the measured latencies by hill
+    climbing; off, it means a fixed value. `autotune_buffers` tunes concurrency and buffers together,
+    by gradient descent, and puts a prefetch after each concurrent stage with no `buffer_size`.
+
+    `autotune_cpu_budget` is the cores that tuned calls may really use, and `autotune_ram_budget` the
+    bytes that all buffers may hold, though one element always passes. By default they are this
+    process's cores and half of the available memory, divided by `LOCAL_WORLD_SIZE`.
     """
 
+    autotune: bool | None = None
+    autotune_buffers: bool | None = None
+    autotune_cpu_budget: float | None = None
     autotune_ram_budget: int | None = None
 
     def __post_init__(self) -> None:
         checks.optional_integer("autotune_ram_budget", self.autotune_ram_budget, 1)
+        if self.autotune_cpu_budget is not None:
+            checks.positive("autotune_cpu_budget", self.autotune_cpu_budget)
+        for field in fields(self):
+            if field.type == "bool | None":
+                checks.optional_instance(field.name, getattr(self, field.name), bool)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ statistics, its settings, its threads and what was measured about its function.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Protocol
 
 from asyncdata._runtime.checks import AUTOTUNE
@@ -16,6 +16,7 @@ from asyncdata._runtime.placement import Placement
 if TYPE_CHECKING:
     from asyncdata._runtime.loop_thread import LoopThread
     from asyncdata._runtime.node import Node
+    from asyncdata._runtime.processes.pool import ProcessPool
     from asyncdata._runtime.threads import WorkerThread
 
 INNER = -1  # The slot of the datasets that an interleave opens; plain inputs count from 0.
@@ -24,29 +25,38 @@ INNER = -1  # The slot of the datasets that an interleave opens; plain inputs co
 class Setting:
     """A number that a stage reads each time it needs it, so that it can change during a run."""
 
-    __slots__ = ("tunable", "value")
+    __slots__ = ("least", "most", "start", "tunable", "value")
 
     def __init__(self, value: int, tunable: bool) -> None:
-        self.value = value
+        self.value = self.start = value
+        self.least = 0  # The tuner's choice, for a buffer that also follows its reader's demand.
+        self.most: int | None = (
+            None  # Beyond this it would change nothing, or break a user's limit.
+        )
         self.tunable = tunable
 
 
-class HoldsBytes(Protocol):
+class Holder(Protocol):
     def buffered_bytes(self) -> int: ...
+
+    def buffered_elements(self) -> int: ...
 
 
 class Place:
-    def __init__(self, node: Node, parent: Place | None = None) -> None:
+    def __init__(self, node: Node, parent: Place | None = None, is_inner: bool = False) -> None:
         self.label = node.label
         self.parent = parent
+        self.is_inner = is_inner
         self.meter = Meter()
         self.placement = Placement()
         self.settings: dict[str, Setting] = {}
         self.executor = "inline"
         self.next_turn = float("-inf")  # When a `throttle` lets the next element go.
-        self.holders: set[HoldsBytes] = set()
+        self.holders: set[Holder] = set()
         self.idle_threads: list[WorkerThread] = []
         self.loop_thread: LoopThread | None = None
+        self.processes: ProcessPool | None = None
+        self.retuned: set[Callable[[], object]] = set()  # Called, on any thread, after a change.
         self.children: dict[tuple[int, Hashable], Place] = {}
         for slot, child in enumerate(node.inputs):
             self.child(slot, child)
@@ -55,7 +65,7 @@ class Place:
         key = (slot, node.identity)
         place = self.children.get(key)
         if place is None:
-            place = self.children[key] = Place(node, self)
+            place = self.children[key] = Place(node, self, self.is_inner or slot == INNER)
         return place
 
     def setting(self, name: str, given: int, default: int) -> Setting:
@@ -67,6 +77,32 @@ class Place:
         elif setting is None or not setting.tunable:
             setting = self.settings[name] = Setting(default, tunable=True)
         return setting
+
+    def buffered_bytes(self) -> int:
+        return sum(holder.buffered_bytes() for holder in list(self.holders))
+
+    def buffered_elements(self) -> int:
+        return sum(holder.buffered_elements() for holder in list(self.holders))
+
+    def starved(self) -> float:
+        """The seconds for which its stages have waited for their inputs."""
+        return sum(
+            c.meter.read_seconds for (slot, _), c in list(self.children.items()) if slot != INNER
+        )
+
+    def capacity(self) -> int:
+        """Of all its buffers together."""
+        reads = self.settings.get("concurrency")
+        inputs = (
+            (reads.most or 0) + self.number("look_ahead")
+            if reads and "look_ahead" in self.settings
+            else 1
+        )
+        return self.number("buffer_size") * inputs * len(self.holders)
+
+    def number(self, name: str, default: int = 0) -> int:
+        setting = self.settings.get(name)
+        return default if setting is None else setting.value
 
     def dismiss_threads(self) -> None:
         """Stops the idle threads here and before, for a part of the plan that has had its turn."""

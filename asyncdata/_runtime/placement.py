@@ -10,11 +10,23 @@ _EVIDENCE = 3  # Timings in a row that move a function, so that one GC pause doe
 
 
 class Placement:
-    __slots__ = ("_contrary", "awaits", "call_each", "cheap", "cost")
+    __slots__ = (
+        "_contrary",
+        "awaits",
+        "call_each",
+        "cheap",
+        "cost",
+        "gil_bound",
+        "movable",
+        "stays",
+    )
 
     def __init__(self) -> None:
         self.awaits = False  # It returned an awaitable.
         self.cheap = False
+        self.movable = False  # It is pure, and the user has left its executor to us.
+        self.gil_bound = False
+        self.stays = False  # It did not work in a process.
         self.cost = 0.0  # Seconds a call, smoothed; 0 until one has returned.
         self.call_each = new_call_loop()
         self._contrary = 0

@@ -66,7 +66,12 @@ class Pump(Generic[T]):
         stage, buffer = self.stage, self.buffer
         while not buffer.ended:
             if not (n := self._room()):
-                await self.space.until(self._room)
+                full = int(self._capacity is not None)
+                self._place.meter.blocked.change(full, stage.host.clock())
+                try:
+                    await self.space.until(self._room)
+                finally:
+                    self._place.meter.blocked.change(-full, stage.host.clock())
                 continue
             try:
                 if items := await stage.read(n):

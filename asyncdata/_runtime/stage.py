@@ -72,6 +72,7 @@ class Stage(Generic[T]):
         finally:
             seconds = host.clock() - start
             self._reader_seconds[0] += seconds
+            self.meter.read_seconds += seconds
         if count := len(items):
             self.position += count
             self.meter.elements += count

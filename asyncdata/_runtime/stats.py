@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from asyncdata._runtime import text
-from asyncdata._runtime.place import INNER, Place
 
 
 @dataclass(frozen=True)
 class StageStats:
-    """One stage. Latencies are seconds of its own work for an element, or for a call."""
+    """One stage, with all its inner datasets and passes added up. Times are in seconds.
+
+    Latencies are its own work for an element, or for a call. `wall_time` is their sum, and
+    `cpu_time` what its functions and decoders used of that. `starved` is its wait for input, and
+    `blocked` for room. `queue_fill` is its buffer's average, from 0 to 1, and `bytes` an estimate of
+    its output. `tuned` names the settings that are the tuner's choice.
+    """
 
     name: str
     elements: int
@@ -27,75 +31,65 @@ class StageStats:
     dropped: int
     padded: int
     truncated: int
+    wall_time: float
+    cpu_time: float
+    starved: float
+    blocked: float
+    queue_fill: float
+    bytes: int
+    look_ahead: int
+    tuned: list[str]
 
 
 @dataclass(frozen=True)
 class Stats:
-    """A pipeline's stages, source first. `bottleneck` is None when the consumer is slowest."""
+    """A pipeline's stages, source first. `bottleneck` is None when the consumer is slowest.
+
+    `consumer_wait` is the seconds of `elapsed` for which the consumer waited, and `loop_lag` how late
+    the loop's timers were (p99). `advice` is the one change most likely to help.
+    """
 
     stages: list[StageStats]
     bottleneck: StageStats | None
     elapsed: float
     consumer_wait: float
+    loop_lag: float
+    advice: str
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     def __str__(self) -> str:
-        header = "stage elements p50 p99 concurrency buffer buffered executor errors"
-        rows = [header.split(), *map(_row, self.stages)]
+        header = "stage elements p50 p99 cpu concurrency buffer buffered executor errors"
         slowest = "the consumer" if self.bottleneck is None else self.bottleneck.name
-        return f"{text.table(rows)}\nbottleneck: {text.printable(slowest)}"
+        lines = [text.table([header.split(), *map(_row, self.stages)])]
+        if any(stage.tuned for stage in self.stages):
+            lines.append("* chosen by the tuner; + inputs opened ahead")
+        lines += [
+            f"the consumer waited {self.consumer_wait / (self.elapsed or 1):.0%} of "
+            f"{text.duration(self.elapsed)}; loop lag {text.duration(self.loop_lag)}",
+            f"bottleneck: {text.printable(slowest)}",
+            f"advice: {text.printable(self.advice)}",
+        ]
+        return "\n".join(lines)
 
 
 def _row(stage: StageStats) -> list[str]:
+    def setting(name: str) -> str:
+        return f"{getattr(stage, name)}{'*' * (name in stage.tuned)}"
+
+    looks_ahead = stage.look_ahead or "look_ahead" in stage.tuned
     return [
         stage.name,
         f"{stage.elements:,}",
         text.duration(stage.latency_p50),
         text.duration(stage.latency_p99),
-        str(stage.concurrency),
-        str(stage.buffer_size or "-"),
+        f"{min(1, stage.cpu_time / stage.wall_time):.0%}"
+        if stage.cpu_time and stage.wall_time
+        else "-",
+        setting("concurrency") + (f"+{setting('look_ahead')}" if looks_ahead else ""),
+        setting("buffer_size") if stage.buffer_size else "-",
         text.byte_count(stage.buffered_bytes) if stage.buffered_bytes else "-",
         stage.executor,
         str(stage.errors),
     ]
-
-
-def _value(place: Place, name: str, default: int) -> int:
-    setting = place.settings.get(name)
-    return default if setting is None else setting.value
-
-
-def _stages(place: Place, copies: int) -> Iterator[tuple[StageStats, float]]:
-    """Each stage with the time that it would need if all others took none."""
-    concurrency = _value(place, "concurrency", 1)
-    for (slot, _), child in list(place.children.items()):
-        yield from _stages(child, copies * concurrency if slot == INNER else copies)
-    if place.label:
-        meter = place.meter
-        stage = StageStats(
-            name=place.label,
-            elements=meter.elements,
-            latency_p50=meter.latency(0.5),
-            latency_p99=meter.latency(0.99),
-            concurrency=concurrency,
-            buffer_size=_value(place, "buffer_size", 0),
-            buffered_bytes=sum(holder.buffered_bytes() for holder in list(place.holders)),
-            executor=place.executor,
-            errors=meter.errors,
-            retries=meter.retries,
-            dropped=meter.dropped,
-            padded=meter.padded,
-            truncated=meter.truncated,
-        )
-        yield stage, meter.busy / (concurrency * copies)
-
-
-def snapshot(root: Place, elapsed: float, consumer_wait: float) -> Stats:
-    loads = list(_stages(root, 1))
-    slowest, load = max(loads, key=lambda pair: pair[1])
-    starved = load > elapsed - consumer_wait or consumer_wait > elapsed / 2
-    return Stats(
-        [stage for stage, _ in loads], slowest if starved else None, elapsed, consumer_wait
-    )

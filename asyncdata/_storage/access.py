@@ -9,9 +9,10 @@ import zlib
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from asyncdata._runtime import machine
 from asyncdata._runtime.crew import Pending, Work
 from asyncdata._runtime.threads import call_on_thread
 from asyncdata._storage.remote_object import RemoteObject
@@ -28,20 +29,11 @@ _RANGES_AHEAD = 2
 _SAMPLE = 4096
 
 
-@cache
-def _widen_the_heap() -> None:
-    """glibc gives a freed block back to the system unless it has seen a larger one freed.
-
-    Faulting each block's pages in anew would take a quarter of a reader's time.
-    """
-    bytes(2 * _LARGEST_RANGE)
-
-
 class Access:
     """Requests run as tasks of the pipeline, so that they can be cancelled."""
 
     def __init__(self, stage: Stage[Any], storage: Storage) -> None:
-        _widen_the_heap()
+        machine.widen_the_heap()
         self.closed = False
         self._host, self._place = stage.host, stage.place
         self._storage = storage

@@ -22,6 +22,7 @@ from asyncdata._runtime.node import INFINITE as INFINITE
 from asyncdata._runtime.node import UNKNOWN as UNKNOWN
 from asyncdata._runtime.node import (
     Cardinality,
+    Selection,
     Shape,
     UnaryNode,
 )
@@ -42,7 +43,7 @@ from asyncdata._runtime.transformer import Transformer as Transformer
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Cache(UnaryNode):
+class Cache(Selection):
     kind = "cache"
     store: Store
 
@@ -52,9 +53,6 @@ class Cache(UnaryNode):
 
     def cardinality(self) -> Cardinality:
         return self.input.cardinality()
-
-    def shape(self) -> Shape:
-        return self.input.shape()
 
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
         return CacheStage(self, ctx, place)

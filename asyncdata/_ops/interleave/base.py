@@ -66,6 +66,7 @@ class InterleaveStage(UnaryStage[Any]):
         try:
             if items := await stage.read(n):
                 source.put(items)
+                self.meter.made += len(items)
         except Failure as failure:
             source.failure = failure
         if stage.finished:

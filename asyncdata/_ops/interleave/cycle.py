@@ -43,7 +43,7 @@ class Cycle:
         return self.slots[self.cursor]
 
     def inputs(self) -> list[Input]:
-        return [each for each in (*self.slots, *self.upcoming) if isinstance(each, Input)]
+        return [each for each in (*self.slots, *self.upcoming.copy()) if isinstance(each, Input)]
 
     def drain(self, n: int) -> list[Any]:
         """Takes up to `n` elements, as far as the order can go without waiting."""

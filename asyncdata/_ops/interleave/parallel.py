@@ -38,6 +38,9 @@ class ParallelInterleave(InterleaveStage):
         self._capacity = place.setting(
             "buffer_size", node.buffer_size, min(queue, ctx.run.max_read_ahead)
         )
+        self._concurrency.most = length
+        self._capacity.most = ctx.run.options.max_read_ahead
+        self._look_ahead.most = self._capacity.most and self._capacity.most - 1
         self._crew = Crew(self.host, "filler")
         self._group: Work | None = None
         self._output = Signal(self.host)
@@ -58,6 +61,7 @@ class ParallelInterleave(InterleaveStage):
         if self._group is None:
             await self._enter_resource()
             self.place.holders.add(self)
+            self.place.retuned.add(self._vacancy.notify_threadsafe)
             self._group = self.host.crew.start(lambda: self._crew.employ(self._open_inputs))
             self._enlist(self.cycle.inputs())
         cycle = self.cycle
@@ -77,7 +81,7 @@ class ParallelInterleave(InterleaveStage):
         try:
             while not self.closed:
                 cycle = self.cycle
-                wanted = self._node.cycle_length + self._look_ahead.value
+                wanted = self._node.cycle_length + self._inputs_ahead()
                 room = wanted - self._due - len(self._early)
                 if cycle.exhausted or room <= 0 or len(cycle.upcoming) >= wanted:
                     await self._vacancy.wait()
@@ -87,9 +91,16 @@ class ParallelInterleave(InterleaveStage):
         finally:
             self._stop_fillers([])
 
+    def _inputs_ahead(self) -> int:
+        """Each open input holds an element, however large."""
+        if not self._look_ahead.tunable or not (size := self.meter.element_bytes):
+            return self._look_ahead.value
+        fitting = self.ctx.run.byte_limit(self.place) // size - self._node.cycle_length
+        return max(0, min(self._look_ahead.value, fitting))
+
     def _enlist(self, inputs: list[Input]) -> None:
         limit = self.ctx.run.byte_limit(self.place)
-        self._byte_share = limit // (self._node.cycle_length + self._look_ahead.value)
+        self._byte_share = limit // (self._node.cycle_length + self._inputs_ahead())
         for source in inputs:
             if self._due < self._node.cycle_length and not self._early:
                 self._due += 1
@@ -164,6 +175,14 @@ class ParallelInterleave(InterleaveStage):
             self.host.loop.call_soon(self._hire)
 
     async def _filler(self) -> None:
+        self.meter.workers.change(1, self.host.clock())
+        try:
+            await self._fill_ready()
+        finally:
+            self._fillers -= 1
+            self.meter.workers.change(-1, self.host.clock())
+
+    async def _fill_ready(self) -> None:
         cycle = self.cycle
         while self._ready and not self.closed:
             source = self._ready.popleft()
@@ -174,7 +193,6 @@ class ParallelInterleave(InterleaveStage):
                 if self._contended(source) and not _busy(source):
                     break
             self._release(source)
-        self._fillers -= 1
 
     def _must_not_run_on(self, source: Input) -> bool:
         """A bulk read can leave user code running after it returns; a read of one cannot.
@@ -202,12 +220,16 @@ class ParallelInterleave(InterleaveStage):
     def buffered_bytes(self) -> int:
         return sum(source.buffered_bytes() for source in self.cycle.inputs())
 
+    def buffered_elements(self) -> int:
+        return sum(len(source.items) for source in self.cycle.inputs())
+
     def _stop_fillers(self, pending: Pending) -> None:
         for work in list(self._crew.working):
             work.cancel(pending)
 
     def _close(self, pending: Pending) -> None:
         self.place.holders.discard(self)
+        self.place.retuned.discard(self._vacancy.notify_threadsafe)
         self._stop_fillers(pending)
         if self._group is not None:
             self._group.cancel(pending)

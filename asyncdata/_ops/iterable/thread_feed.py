@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from time import thread_time
 from typing import Any
 
 from asyncdata._ops.iterable.feed import Feed
@@ -33,7 +34,7 @@ class ThreadFeed(Feed):
         bell, append = self._bell, self.items.append
         if self._iterator is None:
             self._iterator = self._iterator_of(iter)
-        step = self._iterator.__next__
+        step, start = self._iterator.__next__, thread_time()
         try:
             while self._to_skip and not bell.interrupted:
                 step()
@@ -45,6 +46,7 @@ class ThreadFeed(Feed):
                     bell.ring()
         except StopIteration:
             self._close_iterator()
+        self._place.meter.cpu += thread_time() - start
 
     def _returned(self, outcome: Outcome) -> None:
         self.busy = False

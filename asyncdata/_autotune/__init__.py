@@ -1,0 +1,1 @@
+"""The tuner: statistics in, settings out. Only `driver` touches a running pipeline."""

@@ -1,0 +1,153 @@
+"""Samples a running pipeline on a timer of its loop, and applies the tuner's choices."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from time import process_time
+from typing import cast
+
+from asyncdata._autotune.gradient_descent import descend
+from asyncdata._autotune.hill_climbing import hill_climb
+from asyncdata._autotune.observation import Budget, Reading
+from asyncdata._autotune.readings import (
+    Totals,
+    reading_of,
+    set_buffer,
+    set_concurrency,
+    totals,
+    workers,
+)
+from asyncdata._autotune.tuner import Tuner
+from asyncdata._runtime import machine
+from asyncdata._runtime.crew import Pending
+from asyncdata._runtime.host import Host
+from asyncdata._runtime.meter import Meter
+from asyncdata._runtime.place import Place
+
+_TICK = 0.05
+_SHORTEST = {"inline": 0.1, "thread": 0.25, "process": 0.4}  # Stretch that can be judged.
+_LONGEST = 10.0
+_ENOUGH_RESULTS = 16
+_WORTH_A_PROCESS = 100e-6  # CPU seconds a call.
+_BYTES_A_SECOND = 5e8  # Between processes.
+
+
+class Driver:
+    """Its timer runs only while elements move, so an idle pipeline uses no CPU."""
+
+    def __init__(self, host: Host, consumer_waited: Callable[[], float]) -> None:
+        self.lag = Meter()
+        self._host = host
+        self._run = host.run
+        self._consumer_waited = consumer_waited
+        self._tuner: Tuner | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._closed = False
+        self._due = self._since = self._settled_at = self._waited = self._cpu = 0.0
+        self._moved = -1
+        self._totals: dict[Place, Totals] = {}
+        host.roots.add(self)
+
+    def wake(self) -> None:
+        if self._timer is None and not self._closed:
+            if not self._since:
+                self._begin(self._host.clock())
+            self._sleep()
+
+    def close(self, pending: Pending) -> None:
+        self._closed = True
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _sleep(self) -> None:
+        self._due = self._host.clock() + _TICK
+        self._timer = self._host.loop.call_later(_TICK, self._tick)
+
+    def _begin(self, now: float) -> None:
+        self._since, self._settled_at = now, 0.0
+        self._waited, self._cpu = self._consumer_waited(), process_time()
+        self._totals = {place: totals(place, now) for place in self._run.place.walk()}
+
+    def _tick(self) -> None:
+        now, places = self._host.clock(), list(self._run.place.walk())
+        self.lag.time(1, now - self._due)
+        for place in places:
+            if place.holders and (size := place.capacity()):
+                place.meter.fill += min(1.0, place.buffered_elements() / size)
+                place.meter.fill_samples += 1
+        if self._run.paused or 0 < self._settled_at <= now:
+            self._begin(now)
+        elif not self._settled_at:
+            self._consider(now, places)
+        moved, self._moved = self._moved, sum(p.meter.elements + p.meter.made for p in places)
+        self._timer = None
+        if moved != self._moved:
+            self._sleep()
+
+    def _consider(self, now: float, places: list[Place]) -> None:
+        if not (concurrent := [place for place in places if place.holders and place.settings]):
+            return
+        seconds = now - self._since
+        changes = {p: totals(p, now).since(self._totals.get(p, Totals())) for p in places}
+        working = [p for p in concurrent if "concurrency" in p.settings and changes[p].worked]
+        latency = max((_latency(p, changes[p]) for p in working), default=0.0)
+        shortest = max((_SHORTEST[p.executor] for p in working), default=_SHORTEST["thread"])
+        few = any(changes[p].results < min(_ENOUGH_RESULTS, 3 * workers(p)) for p in working)
+        if seconds < _LONGEST and (
+            seconds < max(shortest, latency) or (few and seconds < 3 * latency)
+        ):
+            return
+        # A stage inside an interleave is part of that one's load, unless it has workers of its own.
+        counted = [p for p in places if p in concurrent or not p.is_inner]
+        reading = Reading(
+            seconds=seconds,
+            stages=[reading_of(p, self._run, changes[p], seconds) for p in counted],
+            consumer_waits=min(1.0, (self._consumer_waited() - self._waited) / seconds),
+            process_cpu=(process_time() - self._cpu) / seconds,
+        )
+        changed = self._apply(reading)
+        self._begin(now)
+        if changed and latency > _TICK / 8:  # Calls begun before the change say nothing about it.
+            self._settled_at = now + min(latency, _LONGEST)
+
+    def _apply(self, reading: Reading) -> bool:
+        if self._tuner is None:
+            algorithm = descend if self._run.options.optimization.autotune_buffers else hill_climb
+            self._tuner = Tuner(algorithm, Budget(self._run.cpu_budget, machine.cores()))
+        for key in self._tuner.gil_bound(reading):
+            self._found_gil_bound(cast(Place, key), self._tuner)
+        if not self._run.autotune:
+            return False
+        changed, choice = set(), self._tuner.choose(reading)
+        for stage in reading.stages:
+            place = cast(Place, stage.key)
+            if place.executor == "process" and not place.meter.timed:
+                continue  # Its workers are still starting.
+            if stage.buffer and choice.buffers.get(place, stage.buffer.value) != stage.buffer.value:
+                set_buffer(place, choice.buffers[place])
+            if choice.concurrency.get(place, stage.workers) != stage.workers:
+                set_concurrency(place, choice.concurrency[place])
+                changed.add(place)
+            for callback in list(place.retuned):
+                callback()
+        return bool(changed)
+
+    def _found_gil_bound(self, place: Place, tuner: Tuner) -> None:
+        placement, meter = place.placement, place.meter
+        if placement.gil_bound or "look_ahead" in place.settings:
+            return
+        placement.gil_bound = True
+        each = meter.cpu / max(meter.timed, 1)
+        placement.stays |= each < max(_WORTH_A_PROCESS, 4 * meter.element_bytes / _BYTES_A_SECOND)
+        if placement.movable and not placement.stays:
+            tuner.forget(place)
+            if (setting := place.settings["concurrency"]).tunable:
+                setting.value = setting.start
+
+
+def _latency(place: Place, change: Totals) -> float:
+    """How long a worker is busy with one call, or with one input of an interleave."""
+    if "look_ahead" in place.settings:
+        return min(change.worked / max(change.timed, 1), 0.3)
+    return change.worked / change.results if change.results else _LONGEST

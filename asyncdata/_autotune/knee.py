@@ -1,0 +1,116 @@
+"""Finding the concurrency beyond which a stage only gets slower calls.
+
+Latency alone cannot show that, since a server may also slow down by itself. So this tries a change,
+and asks how much of it came back as throughput: 1 if all, 0 if none.
+"""
+
+from __future__ import annotations
+
+import math
+
+from asyncdata._autotune.observation import StageReading
+
+_BUSY = 0.7  # Of the workers, for a stage to count as held back by their number.
+_WORTH_MORE = 0.35
+_WORTH_KEEPING = 0.12
+_TOLERATED_LOSS = 0.04
+_STRIDE, _STEP = 2.0, 1.4
+_MARGIN = 1.25  # Above a knee that a stride has jumped over.
+_FIRST_REST, _LONGEST_REST = 1.0, 8.0
+_SHIFT = 1.6  # A change in throughput that means that the world has changed.
+_RATE_NOISE = 0.25
+
+
+def _return_on(before: StageReading, after: StageReading) -> float:
+    change = math.log(after.load / before.load)
+    by_rate = math.log(after.rate / before.rate) / change
+    if not (before.latency and after.latency):
+        return by_rate
+    # Calls end in waves, so a count over a short time is noisier than their latency.
+    return min(1 - math.log(after.latency / before.latency) / change, by_rate + _RATE_NOISE)
+
+
+class Knee:
+    def __init__(self, concurrency: int) -> None:
+        self.limit = math.ceil(concurrency * _STRIDE)
+        self.found = False
+        self._before: StageReading | None = None  # The reading that a change is judged against.
+        self._last_good = concurrency
+        self._resting = 0.0
+        self._rest = _FIRST_REST
+        self._rested_rate = 0.0
+        self._next_is_down = True
+
+    def observe(self, now: StageReading, seconds: float, lowest: int) -> None:
+        """Sets `limit`. It tries nothing below `lowest`."""
+        busy, before = now.load >= _BUSY * now.workers and now.rate > 0, self._before
+        if self._resting > 0:
+            self._keep_resting(now, seconds, busy, lowest)
+        elif (
+            before is not None
+            and now.rate > 0
+            and now.load > 1.15 * before.load
+            and now.workers > before.workers
+        ):
+            self._judge_rise(before, now, lowest)
+        elif (
+            before is not None
+            and busy
+            and self.found
+            and now.workers == self.limit < before.workers
+        ):
+            self._judge_fall(before, now, lowest)
+        else:
+            self._before = now if busy else None
+            self.limit = math.ceil(now.workers * (_STEP if self.found else _STRIDE))
+
+    def _judge_rise(self, before: StageReading, now: StageReading, lowest: int) -> None:
+        gain = _return_on(before, now)
+        if gain >= _WORTH_MORE:
+            self._before, self.found, self._rest = now, False, _FIRST_REST
+            self.limit = math.ceil(now.workers * _STRIDE)
+        elif gain >= _WORTH_KEEPING:
+            self._settle(now.workers)
+        else:
+            jumped = now.workers > 1.1 * _STEP * before.workers and before.workers >= 8
+            self._next_is_down = self._next_is_down or not self.found
+            self._settle(math.ceil(before.workers * _MARGIN) if jumped else before.workers)
+
+    def _judge_fall(self, before: StageReading, now: StageReading, lowest: int) -> None:
+        fell = now.load < 0.95 * before.load
+        kept = (now.load / before.load) ** _return_on(before, now) if fell else 1.0
+        if kept < 1 - _TOLERATED_LOSS:
+            self._settle(self._last_good)
+        else:
+            self._step_down(now.workers, lowest)
+
+    def _step_down(self, workers: int, lowest: int) -> None:
+        self._last_good = workers
+        if workers <= lowest:
+            self._settle(workers)
+        else:
+            self.limit = max(lowest, int(workers / _STEP))
+
+    def _settle(self, limit: int) -> None:
+        self.limit, self._before, self._rested_rate = limit, None, 0.0
+        self._resting = self._rest if self.found else 1e-9  # The first look down comes at once.
+        self._rest = min(2 * self._rest, _LONGEST_REST) if self.found else self._rest
+        self.found = True
+
+    def _keep_resting(self, now: StageReading, seconds: float, busy: bool, lowest: int) -> None:
+        self._resting = max(self._resting - seconds, 1e-9)
+        if not busy or now.workers < self.limit:
+            return
+        self._rested_rate = self._rested_rate or now.rate
+        shifted = not 1 / _SHIFT < now.rate / self._rested_rate < _SHIFT
+        if self._resting > 1e-9 and not shifted:
+            return
+        self._resting, self._before = 0.0, now
+        down = now.rate > self._rested_rate if shifted else self._next_is_down
+        self._next_is_down = not down
+        if shifted:
+            self._rest = _FIRST_REST
+        if down and now.workers > lowest:
+            self._step_down(now.workers, lowest)
+        else:
+            self.limit = math.ceil(now.workers * _STEP)

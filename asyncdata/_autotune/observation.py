@@ -1,0 +1,48 @@
+"""What the tuner is told about one stretch of time, and what it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Knob(NamedTuple):
+    value: int
+    least: int
+    most: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageReading:
+    """Shares are of the stretch's length."""
+
+    key: Hashable
+    workers: int = 1  # Allowed at once.
+    load: float = 0.0  # At work, on average.
+    rate: float = 0.0  # Results a second.
+    latency: float = 0.0  # A typical call's, or 0 if that says nothing.
+    cpu: float = 0.0  # Cores in use.
+    executor: str = "inline"
+    reader_waits: float = 0.0  # The share in which the next stage waited for this one.
+    blocked: float = 0.0  # The share in which it had no room to go on.
+    concurrency: Knob | None = None  # If it is the tuner's to set.
+    buffer: Knob | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    seconds: float
+    stages: list[StageReading]
+    consumer_waits: float
+    process_cpu: float = 0.0  # Cores in use here, the consumer's included.
+
+
+class Budget(NamedTuple):
+    cpu: float
+    cores: float  # That the machine has for this process.
+
+
+class Choice(NamedTuple):
+    concurrency: dict[Hashable, int]
+    buffers: dict[Hashable, int]

@@ -1,0 +1,129 @@
+"""Reading the meters for people: each stage, the bottleneck, and what to do about it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from asyncdata._autotune.readings import workers
+from asyncdata._runtime.context import Run
+from asyncdata._runtime.place import INNER, Place
+from asyncdata._runtime.stats import StageStats, Stats
+
+
+class ConsumerTimes(NamedTuple):
+    now: float = 0.0
+    elapsed: float = 0.0
+    waited: float = 0.0
+    held_loop: float = 0.0  # Seconds for which it kept the pipeline's loop from turning.
+    loop_lag: float = 0.0
+
+
+class _Found(NamedTuple):
+    place: Place
+    stats: StageStats
+    needs: float  # The time that it would take if all others took none.
+    around: Place | None  # The interleave that it is inside.
+
+
+def _stats(place: Place, run: Run, times: ConsumerTimes) -> StageStats:
+    meter, blocked = place.meter, place.meter.blocked.seconds(times.now)
+    if "concurrency" in place.settings:
+        blocked = (
+            times.elapsed - meter.workers.seconds(times.now) / workers(place) - place.starved()
+        )
+    return StageStats(
+        name=place.label,
+        elements=meter.elements,
+        latency_p50=meter.latency(0.5),
+        latency_p99=meter.latency(0.99),
+        concurrency=place.number("concurrency", 1),
+        buffer_size=place.number("buffer_size"),
+        buffered_bytes=place.buffered_bytes(),
+        executor=place.executor,
+        errors=meter.errors,
+        retries=meter.retries,
+        dropped=meter.dropped,
+        padded=meter.padded,
+        truncated=meter.truncated,
+        wall_time=meter.busy,
+        cpu_time=meter.cpu,
+        starved=place.starved(),
+        blocked=max(0.0, blocked),
+        queue_fill=meter.fill / (meter.fill_samples or 1),
+        bytes=meter.elements * meter.element_bytes,
+        look_ahead=place.number("look_ahead"),
+        tuned=[
+            name for name, each in list(place.settings.items()) if each.tunable and run.autotune
+        ],
+    )
+
+
+def _walk(
+    place: Place, run: Run, times: ConsumerTimes, copies: int, around: Place | None
+) -> Iterator[_Found]:
+    for (slot, _), child in list(place.children.items()):
+        inner = slot == INNER
+        yield from _walk(
+            child,
+            run,
+            times,
+            copies * workers(place) if inner else copies,
+            place if inner else around,
+        )
+    if place.label:
+        needs = place.meter.busy / (workers(place) * copies)
+        yield _Found(place, _stats(place, run, times), needs, around)
+
+
+def snapshot(run: Run, times: ConsumerTimes) -> Stats:
+    found = list(_walk(run.place, run, times, 1, None))
+    slowest = max(found, key=lambda each: each.needs)
+    starved = slowest.needs > times.elapsed - times.waited or times.waited > times.elapsed / 2
+    advice = _for_the_consumer(found, times, starved) or _for_a_stage(slowest, run, times)
+    stages = [each.stats for each in found]
+    return Stats(
+        stages,
+        slowest.stats if starved else None,
+        times.elapsed,
+        times.waited,
+        times.loop_lag,
+        advice,
+    )
+
+
+def _for_the_consumer(found: list[_Found], times: ConsumerTimes, starved: bool) -> str | None:
+    if not times.elapsed:
+        return "nothing has run yet"
+    held, waited = times.held_loop / times.elapsed, times.waited / times.elapsed
+    last = [each.stats.name for each in found][-1]
+    if held > 0.3 and last != "background" and times.loop_lag > 0.002:
+        return f"the consumer blocks the loop {min(held, 1):.0%} of the time: add .background()"
+    if 0.1 < waited < 0.7 and last not in ("prefetch", "background"):
+        return "the pipeline and the consumer take turns: add .prefetch() so that they overlap"
+    return None if starved else "the pipeline keeps up: only a faster consumer would help"
+
+
+def _for_a_stage(slowest: _Found, run: Run, times: ConsumerTimes) -> str:
+    place, stats = slowest.place, slowest.stats
+    name, setting = stats.name, place.settings.get("concurrency")
+    cores = stats.cpu_time / times.elapsed
+    calls = bool(place.placement.cost) and all(slot != INNER for slot, _ in place.children)
+    if place.placement.gil_bound and stats.executor == "thread":
+        return f"{name} is GIL-bound: use executor='process'"
+    if calls and stats.executor == "inline" and cores > 0.5:
+        return f"{name} computes on the loop: move that into a sync map, or work on whole batches"
+    if not calls and (around := slowest.around) is not None:
+        place, setting = around, around.settings.get("concurrency")
+        name = f"{name} in {around.label}"
+    elif not calls and (cores > 0 or not place.children):
+        return f"{name} is one sequential source: interleave several, with concurrency=AUTOTUNE"
+    elif not calls:
+        return f"{name} takes the most time: give it fewer or smaller elements"
+    if setting is None:
+        return f"{name} runs one call at a time: give it concurrency=AUTOTUNE, in a map or an interleave"
+    if cores > 0.8 * run.cpu_budget:
+        return f"{name} uses all {run.cpu_budget:g} cores of the budget: make it cheaper, or cache() it"
+    if not (setting.tunable and run.autotune):
+        return f"{name} is held to concurrency={setting.value}: raise that, or let the tuner choose"
+    return f"{name} gets no faster with more calls at once: what it waits for is at its limit"

@@ -1,0 +1,1 @@
+"""`executor="process"`: workers that are started afresh, never forked, and never import `__main__`."""

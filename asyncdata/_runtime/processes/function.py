@@ -1,0 +1,142 @@
+"""A user's function, called in worker processes by the threads that wait for them."""
+
+from __future__ import annotations
+
+import pickle
+import threading
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from asyncdata._runtime.errors import WorkerDiedError, add_note
+from asyncdata._runtime.pickling import dumps
+from asyncdata._runtime.processes.pool import ProcessPool
+from asyncdata._runtime.processes.process import Process, Result
+from asyncdata._runtime.processes.worker import CPU_MICROSECONDS, DONE, STOP
+
+if TYPE_CHECKING:
+    from asyncdata._runtime.calls import Calls
+
+_LOOK_EVERY = 0.02  # For results behind a slow call, a timeout, or the close.
+_TIME_TO_FINISH = 0.2  # For a call, once its stage has closed.
+_PLAIN = frozenset({int, float, str, bytes})
+
+
+class ClosedError(Exception):
+    pass
+
+
+class ProcessFunction:
+    def __init__(self, calls: Calls, fn: Callable[..., Any], pool: ProcessPool) -> None:
+        self._calls = calls
+        self._fn = fn
+        self._pool = pool
+        self._payload: tuple[bytes, bytes | None] | None = None
+        self._lock = threading.Lock()
+
+    def _pickled(self) -> tuple[bytes, bytes | None]:
+        with self._lock:
+            if self._payload is None:
+                resource = self._calls.spec.resource
+                self._payload = (
+                    _packed(self._fn, "fn"),
+                    resource and _packed(resource, "resource"),
+                )
+            return self._payload
+
+    def borrow(self) -> Process:
+        """A worker that has the function, and has entered its resource."""
+        payload, process = self._pickled(), self._pool.borrow()
+        try:
+            if process.loaded != payload:
+                process.loaded = None
+                process.send("load", *payload)
+                while not process.replied(_LOOK_EVERY):
+                    if self._calls.closed:
+                        process.terminate()
+                        raise ClosedError
+                process.loaded = payload
+        except BaseException:
+            self.give_back(process)
+            raise
+        return process
+
+    def give_back(self, process: Process) -> None:
+        self._pool.give_back(process, keep=self._calls.most_workers)
+
+    def __call__(self, element: Any) -> Any:
+        """One call, for a retry."""
+        process = self.borrow()
+        try:
+            [[result]] = filter(None, self.results(process, [element], interruptible=False))
+        finally:
+            self.give_back(process)
+        if result.failed:
+            raise result.value
+        return result.value
+
+    def results(
+        self, process: Process, elements: list[Any], interruptible: bool = True
+    ) -> Iterator[list[Result]]:
+        """Those of the first few elements, or of all, as they come."""
+        packed = []
+        for element in elements:
+            try:
+                packed.append(
+                    pickle.dumps(element)
+                    if type(element) in _PLAIN
+                    else _packed(element, "an element")
+                )
+            except Exception as error:
+                if not packed:
+                    yield [Result(error, True, 0.0)]
+                    return
+                break
+        process.start(packed)
+        count = 0
+        try:
+            with closing(self._watch(process, len(packed), interruptible)) as looks:
+                for _ in looks:
+                    found = list(process.new_results())
+                    count += len(found)
+                    yield found
+        except (WorkerDiedError, TimeoutError) as error:
+            found = list(process.new_results())
+            yield found
+            # Between two calls, it is no element's fault. A retry needs an answer all the same.
+            if count + len(found) < len(packed) and (process.in_a_call or not count + len(found)):
+                yield [Result(error, True, 0.0)]
+
+    def _watch(
+        self, process: Process, count: int, interruptible: bool
+    ) -> Generator[None, None, None]:
+        calls, header, timeout = self._calls, process.header, self._calls.spec.timeout
+        done, since, closed_at = 0, perf_counter(), None
+        wait = min(_LOOK_EVERY + 2 * count * calls.placement.cost, 5 * _LOOK_EVERY)
+        while not process.replied(min(wait, timeout / 4) if timeout else wait):
+            now, wait = perf_counter(), _LOOK_EVERY
+            if interruptible and header[DONE]:
+                header[STOP] = 1  # It is late, so others had better take the rest.
+            if header[DONE] != done or not process.in_a_call:
+                done, since = header[DONE], now
+            if calls.closed and now - (closed_at := closed_at or now) > _TIME_TO_FINISH:
+                process.terminate()
+                raise ClosedError
+            if timeout is not None and now - since > timeout:
+                process.terminate()
+                raise TimeoutError(f"the call took more than timeout={timeout:g} s")
+            yield
+        calls.meter.cpu += header[CPU_MICROSECONDS] / 1e6
+        header[CPU_MICROSECONDS] = 0
+        yield
+
+
+def _packed(value: Any, what: str) -> bytes:
+    try:
+        return dumps(value)
+    except Exception as error:
+        add_note(
+            error, f'while pickling {what} for executor="process". Open clients with resource='
+        )
+        raise

@@ -1,0 +1,189 @@
+"""A worker process. It is run as a script, so that it starts without importing asyncio.
+
+Requests come over a socket. Each result is written to two shared files as soon as it is made, its
+arrays to one and the rest to the other, and counted in a shared header. So the parent needs no
+wake-up for each, yet finds them all behind a slow call, or after this process is killed.
+"""
+
+from __future__ import annotations
+
+import io
+import mmap
+import os
+import pickle
+import signal
+import struct
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection
+from time import perf_counter, process_time
+from typing import Any
+
+STARTED, DONE, STOP, INDEX_BYTES, CPU_MICROSECONDS = range(5)  # The header's 64-bit slots.
+HEADER_BYTES = 64
+ENTRY = struct.Struct("<?dIQ")  # Failed, seconds, buffers, pickle's size; then those sizes.
+ENOUGH_BYTES = 1 << 23  # Of results, after which the rest of the inputs go back.
+_SMALL_BUFFER = 2048
+
+
+def _pickler_class() -> Any:
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            if type(value) is getattr(sys.modules.get("numpy"), "ndarray", None):
+                # Pickle would keep an array read-only, as Pillow makes them.
+                return NotImplemented if value.flags.writeable else value.copy().__reduce_ex__(5)
+            return super().reducer_override(value)
+
+    return Pickler
+
+
+def _packed_error(error: BaseException) -> bytes:
+    from asyncdata._runtime.pickling import dumps, portable
+
+    frames = error.__traceback__ and error.__traceback__.tb_next
+    return dumps((portable(error), "".join(traceback.format_exception(type(error), error, frames))))
+
+
+def _write(file: int, data: Any, offset: int) -> int:
+    view = memoryview(data)
+    while view:
+        count = os.pwrite(file, view, offset)
+        view, offset = view[count:], offset + count
+    return offset
+
+
+class Terminated(BaseException):
+    pass
+
+
+class Worker:
+    def __init__(self, index_file: int, data_file: int) -> None:
+        self._index_file, self._data_file = index_file, data_file
+        self._header = memoryview(mmap.mmap(index_file, HEADER_BYTES)).cast("q")
+        self._pickler = _pickler_class()
+        self._function: Callable[..., Any] = print
+        self._resource: bytes | None = None
+        self._last_arguments: tuple[Any, ...] = ()
+        self._held = ExitStack()
+        self._runner: Any = None
+
+    def _awaited(self, value: Any) -> Any:
+        if not hasattr(type(value), "__await__"):
+            return value
+        import asyncio
+
+        async def wait() -> Any:
+            return await value
+
+        self._runner = self._runner or asyncio.Runner()
+        return self._runner.run(wait())
+
+    def load(self, function: bytes, resource: bytes | None) -> None:
+        self._function = pickle.loads(function)
+        if resource != self._resource:
+            self.leave()
+            if resource is not None:
+                self._last_arguments = (self._enter(pickle.loads(resource)()),)
+            self._resource = resource
+
+    def _enter(self, manager: Any) -> Any:
+        manager = manager if hasattr(manager, "__aenter__") else self._awaited(manager)
+        if not hasattr(manager, "__aenter__"):
+            return self._held.enter_context(manager)
+        value = self._awaited(manager.__aenter__())
+        self._held.callback(lambda: self._awaited(manager.__aexit__(None, None, None)))
+        return value
+
+    def leave(self) -> None:
+        self._resource, self._last_arguments = None, ()
+        self._held.close()
+
+    def run(self, inputs: list[bytes]) -> None:
+        header, index_at, data_at = self._header, HEADER_BYTES, 0
+        buffers: list[memoryview] = []
+
+        def in_band(buffer: pickle.PickleBuffer) -> bool:
+            if (raw := buffer.raw()).nbytes > _SMALL_BUFFER:
+                buffers.append(raw)
+            return raw.nbytes <= _SMALL_BUFFER
+
+        cpu = process_time()
+        for packed in inputs:
+            if header[STOP] or index_at + data_at > ENOUGH_BYTES:
+                break
+            header[STARTED] += 1
+            start, failed = perf_counter(), False
+            try:
+                result = self._awaited(self._function(pickle.loads(packed), *self._last_arguments))
+                self._pickler(stream := io.BytesIO(), 5, in_band).dump(result)
+                body = stream.getvalue()
+                end = data_at
+                for buffer in buffers:
+                    end = _write(self._data_file, buffer, end)
+                data_at = end
+            except Terminated:
+                raise
+            except BaseException as error:
+                body, failed = _packed_error(error), True
+                buffers.clear()
+            sizes = struct.pack(f"<{len(buffers)}Q", *(buffer.nbytes for buffer in buffers))
+            entry = ENTRY.pack(failed, perf_counter() - start, len(buffers), len(body))
+            header[INDEX_BYTES] = index_at = _write(
+                self._index_file, entry + sizes + body, index_at
+            )
+            header[DONE] += 1
+            buffers.clear()
+            result = None
+        header[CPU_MICROSECONDS] += int((process_time() - cpu) * 1e6)
+
+
+def _die_with_parent(lifeline: int) -> None:
+    """The pipe closes however the parent ends. The signal works even while C code holds the GIL."""
+    import fcntl
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os._exit(1)
+
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _terminate(*_: object) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise Terminated
+
+
+def main() -> None:
+    socket, index_file, data_file, lifeline = descriptors = list(map(int, sys.argv[1:]))
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    _die_with_parent(lifeline)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, _terminate)
+    bytes(1 << 23)  # As `machine.widen_the_heap`.
+    parent = Connection(socket)
+    with suppress(EOFError, ConnectionError, Terminated), ExitStack() as stack:
+        sys.path[:], sys.argv[:] = parent.recv()
+        worker = Worker(index_file, data_file)
+        stack.callback(worker.leave)
+        while True:
+            method, *arguments = parent.recv()
+            try:
+                parent.send(getattr(worker, method)(*arguments))
+            except Exception as error:
+                parent.send(_packed_error(error))
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(0)  # A user's threads must not keep it alive.
+
+
+if __name__ == "__main__":
+    main()
