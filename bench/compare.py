@@ -16,8 +16,25 @@ from targets import TARGETS
 HERE = Path(__file__).resolve().parent
 WORK = HERE / ".work"
 DATA = WORK / "data"
-ENVIRONMENTS = {"tensorflow": ["tensorflow-cpu", "pillow"]}
-ENVIRONMENT_OF = {"tf_data": "tensorflow"}
+ENVIRONMENTS = {
+    "tensorflow": ["tensorflow-cpu", "pillow"],
+    "peers": [
+        "torch==2.13.0",
+        "grain",
+        "spdl",
+        "aiostream",
+        "streamable",
+        "ray[data]",
+        "uvloop",
+        "pillow",
+        "scikit-image",
+        "scikit-learn",
+        "google-crc32c",
+    ],
+}
+ENVIRONMENT_OF = {"tf_data": "tensorflow", "jpeg": "peers"} | dict.fromkeys(
+    ["torch_loader", "spdl_loader", "grain_loader"], "peers"
+)
 
 
 def python_of(script):

@@ -55,6 +55,20 @@ def records_parsed(data):
     )
 
 
+def remote_50k(data):
+    return job(SCENARIOS["remote_file_simulation_core_parallel"].build(), 50_000, None)
+
+
+def jpeg(data):
+    images = ad.from_items(w.files(data, "jpeg")).map(w.load_jpeg, concurrency=ad.AUTOTUNE)
+    return job(images.batch(w.JPEG_BATCH).prefetch(), w.JPEG_N)
+
+
+def python_cpu(data):
+    arrays = ad.range(w.CPU_N).map(w.python_cpu, concurrency=ad.AUTOTUNE, executor="process")
+    return job(arrays.batch(w.CPU_BATCH).prefetch(), w.CPU_N)
+
+
 TABLE = {
     **{
         workload: {
@@ -66,6 +80,9 @@ TABLE = {
     },
     "small_chain": {"pure": partial(small_chain, True), "impure": partial(small_chain, False)},
     "async_io": {"default": async_io},
+    "remote_50k": {"core_parallel": remote_50k},
+    "jpeg": {"default": jpeg},
+    "python_cpu": {"default": python_cpu},
     "records_raw": {"default": records_raw},
     "records_parsed": {"default": records_parsed},
 }

@@ -113,6 +113,7 @@ def records_parsed(data, by_shard=False, calls=AUTO):
 PARALLEL = {"core_parallel": "cycle", "experimental_parallel": "experimental"}
 CALLS = {
     "remote_file_simulation": {**PARALLEL, "core_autotune": AUTO},
+    "remote_50k": {**PARALLEL, "core_autotune": AUTO},
     "fast_input": PARALLEL,
     "single_cycle": {"non_parallel": None, **PARALLEL},
     "single_parallel_call": {"core_parallel": 1},

@@ -38,6 +38,7 @@ class Interleave(NamedTuple):
 
 INTERLEAVE = {
     "remote_file_simulation": Interleave(5_000, 10, 0.1, 0.001),
+    "remote_50k": Interleave(50_000, 10, 0.1, 0.001),
     "fast_input": Interleave(200_000),
     "single_cycle": Interleave(200_000, 1),
     "single_parallel_call": Interleave(200_000),

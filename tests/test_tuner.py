@@ -163,8 +163,8 @@ def settle(algorithm, budget, cpu_share, cores_usable):
     for _ in range(60):
         speed = min(workers, cores_usable / cpu_share)
         stage = StageReading(
-            key="map", workers=workers, load=workers, rate=speed * 100, cpu=speed * cpu_share,
-            executor="thread", concurrency=Knob(workers, 1, 256),
+            key="map", workers=workers, load=workers, need=workers, rate=speed * 100,
+            cpu=speed * cpu_share, executor="thread", concurrency=Knob(workers, 1, 256),
         )  # fmt: skip
         reading = Reading(seconds=0.25, stages=[stage], consumer_waits=1, process_cpu=stage.cpu)
         workers = tuner.choose(reading).concurrency["map"]
@@ -177,8 +177,8 @@ def test_the_cpu_budget_counts_what_is_really_used(algorithm):
     assert {workers for workers, _ in settle(algorithm, Budget(1, 8), 1, 8)} == {1}
     assert settle(algorithm, Budget(2, 8), 0.1, 8)[-1] == (20, [])
     assert settle(algorithm, Budget(8, 8), 1, 8)[-1] == (8, [])
-    workers, gil_bound = settle(algorithm, Budget(4, 4), 1, 1)[-1]
-    assert workers <= 6 and gil_bound == ["map"]
+    rounds = settle(algorithm, Budget(4, 4), 1, 1)
+    assert rounds[-1][0] <= 4 and rounds[2][1] == ["map"]
 
 
 @pytest.mark.one_loop

@@ -20,6 +20,7 @@ class StageReading:
     key: Hashable
     workers: int = 1  # Allowed at once.
     load: float = 0.0  # At work, on average.
+    need: float = 0.0  # The load without what only filled, or with what came out of, its buffer.
     rate: float = 0.0  # Results a second.
     latency: float = 0.0  # A typical call's, or 0 if that says nothing.
     cpu: float = 0.0  # Cores in use.

@@ -18,6 +18,7 @@ _LARGEST_BUFFER_BYTES = 1 << 28
 class Totals(NamedTuple):
     worked: float = 0.0
     results: float = 0.0
+    taken: float = 0.0
     timed: float = 0.0
     log_latency: float = 0.0
     cpu: float = 0.0
@@ -34,6 +35,7 @@ def totals(place: Place, now: float) -> Totals:
     return Totals(
         meter.workers.seconds(now) if concurrent else meter.busy,
         meter.made if concurrent else meter.elements,
+        meter.elements,
         meter.timed,
         meter.log_latency,
         meter.cpu
@@ -64,15 +66,21 @@ def reading_of(place: Place, run: Run, change: Totals, seconds: float) -> StageR
     threaded = interleaves and any(each.executor != "inline" for each in _inner(place))
     executor = "thread" if threaded else place.executor
     waits = place.placement.awaits and not interleaves
+    waited = min(1.0, change.read / seconds / copies)
+    steady = load
+    if "concurrency" in place.settings:
+        each = change.worked / change.results if change.results else place.placement.cost
+        steady = min(each * change.taken / seconds / copies, count) if change.taken else load
     return StageReading(
         key=place,
         workers=count,
         load=load,
+        need=waited * load + (1 - waited) * steady,
         rate=change.results / seconds / copies,
         latency=typical_latency(change.log_latency, change.timed) if waits else 0.0,
         cpu=change.cpu / seconds,
         executor=executor,
-        reader_waits=min(1.0, change.read / seconds / copies),
+        reader_waits=waited,
         blocked=blocked,
         concurrency=_inputs_knob(place, executor) if interleaves else _calls_knob(place),
         buffer=None if interleaves else _buffer_knob(place, run),

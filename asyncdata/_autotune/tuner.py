@@ -25,7 +25,7 @@ class Tuner:
         self._gil_seconds: defaultdict[Hashable, float] = defaultdict(float)
 
     def choose(self, reading: Reading) -> Choice:
-        active = [stage for stage in reading.stages if stage.load > 0 or stage.rate > 0]
+        active = [stage for stage in reading.stages if stage.load > 0 or stage.need > 0]
         concurrency = {
             s.key: self._bounds(s, s.concurrency, reading) for s in active if s.concurrency
         }
@@ -47,7 +47,7 @@ class Tuner:
         knee = self._knees.setdefault(stage.key, Knee(knob.value))
         affordable = self._affordable(stage, reading)
         computes = (
-            stage.cpu > 0.5 * min(stage.load, self._budget.cores) and stage.executor != "inline"
+            stage.cpu > 0.4 * min(stage.load, self._budget.cores) and stage.executor != "inline"
         )
         knee.observe(stage, reading.seconds, max(1, round(self._budget.cpu)) if computes else 1)
         return _around(knob, min(knee.limit, affordable))

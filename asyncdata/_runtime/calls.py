@@ -137,11 +137,11 @@ class Calls:
         self.host.pausables.add(self)
         if self._run.paused:
             return
-        if self._over_budget() and (self.workers or not starved):
-            return
+        fitting = (self.bytes_allowed - self.bytes_made) / (self.meter.element_bytes or 1)
+        wanted = int(max(starved, min(self.limit, fitting))) - self.workers
         if not self.workers and self._too_far_ahead(self.todo[0]):
             return
-        for _ in range(min(len(self.todo), self.limit - self.workers)):
+        for _ in range(min(len(self.todo), wanted)):
             self._count_workers(1)
             on_loop = self.runs_on_loop()
             self._stage.place.executor = "inline" if on_loop else "thread"
@@ -198,7 +198,7 @@ class Calls:
     def next_job(self, first: bool, in_hand: int = 1) -> Job | None:
         if self.bell.interrupted or self.workers > self.limit:
             return None
-        if not first and self._over_budget(in_hand):
+        if (not first or self.workers > 1) and self._over_budget(in_hand):
             return None
         try:
             return self.todo.popleft()

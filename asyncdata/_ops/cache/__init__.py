@@ -23,11 +23,11 @@ from asyncdata._runtime.node import UNKNOWN as UNKNOWN
 from asyncdata._runtime.node import (
     Cardinality,
     Selection,
-    Shape,
-    UnaryNode,
 )
 from asyncdata._runtime.node import Node as Node
 from asyncdata._runtime.node import OneToOne as OneToOne
+from asyncdata._runtime.node import Shape as Shape
+from asyncdata._runtime.node import UnaryNode as UnaryNode
 from asyncdata._runtime.node import moved_on as moved_on
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.pumped import Gathering as Gathering

@@ -1,0 +1,47 @@
+"""torch.utils.data.DataLoader."""
+
+from functools import partial
+
+import numpy as np
+import workloads as w
+from torch.utils.data import DataLoader, IterableDataset
+
+
+class Mapped:
+    def __init__(self, function, items):
+        self.function, self.items = function, items
+
+    def __len__(self):
+        return len(self.items)
+
+    def __getitem__(self, index):
+        return self.function(self.items[index])
+
+
+class Chain(IterableDataset):
+    def __iter__(self):
+        return w.shuffled(filter(w.is_even, map(w.add_one, range(w.CHAIN_N))))
+
+
+def small_chain(data):
+    return w.Job(DataLoader(Chain(), w.CHAIN_BATCH, collate_fn=np.array), w.CHAIN_N // 2)
+
+
+def jpeg(workers, data):
+    dataset = Mapped(w.load_jpeg, w.files(data, "jpeg"))
+    return w.Job(DataLoader(dataset, w.JPEG_BATCH, num_workers=workers), w.JPEG_N)
+
+
+def python_cpu(workers, data):
+    dataset = Mapped(w.python_cpu, range(w.CPU_N))
+    return w.Job(DataLoader(dataset, w.CPU_BATCH, num_workers=workers), w.CPU_N)
+
+
+TABLE = {
+    "small_chain": {"workers0": small_chain},
+    "jpeg": {f"workers{n}": partial(jpeg, n) for n in (2, 3)},
+    "python_cpu": {f"workers{n}": partial(python_cpu, n) for n in (2, 3)},
+}
+
+if __name__ == "__main__":
+    w.main(TABLE)
