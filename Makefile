@@ -24,6 +24,7 @@ format: $(VENV)/.lint
 bench: $(VENV)/.test
 	$(BIN)/python bench/compare.py $(ARGS)
 	$(BIN)/python bench/behaviour.py $(ARGS)
+	$(BIN)/python bench/tuning.py $(ARGS)
 	$(if $(ARGS),,$(BIN)/python bench/stores.py)
 
 clean:

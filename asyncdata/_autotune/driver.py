@@ -46,6 +46,7 @@ class Driver:
         self._closed = False
         self._due = self._since = self._settled_at = self._waited = self._cpu = 0.0
         self._moved = -1
+        self._started = 0
         self._totals: dict[Place, Totals] = {}
         host.roots.add(self)
 
@@ -76,7 +77,10 @@ class Driver:
             if place.holders and (size := place.capacity()):
                 place.meter.fill += min(1.0, place.buffered_elements() / size)
                 place.meter.fill_samples += 1
-        if self._run.paused or 0 < self._settled_at <= now:
+        pools = [place.processes for place in places if place.processes is not None]
+        started, self._started = self._started, sum(pool.started for pool in pools)
+        disturbed = self._run.paused or started != self._started or any(p.starting for p in pools)
+        if disturbed or 0 < self._settled_at <= now:
             self._begin(now)
         elif not self._settled_at:
             self._consider(now, places)
@@ -122,8 +126,6 @@ class Driver:
         changed, choice = set(), self._tuner.choose(reading)
         for stage in reading.stages:
             place = cast(Place, stage.key)
-            if place.executor == "process" and not place.meter.timed:
-                continue  # Its workers are still starting.
             if stage.buffer and choice.buffers.get(place, stage.buffer.value) != stage.buffer.value:
                 set_buffer(place, choice.buffers[place])
             if choice.concurrency.get(place, stage.workers) != stage.workers:

@@ -12,6 +12,7 @@ from asyncdata._autotune.observation import Budget, Choice, Knob, Reading, Stage
 
 _SLOWEST_FALL = 0.75  # In one round, for a setting that is merely not needed.
 _FORGETTING = 0.5  # Of a buffer's stalls, each second.
+_REMEMBERED = 0.9  # Of a worker's use of a core, each second.
 _FULL = 0.9  # Of the machine's cores.
 _GIL_EVIDENCE = 0.5  # Seconds.
 
@@ -22,6 +23,7 @@ class Tuner:
         self._budget = budget
         self._knees: dict[Hashable, Knee] = {}
         self._stalls: dict[Hashable, float] = {}  # Each times the size at which it was seen.
+        self._appetites: dict[Hashable, float] = {}
         self._gil_seconds: defaultdict[Hashable, float] = defaultdict(float)
 
     def choose(self, reading: Reading) -> Choice:
@@ -36,6 +38,7 @@ class Tuner:
     def forget(self, key: Hashable) -> None:
         """For a stage that has moved to another executor."""
         self._knees.pop(key, None)
+        self._appetites.pop(key, None)
 
     def _stall(self, stage: StageReading, knob: Knob, reading: Reading) -> float:
         remembered = self._stalls.get(stage.key, 0.0) * _FORGETTING**reading.seconds
@@ -61,8 +64,12 @@ class Tuner:
             total = sum(each.cpu for each in reading.stages)
             share = max(budget - total + stage.cpu, budget * stage.cpu / total)
             return max(1, math.floor(share * stage.load / stage.cpu + 0.2))
+        # Workers that compete for cores each seem to use less, so go by the most that one has used.
+        remembered = self._appetites.get(stage.key, 0.0) * _REMEMBERED**reading.seconds
+        each = self._appetites[stage.key] = max(remembered, min(1.0, stage.cpu / stage.load))
+        fitting = max(1, math.floor(budget / each + 0.3))
         used = reading.process_cpu + sum(s.cpu for s in reading.stages if s.executor == "process")
-        return stage.workers if used > _FULL * cores else 1 << 30
+        return min(fitting, stage.workers) if used > _FULL * cores else fitting
 
     def gil_bound(self, reading: Reading) -> list[Hashable]:
         """Stages whose threads together use one core, however many of them are at work."""

@@ -94,7 +94,8 @@ class Calling(Chainable[T]):
         yet passed on, and so the memory held: by default at least four times the concurrency.
 
         An async function runs on the loop, a sync one on threads or, with `executor="inline"`,
-        on the loop. `pure=True` says that it has no side effects, so it may be moved. `resource`
+        on the loop, or with `"process"` in workers.
+        `pure=True` says that it has no side effects, so it may be moved. `resource`
         returns a context manager, entered once, whose value is `fn`'s last argument. `timeout` is
         seconds for each attempt, not counting time that the loop was blocked. `random` passes a
         fresh draw as the second argument. `vectorized` is True if `fn` also works on a whole

@@ -95,6 +95,7 @@ class BatchStage(UnaryStage[Any]):
             n = 1
         while len(self.waiting) < size and not self.input.finished:
             wanted = max(size, min(n, MAX_READ // size) * size) - len(self.waiting)
+            self.input.needed = size - len(self.waiting)
             self.waiting += await self.input.read(wanted)
         if len(self.waiting) < size and self._node.drop_remainder:
             self._drop_remainder()

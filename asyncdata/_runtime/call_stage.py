@@ -161,6 +161,11 @@ class CallStage(UnaryStage[T]):
                 self._admit(await self.input.read(self._job_size(n)))
                 continue
             calls.staff(starved=True)
+            if self._feeder is not None and self.needed > 1:
+                finished = self._in_window - len(calls.todo) - calls.workers
+                calls.bell.patience = min(
+                    self.needed - finished - calls.workers, len(calls.todo) // 2
+                )
             cheap = 0 < calls.placement.cost < LINGER / 4
             await calls.bell.collect(self._ready, cheap and n > 1 and bool(calls.threads))
 
@@ -269,6 +274,7 @@ class CallStage(UnaryStage[T]):
         setting = self.place.setting("buffer_size", self._buffer_size, 0)
         if setting.tunable:
             soon = calls.limit * calls.placement.calls_in(_WINDOW_SECONDS)
+            soon = max(soon, self.needed)
             asked = min(max(self._demand, setting.value * 15 // 16), soon, run.max_read_ahead)
             each = _WINDOW_PER_CALL * (calls.run_length() if calls.in_processes else 1)
             setting.value = max(each * calls.limit, asked, setting.least)

@@ -295,11 +295,12 @@ class Calls:
                 return job
             leaving = self.bell.interrupted or self.runs_on_loop() or self.in_processes
             leaving = leaving or (job.unfinished and self._too_far_ahead(job))
+            self.bell.patience = 0 if job.failed else self.bell.patience - 1
             if leaving or not job.unfinished:
                 self.put_down(job)
                 job = None if leaving else self.next_job(first=False)
             if job is not None:
-                if self.bell.urgent:
+                if self.bell.urgent and self.bell.patience <= 0:
                     self.bell.ring()
                 if self.placement.cost < _REST_EVERY and perf_counter() > rest_at:
                     time.sleep(1e-6)

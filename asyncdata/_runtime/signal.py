@@ -59,12 +59,13 @@ class Doorbell(Signal):
     and after a single result only while `urgent`.
     """
 
-    __slots__ = ("interrupted", "urgent")
+    __slots__ = ("interrupted", "patience", "urgent")
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self.urgent = False
         self.interrupted = False
+        self.patience = 0  # Results that the waiter has no use for until there are more.
 
     def interrupt(self, interrupted: bool = True) -> None:
         """Tells the thread to stop after its current call."""

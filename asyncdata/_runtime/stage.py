@@ -42,6 +42,7 @@ class Stage(Generic[T]):
         self.position = 0
         self.ended = False  # Set along with the last elements, it saves a read.
         self.closed = False
+        self.needed = 1  # Its reader can do nothing with fewer elements than this.
         self.held: deque[T | Failure] | None = None  # Outputs made before they were asked for.
         self._input_seconds = [0.0]
         self._reader_seconds = [0.0]

@@ -48,6 +48,8 @@ class ProcessFunction:
     def borrow(self) -> Process:
         """A worker that has the function, and has entered its resource."""
         payload, process = self._pickled(), self._pool.borrow()
+        fresh = process.loaded is None
+        self._pool.starting += fresh
         try:
             if process.loaded != payload:
                 process.loaded = None
@@ -60,6 +62,9 @@ class ProcessFunction:
         except BaseException:
             self.give_back(process)
             raise
+        finally:
+            self._pool.starting -= fresh
+            self._pool.started += fresh
         return process
 
     def give_back(self, process: Process) -> None:

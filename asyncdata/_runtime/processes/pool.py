@@ -28,6 +28,8 @@ class ProcessPool:
         self._idle: list[Process] = []
         self._lock = threading.Lock()
         self._closed = False
+        self.starting = 0
+        self.started = 0
         host.scope.resource(host, self, self._closing)
 
     @classmethod

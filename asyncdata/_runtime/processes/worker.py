@@ -71,6 +71,7 @@ class Worker:
         self._last_arguments: tuple[Any, ...] = ()
         self._held = ExitStack()
         self._runner: Any = None
+        self._plain = True  # The standard pickler, which is much quicker, has done so far.
 
     def _awaited(self, value: Any) -> Any:
         if not hasattr(type(value), "__await__"):
@@ -103,15 +104,27 @@ class Worker:
         self._resource, self._last_arguments = None, ()
         self._held.close()
 
-    def run(self, inputs: list[bytes]) -> None:
-        header, index_at, data_at = self._header, HEADER_BYTES, 0
+    def _pack(self, result: Any) -> tuple[bytes, list[memoryview]]:
         buffers: list[memoryview] = []
 
         def in_band(buffer: pickle.PickleBuffer) -> bool:
-            if (raw := buffer.raw()).nbytes > _SMALL_BUFFER:
+            if (raw := buffer.raw()).readonly and self._plain:
+                raise pickle.PicklingError
+            if raw.nbytes > _SMALL_BUFFER:
                 buffers.append(raw)
             return raw.nbytes <= _SMALL_BUFFER
 
+        if self._plain:
+            try:
+                return pickle.dumps(result, 5, buffer_callback=in_band), buffers
+            except Exception:
+                self._plain = False
+                buffers.clear()
+        self._pickler(stream := io.BytesIO(), 5, in_band).dump(result)
+        return stream.getvalue(), buffers
+
+    def run(self, inputs: list[bytes]) -> None:
+        header, index_at, data_at = self._header, HEADER_BYTES, 0
         cpu = process_time()
         for packed in inputs:
             if header[STOP] or index_at + data_at > ENOUGH_BYTES:
@@ -120,8 +133,7 @@ class Worker:
             start, failed = perf_counter(), False
             try:
                 result = self._awaited(self._function(pickle.loads(packed), *self._last_arguments))
-                self._pickler(stream := io.BytesIO(), 5, in_band).dump(result)
-                body = stream.getvalue()
+                body, buffers = self._pack(result)
                 end = data_at
                 for buffer in buffers:
                     end = _write(self._data_file, buffer, end)
@@ -129,16 +141,14 @@ class Worker:
             except Terminated:
                 raise
             except BaseException as error:
-                body, failed = _packed_error(error), True
-                buffers.clear()
+                body, buffers, failed = _packed_error(error), [], True
             sizes = struct.pack(f"<{len(buffers)}Q", *(buffer.nbytes for buffer in buffers))
             entry = ENTRY.pack(failed, perf_counter() - start, len(buffers), len(body))
             header[INDEX_BYTES] = index_at = _write(
                 self._index_file, entry + sizes + body, index_at
             )
             header[DONE] += 1
-            buffers.clear()
-            result = None
+            buffers, result = [], None
         header[CPU_MICROSECONDS] += int((process_time() - cpu) * 1e6)
 
 
