@@ -25,6 +25,7 @@ bench: $(VENV)/.test
 	$(BIN)/python bench/compare.py $(ARGS)
 	$(BIN)/python bench/behaviour.py $(ARGS)
 	$(BIN)/python bench/tuning.py $(ARGS)
+	$(BIN)/python bench/rewrites.py $(ARGS)
 	$(if $(ARGS),,$(BIN)/python bench/stores.py)
 
 clean:

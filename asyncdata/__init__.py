@@ -22,7 +22,7 @@ from asyncdata._runtime.call_spec import Retry
 from asyncdata._runtime.checks import AUTOTUNE
 from asyncdata._runtime.errors import AsyncDataError, DataLossError, StateError, WorkerDiedError
 from asyncdata._runtime.node import INFINITE, UNKNOWN
-from asyncdata._runtime.options import OptimizationOptions, Options
+from asyncdata._runtime.options import MapVectorizationOptions, OptimizationOptions, Options
 from asyncdata._runtime.random_arguments import RandomUniform
 
 __version__ = "0.1.0"
@@ -36,6 +36,7 @@ __all__ = [
     "Dataset",
     "FixedLenFeature",
     "InputContext",
+    "MapVectorizationOptions",
     "OptimizationOptions",
     "Options",
     "RandomUniform",

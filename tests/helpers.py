@@ -13,6 +13,25 @@ DATA = Path(__file__).parent / "data"
 LAZY = ad.Options(max_read_ahead=1)
 
 
+REWRITES = [
+    field.name
+    for field in dataclasses.fields(ad.OptimizationOptions)
+    if not field.name.startswith(("apply", "autotune"))
+]
+
+
+def rewriting(*names, choose_fastest=None, **others):
+    """Options with these rewrites and no others."""
+    chosen = dict.fromkeys(names, True)
+    vectorization = ad.MapVectorizationOptions(
+        enabled=chosen.pop("map_vectorization", None), use_choose_fastest=choose_fastest
+    )
+    optimization = ad.OptimizationOptions(
+        apply_default_optimizations=False, map_vectorization=vectorization, **chosen, **others
+    )
+    return ad.Options(optimization=optimization)
+
+
 class BoomError(Exception):
     pass
 

@@ -2,6 +2,7 @@
 
 from itertools import accumulate, chain, islice, takewhile
 
+import numpy as np
 from helpers import identity
 from hypothesis import strategies as st
 from models import batched, grouped, interleaved, packed, windows
@@ -199,6 +200,37 @@ def failing(k, placement):
     return lambda ds: ds.map(lambda x: x + 0 // (int(x) % k), **placement), None
 
 
+@step(st.integers(3, 9), SMALL, st.booleans(), st.booleans(), modelled=False)
+def vectorizable(k, size, drop, pure):
+    def check(x):
+        if np.any(np.asarray(x) % k == 0):
+            raise KeyError(k)
+        return x + 1
+
+    return (
+        lambda ds: (
+            ds.map(check, vectorized=True, pure=pure).batch(size, drop_remainder=drop).map(total)
+        ),
+        None,
+    )
+
+
+@step(st.integers(2, 9), SMALL, modelled=False)
+def shuffle_and_repeat(size, seed):
+    return lambda ds: ds.shuffle(size, seed=seed).repeat(3), None
+
+
+@step(st.integers(3, 9), SMALL, st.sampled_from([None, 2]), modelled=False)
+def large_arrays(k, size, concurrency):
+    def widen(x):
+        return {"row": np.full(3000, x + 0 // (int(x) % k)), "x": x}
+
+    def narrow(batch):
+        return total(batch["row"][:, -1] * batch["x"] % 50 * np.arange(len(batch["x"])))
+
+    return lambda ds: ds.map(widen, concurrency=concurrency).batch(size).map(narrow), None
+
+
 class Numbers:
     def __init__(self, count):
         self.count = count
@@ -219,11 +251,11 @@ SOURCES = {
 }
 
 
-def recipes(modelled=False):
+def recipes(modelled=False, only=None):
     steps = [
         st.tuples(st.just(name), arguments)
         for name, (_, arguments, has_model) in STEPS.items()
-        if has_model or not modelled
+        if (has_model or not modelled) and name in (only or STEPS)
     ]
     sources = [name for name in SOURCES if name != "permuted" or not modelled]
     return st.tuples(

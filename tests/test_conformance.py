@@ -1,5 +1,6 @@
 import pytest
 from conformance import CASES, build, check
+from helpers import REWRITES, rewriting
 
 import asyncdata as ad
 
@@ -23,6 +24,12 @@ async def test_equals_tf_data(case, executor):
 )
 async def test_equals_tf_data_on_processes(case):
     await check(case, ONE_WORKER, executor="process")
+
+
+@pytest.mark.one_loop
+@pytest.mark.parametrize("case", CASES, ids=name)
+async def test_equals_tf_data_with_every_rewrite(case):
+    await check(case, rewriting(*REWRITES, autotune_buffers=True), pure=True)
 
 
 def guessed(pipeline):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from asyncdata._autotune.readings import workers
@@ -73,7 +74,18 @@ def _walk(
         )
     if place.label:
         needs = place.meter.busy / (workers(place) * copies)
-        yield _Found(place, _stats(place, run, times), needs, around)
+        stats = _stats(place, run, times)
+        if len(place.names) == 1:
+            yield _Found(place, stats, needs, around)
+            return
+        for at, name in enumerate(place.names):  # Fused stages share their times and settings.
+            elements = stats.elements + sum(place.losses[at + 1 :])
+            yield _Found(
+                place,
+                replace(stats, name=name, elements=elements, errors=place.step_errors[at]),
+                needs,
+                around,
+            )
 
 
 def snapshot(run: Run, times: ConsumerTimes) -> Stats:

@@ -18,8 +18,10 @@ from asyncdata._ops.cache.disk import DiskStore
 from asyncdata._ops.cache.memory import MemoryStore
 from asyncdata._ops.enumerate import Enumerate
 from asyncdata._ops.ignore_errors import IgnoreErrors
+from asyncdata._ops.noop import or_noop
 from asyncdata._ops.prefetch import Prefetch
 from asyncdata._ops.throttle import Throttle
+from asyncdata._optimizer.explain import explanation
 from asyncdata._runtime import checks
 from asyncdata._runtime.call_spec import exception_types
 from asyncdata._runtime.checks import AUTOTUNE
@@ -47,7 +49,9 @@ class Dataset(Calling[T], Batching[T], Selecting[T]):
         A consumer that blocks the loop stops it too: use `background` then. It reads no further
         than an error until that was delivered.
         """
-        return self._then(Prefetch(self._node, checks.tunable("buffer_size", buffer_size, 0)))
+        return self._then(
+            or_noop(Prefetch(self._node, checks.tunable("buffer_size", buffer_size, 0)))
+        )
 
     def background(self, buffer_size: int = AUTOTUNE) -> Dataset[T]:
         """As `prefetch`, but all before it runs on a private loop, so a blocking step stops nothing.
@@ -103,6 +107,10 @@ class Dataset(Calling[T], Batching[T], Selecting[T]):
     def apply(self, fn: Callable[[Dataset[T]], U]) -> U:
         """`fn(self)`, so that a function of your own reads as part of the chain."""
         return checks.function("fn", fn)(self)
+
+    def explain(self) -> str:
+        """The plan as written and as it will run, and the rewrites between, by their options' names."""
+        return explanation(self._node, self._options)
 
     def with_options(self, options: Options) -> Dataset[T]:
         """Sets options for the whole pipeline. Calls merge, field by field, and later ones win."""

@@ -8,6 +8,8 @@ from dataclasses import replace
 from typing import NoReturn
 
 from asyncdata._dataset.state import State
+from asyncdata._ops.map import Map
+from asyncdata._ops.noop import NoOp
 from asyncdata._ops.repeat import Repeat
 from asyncdata._ops.shard import Shard
 from asyncdata._runtime.errors import StateError
@@ -74,11 +76,11 @@ def _by_rank(states: Sequence[State], at: int) -> list[State]:
 
 
 def _merged(node: Node, cursors: list[Saved]) -> Saved:
-    if isinstance(node, Shard):
+    if isinstance(node, Shard) or (isinstance(node, NoOp) and isinstance(node.stands_for, Shard)):
         return _after_all(node, cursors)
     if not isinstance(node, UnaryNode):
         _refuse(f"{node.label} comes after shard")
-    if isinstance(node, Conduit):
+    if isinstance(node, Conduit | Map):
         return _merged(node.input, cursors)
     if isinstance(node, Repeat) and len({cursor.get("index", 0) for cursor in cursors}) > 1:
         _refuse("the ranks are in different passes of repeat. Put repeat before shard")
@@ -87,12 +89,16 @@ def _merged(node: Node, cursors: list[Saved]) -> Saved:
     return {**(cursors[0] or node.advanced({}, 0)[0]), key: before}
 
 
-def _after_all(node: Shard, cursors: list[Saved]) -> Saved:
+def _after_all(node: UnaryNode, cursors: list[Saved]) -> Saved:
     """Deals anew from the first element that no rank has had. `origin` is where the deal began."""
     counts = [cursor.get("position", 0) for cursor in cursors]
     if counts != sorted(counts, reverse=True) or counts[0] - counts[-1] > 1:
         _refuse(
             f"the ranks were saved at different steps, after {min(counts)} to {max(counts)} elements"
         )
-    origin, _ = node.input.advanced(cursors[0].get("origin", {}), sum(counts))
+    origin = cursors[0]  # One shard of one has no layer of its own.
+    if len(cursors) > 1:
+        origin, _ = node.input.advanced(origin.get("origin", {}), sum(counts))
+    if isinstance(node, NoOp):
+        return origin
     return moved_on({}, 0, input=origin, origin=origin, seen=0, unconfirmed=[])

@@ -20,6 +20,7 @@ from asyncdata._ops.interleave import Interleave
 from asyncdata._ops.keyed import Keyed
 from asyncdata._ops.lookup import looked_up, narrowed
 from asyncdata._ops.map import Map
+from asyncdata._ops.noop import or_noop
 from asyncdata._ops.pad_to import PadTo
 from asyncdata._ops.repeat import Repeat
 from asyncdata._ops.sample import Sample
@@ -29,7 +30,7 @@ from asyncdata._ops.skip import Skip
 from asyncdata._ops.stable_split import beneath_reordering
 from asyncdata._ops.take import Take
 from asyncdata._runtime import checks
-from asyncdata._runtime.node import INFINITE, Node
+from asyncdata._runtime.node import INFINITE, UnaryNode
 from asyncdata._runtime.randomness import UNSEEDED_BEFORE_SHARD, Seed
 
 if TYPE_CHECKING:
@@ -44,8 +45,8 @@ MAX_PERMUTED = 2**62
 class Selecting(Chainable[T]):
     __slots__ = ()
 
-    def _by_position(self, kind: Callable[..., Node], *arguments: Any) -> Dataset[T]:
-        return self._then(narrowed(self._node, lambda node: kind(node, *arguments)))
+    def _by_position(self, kind: Callable[..., UnaryNode], *arguments: Any) -> Dataset[T]:
+        return self._then(narrowed(self._node, lambda node: or_noop(kind(node, *arguments))))
 
     def shuffle(
         self, buffer_size: int, *, seed: int | None = None, reshuffle_each_iteration: bool = True
@@ -83,7 +84,8 @@ class Selecting(Chainable[T]):
         return self._by_position(Take, int(count))
 
     def skip(self, count: int) -> Dataset[T]:
-        """All but the first `count` elements, or none for -1. Errors among those are raised.
+        """All but the first `count` elements, or none for -1. Errors among those are raised, unless they
+        are a pure `map`'s just before.
 
         Where the plan is addressed by index and its functions are pure, it jumps there at once.
         """

@@ -38,10 +38,13 @@ class Session:
         self, node: Node, options: Options, epoch: int, state: State | None = None
     ) -> None:
         self.node = node
-        self._plan = optimized(node, options)
-        self.run = Run(self._plan, options, epoch)
+        fits_any = state is None or state.is_cursor
+        self._plan, _, self._layout = optimized(
+            node, options, None if state is None or fits_any else state.layout
+        )
+        self.run = Run(self._plan, options, epoch, optimized)
         self._restored: Saved = {} if state is None else state.stage
-        self._counts_positions = state is None or state.is_cursor  # Until an error shifts them.
+        self._counts_positions = fits_any  # Until an error shifts them.
         self._saving = asyncio.Lock()
         if state is not None:
             self.run.drawn_seeds = dict(zip(drawn_seeds(node), state.seeds, strict=True))
@@ -157,7 +160,7 @@ class Session:
         seeds = [self.run.drawn_seeds.get(seed, seed) for seed in drawn_seeds(self.node)]
         sources = save_idle_sources(self.node, self.run)
         return State(
-            self.run.epoch, fingerprint(self.node), stage, is_cursor, seeds, sources
+            self.run.epoch, fingerprint(self.node), stage, is_cursor, seeds, sources, self._layout
         ).to_dict()
 
     def stop(self) -> None:

@@ -17,7 +17,7 @@ StateDict: TypeAlias = dict[str, Any]
 FORMAT = "asyncdata state"
 VERSION = 1
 _FIELDS = ("epoch", "fingerprint", "payload")
-_PICKLED = ("stage", "is_cursor", "seeds", "sources")
+_PICKLED = ("stage", "is_cursor", "seeds", "sources", "layout")
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class State:
     is_cursor: bool  # Whether that is a position alone, as `Node.advanced` makes.
     seeds: list[int]  # Those that were drawn, in the order of `drawn_seeds`.
     sources: list[list[Any]]  # From `save_idle_sources`.
+    layout: list[tuple[str, int]]  # The rewrites that shaped `stage`, unless that is a cursor.
 
     def to_dict(self) -> StateDict:
         """Plain values only, which `torch.load` accepts with `weights_only=True`."""

@@ -8,8 +8,11 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
+from asyncdata._ops.map import MapStage
+from asyncdata._runtime.batch_arrays import LARGE, BatchArrays
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Shape, UnaryNode, moved_on
+from asyncdata._runtime.parallel_copy import collate_in_parallel
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.pumped import Gathering
 from asyncdata._runtime.sizes import size_of
@@ -27,6 +30,16 @@ class Batch(UnaryNode):
     collate: Callable[[list[Any]], Any]  # The library's own; a user's runs in a map after this.
     max_wait: float | None = None
     name: str = "batch"
+    fused: bool = False  # With the map before it.
+    parallel: bool = False
+
+    @property
+    def description(self) -> str:
+        return (
+            self.signature
+            + " filled by the map" * self.fused
+            + " on several threads" * self.parallel
+        )
 
     @property
     def label(self) -> str:
@@ -87,6 +100,9 @@ class BatchStage(UnaryStage[Any]):
         self.waiting: list[Any] = []
         self.turn = 0
         self._node = node
+        self._arrays: BatchArrays | None = None
+        if node.fused and isinstance(self.input, MapStage):
+            self._arrays = self.input.fill_batches(node.sizes[0])
 
     async def _read(self, n: int) -> list[Any]:
         sizes = self._node.sizes
@@ -95,7 +111,8 @@ class BatchStage(UnaryStage[Any]):
             n = 1
         while len(self.waiting) < size and not self.input.finished:
             wanted = max(size, min(n, MAX_READ // size) * size) - len(self.waiting)
-            self.input.needed = size - len(self.waiting)
+            if self._node.fused:
+                self.input.needed = size - len(self.waiting)
             self.waiting += await self.input.read(wanted)
         if len(self.waiting) < size and self._node.drop_remainder:
             self._drop_remainder()
@@ -113,8 +130,18 @@ class BatchStage(UnaryStage[Any]):
         nbytes = 0 if collate is list else size_of(waiting[0]) * min(size, len(waiting))
         count = max(1, min(n, len(waiting) // size, THREAD_BYTES // (nbytes or 1)))
         try:
+            large = self._arrays is not None and nbytes >= LARGE * size
+            if (
+                large
+                and self._arrays
+                and (filled := self._arrays.collate_if_filled(waiting[:size]))
+            ):
+                count = 1
+                return filled
             if nbytes >= THREAD_BYTES:
                 self.place.executor = "thread"
+                if self._node.parallel:
+                    return [await collate_in_parallel(self, waiting[:size])]
                 return [
                     await call_on_thread(self.host, self.place, partial(collate, waiting[:size]))
                 ]

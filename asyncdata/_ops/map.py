@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from asyncdata._runtime.batch_arrays import BatchArrays
 from asyncdata._runtime.call_stage import CallNode, CallStage
+from asyncdata._runtime.checks import AUTOTUNE
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Cardinality, moved_on
+from asyncdata._runtime.errors import Failure
+from asyncdata._runtime.node import Cardinality
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.random_arguments import RandomArgument
 from asyncdata._runtime.randomness import Seed
@@ -27,6 +30,8 @@ class Map(CallNode):
     random: RandomArgument | None = None
     vectorized: Callable[..., Any] | None = None
     on_request: bool = False  # It looks elements up, and only those that are wanted.
+    takes_pairs: bool = False  # Of an element and its draw, from a `Draw` before it.
+    numbering: tuple[int, int] = (0, 1)  # Its first element and the step, in the user's plan.
 
     @property
     def label(self) -> str:
@@ -54,29 +59,78 @@ class Map(CallNode):
         return self.input.addressed(deterministic)
 
     def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
-        before, moved = self.input.advanced(cursor.get("input", {}), count)
-        admitted = cursor.get("admitted", 0) + moved
-        return moved_on(cursor, moved, input=before, admitted=admitted, calls=[]), moved
+        return self.input.advanced(cursor, count)
+
+    @property
+    def description(self) -> str:
+        settings = {"concurrency": self.concurrency, "buffer_size": self.buffer_size}
+        shown = [
+            f"{k}={'AUTOTUNE' if v == AUTOTUNE else v}"
+            for k, v in settings.items()
+            if v is not None
+        ]
+        shown += [f"executor={self.call.executor!r}"] * (self.call.executor != "auto")
+        return " ".join([self.signature, *shown])
 
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        if self.random is not None:
-            return RandomMapStage(self, self.random, ctx, place)
-        return CallStage(self, ctx, place, self.concurrency, self.buffer_size, self.deterministic)
+        return MapStage(self, ctx, place)
 
 
-class RandomMapStage(CallStage[Any]):
-    """An input carries its position, from which whichever worker gets it makes the draw."""
+class MapStage(CallStage[Any]):
+    """With `random`, an input carries its position, from which its worker makes the draw."""
 
-    def __init__(self, node: Map, random: RandomArgument, ctx: Context, place: Place) -> None:
+    def __init__(self, node: Map, ctx: Context, place: Place) -> None:
         super().__init__(node, ctx, place, node.concurrency, node.buffer_size, node.deterministic)
-        self._draw = partial(random._draw, random._seed.key(ctx, random._purpose, selects=False))
+        self.keeps_positions = node.call.pure and self._ordered
+        self._map = node
+        self._draw: Callable[[int], Any] | None = None
+        if (random := node.random) is not None:
+            self._draw = partial(
+                random._draw, random._seed.key(ctx, random._purpose, selects=False)
+            )
 
     def _prepare(self, position: int, elements: list[Any]) -> list[Any]:
-        return list(enumerate(elements, position))
+        return elements if self._draw is None else list(enumerate(elements, position))
 
     def _function(self) -> Any:
-        return partial(_call_with_draw, self._node.call.fn, self._draw)
+        if self._draw is not None:
+            return partial(_call_with_draw, self._node.call.fn, self._draw)
+        return (
+            partial(_call_with_pair, self._node.call.fn)
+            if self._map.takes_pairs
+            else self._node.call.fn
+        )
+
+    def fail(
+        self, error: BaseException, position: int | None = None, *, truncates: bool = False
+    ) -> Failure:
+        first, step = self._map.numbering
+        return super().fail(error, first + step * (position or 0), truncates=truncates)
+
+    def fill_batches(self, size: int) -> BatchArrays | None:
+        """Has the workers copy large results straight into the arrays of batches of that size."""
+        if self._ordered:
+            self._calls.arrays = BatchArrays(size)
+        return self._calls.arrays
+
+    def _failure_for_reader(self, failure: Failure) -> Failure:
+        if self._calls.arrays is not None:
+            self._calls.arrays.align(self._next_position(), self.position)
+        return failure
+
+    def restore(self, saved: Saved) -> None:
+        if saved.get("is_cursor"):
+            self.position = self.admitted = saved["position"]
+            self.input.restore(saved)
+        else:
+            super().restore(saved)
+        if self._calls.arrays is not None:
+            self._calls.arrays.align(self._next_position(), self.position + len(self.held or ()))
 
 
 def _call_with_draw(fn: Any, draw: Any, entry: tuple[int, Any], *last: Any) -> Any:
     return fn(entry[1], draw(entry[0]), *last)
+
+
+def _call_with_pair(fn: Any, pair: tuple[Any, Any], *last: Any) -> Any:
+    return fn(*pair, *last)

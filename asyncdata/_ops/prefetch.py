@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from asyncdata._runtime.checks import AUTOTUNE
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.node import Conduit
 from asyncdata._runtime.place import Place
@@ -20,9 +21,11 @@ class Prefetch(Conduit):
     kind = "prefetch"
     buffer_size: int
 
+    @property
+    def description(self) -> str:
+        return f"{self.kind}({'AUTOTUNE' if self.buffer_size == AUTOTUNE else self.buffer_size})"
+
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        if self.buffer_size == 0:
-            return self.input.open(ctx, place.child(0, self.input))
         return PrefetchStage(self, ctx, place, ctx)
 
 

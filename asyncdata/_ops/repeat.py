@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from asyncdata._ops.indexed import Indexed
+from asyncdata._ops.shuffle import ShuffleStage
 from asyncdata._runtime.context import Context
+from asyncdata._runtime.crew import Pending, Work
 from asyncdata._runtime.node import (
     INFINITE,
     UNKNOWN,
@@ -26,6 +29,11 @@ _SHORT_PASS = 64
 class Repeat(Positional):
     kind = "repeat"
     count: int | None
+    fills_ahead: bool = False  # The next pass of the shuffle before it.
+
+    @property
+    def description(self) -> str:
+        return self.signature + " filling the next shuffle buffer early" * self.fills_ahead
 
     def cardinality(self) -> Cardinality:
         each = self.input.cardinality()
@@ -58,7 +66,7 @@ class Repeat(Positional):
         each = self.input.cardinality()
         if isinstance(self.input, Indexed) and each:
             return LoopedStage(self, self.input, ctx, place)
-        stage = RepeatStage(self, ctx, place)
+        stage = (FillingRepeatStage if self.fills_ahead else RepeatStage)(self, ctx, place)
         # Short passes would make every later stage pay its hand-offs for a few elements.
         return Gathering(stage) if isinstance(each, int) and each < _SHORT_PASS else stage
 
@@ -103,10 +111,63 @@ class RepeatStage(Succession):
     def __init__(self, node: Repeat, ctx: Context, place: Place) -> None:
         super().__init__(ctx, place)
         self._node = node
+        self._upcoming: Stage[Any] | None = None  # The next pass, if that was begun early.
         self.ended = node.cardinality() == 0
 
     def _part(self, index: int) -> Stage[Any] | None:
         count = self._node.count
         if index == count or (count is None and index and not self.produced):
             return None
-        return self.build(self._node.input, ctx=self.ctx if count == 1 else self.ctx.at(index))
+        begun, self._upcoming = self._upcoming, None
+        return begun or self.build(self._node.input, ctx=self.ctx.at(index))
+
+    def _close(self, pending: Pending) -> None:
+        if self._upcoming is not None:
+            self._upcoming.close(pending)
+        super()._close(pending)
+
+    def _save(self, saved: Saved) -> None:
+        super()._save(saved)
+        saved["upcoming"] = self._upcoming and self._upcoming.save()
+
+    def _restore(self, saved: Saved) -> None:
+        super()._restore(saved)
+        if saved.get("upcoming"):
+            index = self.index + (self.current is not None)
+            self._upcoming = self.build(self._node.input, ctx=self.ctx.at(index))
+            self._upcoming.restore(saved["upcoming"])
+
+
+class FillingRepeatStage(RepeatStage):
+    """While one pass's shuffle buffer drains, a task fills the next by as much as has left it."""
+
+    _filler: Work | None = None
+    _allowance = 0
+
+    async def _read(self, n: int) -> list[Any]:
+        if self._filler is not None and not (self.current and self.current.held):
+            self._allowance = 0
+            await self._filler.done()
+            self._filler, self._allowance = None, 0
+        items = await super()._read(n)
+        draining = self.current
+        if isinstance(draining, ShuffleStage) and draining.ended and draining.held:
+            self._allowance += len(items)
+            if self._filler is None or self._filler.function is None:
+                self._filler = self.host.crew.start(partial(self._fill_next, draining))
+        return items
+
+    async def _fill_next(self, draining: ShuffleStage) -> None:
+        if self._upcoming is None:
+            await draining.input.aclose()
+            self._upcoming = self._part(self.index + 1)
+        upcoming = self._upcoming
+        while isinstance(upcoming, ShuffleStage) and upcoming.room and self._allowance > 0:
+            before = len(upcoming.buffer)
+            await upcoming.fill(self._allowance)
+            self._allowance -= len(upcoming.buffer) - before
+
+    def _close(self, pending: Pending) -> None:
+        if self._filler is not None:
+            self._filler.cancel(pending)
+        super()._close(pending)

@@ -48,6 +48,7 @@ class Shard(Selection):
 
 class ShardStage(UnaryStage[Any]):
     kept = ("seen", "unconfirmed")
+    keeps_positions = True
 
     def __init__(self, node: Shard, ctx: Context, place: Place) -> None:
         before = ctx.copy()
@@ -65,14 +66,17 @@ class ShardStage(UnaryStage[Any]):
             try:
                 items = await self.input.read((last - self.seen) % shards + 1 + (n - 1) * shards)
             except Failure as failure:
-                # An element that fails on one rank alone must not shift that rank's share.
-                self.seen += not failure.truncates
-                raise
+                if not failure.counts:
+                    # An element that fails on one rank alone must not shift that rank's share.
+                    self.seen += not failure.truncates
+                    raise
+                items, failure.delivered = [failure], True
             if not items:
                 self.meter.dropped += len(self.unconfirmed)
                 return []
             self.unconfirmed += items[(node.index - self.seen) % shards :: shards]
             self.seen += len(items)
+        n = 0 if isinstance(ours[0], Failure) else n  # It is read alone, so it can only be first.
         self.hold(ours[n:])
         return ours[:n]
 

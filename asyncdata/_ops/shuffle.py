@@ -7,6 +7,7 @@ from typing import Any
 
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending
+from asyncdata._runtime.errors import Failure
 from asyncdata._runtime.node import Cardinality, Selection
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.randomness import Draws, Seed
@@ -70,6 +71,17 @@ class ShuffleStage(UnaryStage[Any]):
         buffer.clear()
         self.ended = True
         return []
+
+    @property
+    def room(self) -> int:
+        return 0 if self.input.finished or self.held else self._size - 1 - len(self.buffer)
+
+    async def fill(self, n: int) -> None:
+        """Reads into its `room`, before its own first read."""
+        try:
+            self.buffer.extend(await self.input.read(min(n, self.room)))
+        except Failure as failure:
+            self.hold((failure,))
 
     def _exchange(self, arrivals: list[Any]) -> list[Any]:
         buffer, spare = self.buffer, self._size - 1

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
+from asyncdata._runtime.errors import Failure
 from asyncdata._runtime.node import Cardinality, Positional, moved_on
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage, UnaryStage
@@ -41,6 +42,7 @@ class Skip(Positional):
 
 class SkipStage(UnaryStage[Any]):
     kept = ("left",)
+    keeps_positions = True
 
     def __init__(self, node: Skip, ctx: Context, place: Place) -> None:
         super().__init__(node, ctx, place)
@@ -57,6 +59,11 @@ class SkipStage(UnaryStage[Any]):
 
     async def _read(self, n: int) -> list[Any]:
         while self.left and not self.input.finished:
-            skipped = await self.input.read(self.left)
-            self.left -= len(skipped)
+            try:
+                skipped = len(await self.input.read(self.left))
+            except Failure as failure:
+                if not failure.counts:
+                    raise
+                skipped = failure.delivered = True
+            self.left -= skipped
         return await self.input.read(n)

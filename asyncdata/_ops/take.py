@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
+from asyncdata._runtime.errors import Failure
 from asyncdata._runtime.node import INFINITE, Cardinality, Positional, moved_on
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage, UnaryStage
@@ -41,6 +42,7 @@ class Take(Positional):
 
 class TakeStage(UnaryStage[Any]):
     kept = ("left",)
+    keeps_positions = True
 
     def __init__(self, node: Take, ctx: Context, place: Place) -> None:
         super().__init__(node, ctx, place)
@@ -50,8 +52,15 @@ class TakeStage(UnaryStage[Any]):
     async def _read(self, n: int) -> list[Any]:
         if self.left < 0:
             return await self.input.read(n)
-        items = await self.input.read(min(n, self.left))
-        self.left -= len(items)
+        try:
+            items = await self.input.read(min(n, self.left))
+        except Failure as failure:
+            self._use(failure.counts)
+            raise
+        self._use(len(items))
+        return items
+
+    def _use(self, count: int) -> None:
+        self.left -= count
         if not self.left:
             self.end_early()
-        return items

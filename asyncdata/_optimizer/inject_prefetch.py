@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from asyncdata._ops.batch import Batch
 from asyncdata._ops.interleave import Interleave
 from asyncdata._ops.map import Map
 from asyncdata._ops.prefetch import Prefetch
@@ -9,9 +10,14 @@ from asyncdata._runtime.checks import AUTOTUNE
 from asyncdata._runtime.node import Node
 
 
+def _wants_one(node: Node) -> bool:
+    if isinstance(node, Batch) and node.fused:
+        return _wants_one(node.input)
+    concurrent = isinstance(node, Map | Interleave) and node.concurrency is not None
+    return concurrent and getattr(node, "buffer_size", None) in (None, AUTOTUNE)
+
+
 def inject_prefetch(node: Node, buffered: bool = False) -> Node:
-    inputs = tuple(inject_prefetch(each, isinstance(node, Prefetch)) for each in node.inputs)
-    node = node.with_inputs(inputs)
-    if buffered or not isinstance(node, Map | Interleave) or node.concurrency is None:
-        return node
-    return Prefetch(node, AUTOTUNE) if node.buffer_size in (None, AUTOTUNE) else node
+    covers = isinstance(node, Prefetch) or (isinstance(node, Batch) and node.fused)
+    node = node.with_inputs(tuple(inject_prefetch(each, covers) for each in node.inputs))
+    return Prefetch(node, AUTOTUNE) if _wants_one(node) and not buffered else node

@@ -51,6 +51,10 @@ def wait_before_retry(retry: Retry, failed_attempts: int) -> float:
 class PureFunction:
     """Marks the library's own functions as free of side effects."""
 
+    def _for_a_batch(self) -> Callable[[Any], Any] | None:
+        """The function that gives, for collated elements, their collated results."""
+        return None
+
     def _call_many(self, inputs: list[Any]) -> list[Any] | None:
         """All their results, where that is quicker than a call each. An error means a call each."""
         return None
@@ -82,7 +86,7 @@ def name_of(fn: Any) -> str:
     return str(getattr(fn, "__name__", type(fn).__name__))
 
 
-def _is_ufunc(fn: Any) -> bool:
+def is_ufunc(fn: Any) -> bool:
     numpy = sys.modules.get("numpy")
     return numpy is not None and isinstance(fn, getattr(numpy, "ufunc", ()))
 
@@ -102,7 +106,7 @@ class CallSpec:
         checks.one_of("executor", self.executor, _EXECUTORS)
         checks.optional_instance("retry", self.retry, Retry)
         if not checks.flag("pure", self.pure):
-            known = isinstance(self.fn, PureFunction) or _is_ufunc(self.fn)
+            known = isinstance(self.fn, PureFunction) or is_ufunc(self.fn)
             object.__setattr__(self, "pure", known)
         if self.resource is not None:
             checks.function("resource", self.resource)

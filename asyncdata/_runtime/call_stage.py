@@ -205,7 +205,7 @@ class CallStage(UnaryStage[T]):
                 if good == 0 and not items:
                     failure, job.results[start] = results[0], None
                     self._take(job, 1)
-                    raise failure
+                    raise self._failure_for_reader(failure)
                 results = results[:good]
             if not results:
                 break
@@ -216,6 +216,13 @@ class CallStage(UnaryStage[T]):
             else:
                 items = self._outputs(inputs, results)
         return items
+
+    def _failure_for_reader(self, failure: Failure) -> Failure:
+        return failure
+
+    def _next_position(self) -> int:
+        """Of the input whose result is next, in an ordered stage."""
+        return self._next[0].position + self._next[0].taken if self._next else self.admitted
 
     def _take(self, job: Job, count: int) -> None:
         job.taken += count

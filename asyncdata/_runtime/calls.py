@@ -13,6 +13,7 @@ from time import perf_counter, thread_time
 from typing import TYPE_CHECKING, Any
 
 from asyncdata._runtime.attempts import attempt_all, discard, is_awaitable, metered, needs_loop
+from asyncdata._runtime.batch_arrays import LARGE, BatchArrays
 from asyncdata._runtime.call_loop import NOTHING, call_warily
 from asyncdata._runtime.call_spec import CallSpec, PureFunction, is_async
 from asyncdata._runtime.crew import Pending, Work, being_cancelled, spoiled
@@ -57,6 +58,7 @@ class Calls:
         self.workers = 0
         self.closed = False
         self.wants_truth = False
+        self.arrays: BatchArrays | None = None
         # The library's parsers gain from taking many inputs at once.
         self.slice = 3 * SLICE if isinstance(spec.fn, PureFunction) else SLICE
         self.bytes_made = 0
@@ -265,6 +267,9 @@ class Calls:
             self.meter.cpu += thread_time() - cpu if on_thread else seconds
             if self._quick_size is not None and self._concurrency is None:
                 self.meter.element_bytes = size_of(results[-1])
+            if self.arrays is not None and on_thread and self.meter.element_bytes >= LARGE:
+                for at in range(max(done, job.taken), done + calls):
+                    results[at] = self.arrays.place(job.position + at, results[at])[0]
 
     def succeeded(self, job: Job, result: Any) -> None:
         try:

@@ -6,7 +6,7 @@ import contextvars
 import weakref
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from asyncdata._runtime import machine
 from asyncdata._runtime.place import Place
@@ -25,7 +25,10 @@ _FEW = 256  # Elements in a share, below which a sudden growth can overrun it.
 class Run:
     """What the stages of one iterator share, on whatever loop they run."""
 
-    def __init__(self, node: Node, options: Options, epoch: int) -> None:
+    def __init__(
+        self, node: Node, options: Options, epoch: int, optimize: Callable[..., Any]
+    ) -> None:
+        self.optimize = optimize  # For inner datasets.
         self.options = options
         self.epoch = epoch
         self.place = Place(node)

@@ -44,17 +44,20 @@ def add_note(error: BaseException, note: str, replacing: str | None = None) -> N
 class Failure(Exception):  # noqa: N818
     """An error at one position of a stream. The consumer's iterator raises the `error` inside.
 
-    `truncates` tells a source that stopped early from one lost element.
+    `truncates` tells a source that stopped early from one lost element. One that `counts` is a pure
+    function's: `take`, `skip` and `shard` treat it as its element, as if they had come first.
     """
 
-    def __init__(self, error: BaseException, truncates: bool = False) -> None:
+    def __init__(self, error: BaseException, truncates: bool = False, counts: bool = False) -> None:
         super().__init__(error, truncates)
         self.error = error
         self.truncates = truncates
+        self.counts = counts
         self.delivered = False
+        self.step: int | None = None  # Of a fused stage, until it leaves that.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Failure, (portable(self.error), self.truncates)
+        return Failure, (portable(self.error), self.truncates, self.counts)
 
     @classmethod
     def at(cls, error: BaseException, stage: str, position: int, truncates: bool) -> Failure:

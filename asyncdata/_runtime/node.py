@@ -74,6 +74,16 @@ class Node:
         return f"{self.kind}({', '.join(map(repr, self.arguments))})"
 
     @property
+    def description(self) -> str:
+        """The node in `explain`."""
+        return self.signature or self.label
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The user's stages that it stands for."""
+        return (self.label,)
+
+    @property
     def contents(self) -> tuple[object, ...]:
         """The data and functions behind the output, which a disk cache looks into."""
         return ()
@@ -111,7 +121,8 @@ class Node:
     def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
         """The state `count` elements on, and how many there were, found without running anything.
 
-        A cursor is a stage's state with nothing read ahead, or {} for its start.
+        A cursor is a stage's state with nothing read ahead, or {} for its start. It has no layer for
+        a map, so that it fits the plan however that was rewritten.
         """
         raise NotImplementedError
 
@@ -183,7 +194,7 @@ class Conduit(OneToOne):
 
 def moved_on(cursor: Saved, moved: int, **fields: Any) -> Saved:
     position = cursor.get("position", 0) + moved
-    return {**cursor, "position": position, "held": [], "ended": False, **fields}
+    return {**cursor, "position": position, "held": [], "ended": False, "is_cursor": True, **fields}
 
 
 class Plan:

@@ -10,9 +10,33 @@ from asyncdata._runtime import checks
 T = TypeVar("T")
 
 
+def _check_flags(options: Any) -> None:
+    for field in fields(options):
+        if field.type == "bool | None":
+            checks.optional_instance(field.name, getattr(options, field.name), bool)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MapVectorizationOptions:
+    """`enabled` turns `map(f).batch(n)` into `batch(n).map(f)`, where `f` can take a batch.
+
+    With `use_choose_fastest`, both forms are timed on the first batches, and the faster is kept.
+    """
+
+    enabled: bool | None = None
+    use_choose_fastest: bool | None = None
+
+    def __post_init__(self) -> None:
+        _check_flags(self)
+
+
 @dataclass(frozen=True, kw_only=True)
 class OptimizationOptions:
-    """How a pipeline is tuned. `None` means the default.
+    """How a pipeline is rewritten and tuned. `None` means the default. Nothing here changes the output.
+
+    Each rewrite has a field, and `Dataset.explain` shows which apply. On by default are
+    `noop_elimination`, `map_and_batch_fusion`, `shuffle_and_repeat_fusion` and
+    `reorder_data_discarding_ops`; `apply_default_optimizations=False` leaves only those set to True.
 
     With `autotune`, which is on by default, each `AUTOTUNE` follows the measured latencies by hill
     climbing; off, it means a fixed value. `autotune_buffers` tunes concurrency and buffers together,
@@ -23,18 +47,30 @@ class OptimizationOptions:
     process's cores and half of the available memory, divided by `LOCAL_WORLD_SIZE`.
     """
 
+    apply_default_optimizations: bool | None = None
     autotune: bool | None = None
     autotune_buffers: bool | None = None
     autotune_cpu_budget: float | None = None
     autotune_ram_budget: int | None = None
+    filter_fusion: bool | None = None
+    filter_with_random_uniform_fusion: bool | None = None
+    hoist_random_uniform: bool | None = None
+    map_and_batch_fusion: bool | None = None
+    map_and_filter_fusion: bool | None = None
+    map_fusion: bool | None = None
+    map_parallelization: bool | None = None
+    map_vectorization: MapVectorizationOptions = MapVectorizationOptions()
+    noop_elimination: bool | None = None
+    parallel_batch: bool | None = None
+    reorder_data_discarding_ops: bool | None = None
+    shuffle_and_repeat_fusion: bool | None = None
 
     def __post_init__(self) -> None:
         checks.optional_integer("autotune_ram_budget", self.autotune_ram_budget, 1)
         if self.autotune_cpu_budget is not None:
             checks.positive("autotune_cpu_budget", self.autotune_cpu_budget)
-        for field in fields(self):
-            if field.type == "bool | None":
-                checks.optional_instance(field.name, getattr(self, field.name), bool)
+        checks.instance("map_vectorization", self.map_vectorization, MapVectorizationOptions)
+        _check_flags(self)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -45,6 +45,9 @@ class Holder(Protocol):
 class Place:
     def __init__(self, node: Node, parent: Place | None = None, is_inner: bool = False) -> None:
         self.label = node.label
+        self.names = node.names
+        self.losses = [0] * len(self.names)  # For each of those: elements rejected or failed.
+        self.step_errors = [0] * len(self.names)
         self.parent = parent
         self.is_inner = is_inner
         self.meter = Meter()

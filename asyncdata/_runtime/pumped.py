@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 class PumpedStage(Stage[T]):
     timed_by_reads = False
+    keeps_positions = True
     pump: Pump[T]
 
     def __init__(self, ctx: Context, place: Place) -> None:

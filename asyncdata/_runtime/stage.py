@@ -34,6 +34,8 @@ class Stage(Generic[T]):
     kept: ClassVar[tuple[str, ...]] = ()  # The attributes that are the stage's state.
     timed_by_reads: ClassVar[bool] = True  # False where the work goes on between reads.
 
+    keeps_positions = False  # Whether a `take`, `skip` or `shard` could be moved ahead of it.
+
     def __init__(self, ctx: Context, place: Place) -> None:
         self.ctx = ctx
         self.host = ctx.host
@@ -66,7 +68,8 @@ class Stage(Generic[T]):
                 items = await self._read(n if n < MAX_READ else MAX_READ)
                 if self.held and not items:
                     items = self._take_held(n)
-        except Failure:
+        except Failure as failure:
+            failure.counts &= self.keeps_positions
             raise
         except Exception as error:
             raise self.fail(error) from None
@@ -144,6 +147,7 @@ class Stage(Generic[T]):
         place.meter.errors += 1
         position = self.position if position is None else position
         failure = Failure.at(error, place.label, position, truncates)
+        failure.counts = self.keeps_positions and not truncates
         self.ctx.run.failures.add(failure)
         return failure
 

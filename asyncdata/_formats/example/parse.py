@@ -11,6 +11,7 @@ from asyncdata._formats.example.features import Column, FixedLenFeature, VarLenF
 from asyncdata._formats.example.layouts import LayoutReader
 from asyncdata._formats.example.merged import read_merged
 from asyncdata._runtime.call_spec import PureFunction
+from asyncdata._runtime.collate import collate
 
 Features: TypeAlias = Mapping[str, FixedLenFeature | VarLenFeature]
 
@@ -58,6 +59,18 @@ class ExampleParser(PureFunction):
         if len(records) >= _WORTH_MERGING:
             columns = self._layouts.read(records, features) or read_merged(records, features)
         return results(read_singly(records, features) if columns is None else columns, features)
+
+    def _for_a_batch(self) -> Callable[[Any], Any]:
+        return self._as_if_collated
+
+    def _as_if_collated(self, records: list[bytes]) -> dict[str, Any]:
+        parsed = self(records)
+        for key, rows in parsed.items():
+            if isinstance(rows, list):
+                if self.features is None and not all(map(len, rows)):
+                    raise ValueError("some records may lack this key, which is an error in a batch")
+                parsed[key] = collate(rows)
+        return parsed
 
     def _call_many(self, inputs: list[Any]) -> list[Any] | None:
         if self.features is None or set(map(type, inputs)) != {list}:

@@ -15,6 +15,7 @@ from asyncdata._runtime.fingerprint import check_fingerprint, fingerprint
 from asyncdata._runtime.host import wait_for_closing
 from asyncdata._runtime.node import Node, Plan
 from asyncdata._runtime.opener import Opener, Raised, is_sequence
+from asyncdata._runtime.options import merge
 from asyncdata._runtime.place import INNER, Place
 from asyncdata._runtime.resource import Scope
 from asyncdata._runtime.stage import Saved, UnaryStage
@@ -98,9 +99,16 @@ class InterleaveStage(UnaryStage[Any]):
                 raise TypeError(f"fn must return a Dataset or an iterable, not {kind}")
             ctx.scope = source.scope = Scope()
             ctx.inner = (self.inner_seed, node)
-            source.stage, source.plan = self.build(node, INNER, ctx), node
+            source.plan = node
             if source.saved is not None:
                 check_fingerprint(source.saved["plan"], fingerprint(node), "inner dataset")
+            if isinstance(inner, Plan) and node.inputs:
+                options = merge(ctx.run.options, inner._options)
+                node, _, source.layout = ctx.run.optimize(
+                    node, options, source.saved and source.saved["layout"]
+                )
+            source.stage = self.build(node, INNER, ctx)
+            if source.saved is not None:
                 source.stage.restore(source.saved["stage"])
                 source.saved = None
         except BaseException as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from asyncdata._runtime.buffer import Buffer
@@ -18,6 +19,7 @@ class Input(Buffer[Any]):
         "early",
         "element",
         "filling",
+        "layout",
         "permit",
         "plan",
         "position",
@@ -34,6 +36,7 @@ class Input(Buffer[Any]):
         self.scope: Scope | None = None
         self.saved: Saved | None = None  # For the stage, once it is made.
         self.plan: Node | None = None
+        self.layout: Sequence[tuple[str, int]] = ()
         self.early = False  # Opened ahead of its turn.
         self.filling = False  # Given to the fillers.
         self.permit = False  # Counted against the concurrency.
@@ -58,7 +61,11 @@ class Input(Buffer[Any]):
     def _save_inner(self) -> Saved | None:
         if self.stage is None or self.plan is None:
             return self.saved
-        return {"plan": fingerprint(self.plan), "stage": self.stage.save()}
+        return {
+            "plan": fingerprint(self.plan),
+            "layout": list(self.layout),
+            "stage": self.stage.save(),
+        }
 
     @classmethod
     def restore(cls, meter: Meter, saved: Saved) -> Input:

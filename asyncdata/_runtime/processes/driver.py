@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from asyncdata._runtime.job import Job
@@ -89,8 +90,13 @@ def _run(calls: Calls, remote: ProcessFunction, process: Process, job: Job) -> N
         owners.append(other)
         elements += other.inputs
     waiting, unbooked = iter(owners), dict.fromkeys(owners)
+    places = None
+    if (arrays := calls.arrays) is not None:
+        first = job.position + done
+        positions = [first + at if each is job else each.position for at, each in enumerate(owners)]
+        places = (partial(arrays.place, position) for position in positions)
     try:
-        for results in remote.results(process, elements):
+        for results in remote.results(process, elements, places=places):
             for result, owner in zip(results, waiting, strict=False):
                 _enter(calls, owner, result)
                 if not owner.unfinished:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from asyncdata._runtime.errors import WorkerDiedError, add_note
 from asyncdata._runtime.pickling import dumps
 from asyncdata._runtime.processes.pool import ProcessPool
-from asyncdata._runtime.processes.process import Process, Result
+from asyncdata._runtime.processes.process import Place, Process, Result
 from asyncdata._runtime.processes.worker import CPU_MICROSECONDS, DONE, STOP
 
 if TYPE_CHECKING:
@@ -82,7 +82,11 @@ class ProcessFunction:
         return result.value
 
     def results(
-        self, process: Process, elements: list[Any], interruptible: bool = True
+        self,
+        process: Process,
+        elements: list[Any],
+        interruptible: bool = True,
+        places: Iterator[Place] | None = None,
     ) -> Iterator[list[Result]]:
         """Those of the first few elements, or of all, as they come."""
         packed = []
@@ -103,11 +107,11 @@ class ProcessFunction:
         try:
             with closing(self._watch(process, len(packed), interruptible)) as looks:
                 for _ in looks:
-                    found = list(process.new_results())
+                    found = list(process.new_results(places))
                     count += len(found)
                     yield found
         except (WorkerDiedError, TimeoutError) as error:
-            found = list(process.new_results())
+            found = list(process.new_results(places))
             yield found
             # Between two calls, it is no element's fault. A retry needs an answer all the same.
             if count + len(found) < len(packed) and (process.in_a_call or not count + len(found)):

@@ -10,11 +10,13 @@ import struct
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from itertools import accumulate, pairwise
 from multiprocessing.connection import Pipe
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
+from asyncdata._runtime.batch_arrays import LARGE
 from asyncdata._runtime.errors import WorkerDiedError
 from asyncdata._runtime.processes import worker
 from asyncdata._runtime.processes.worker import (
@@ -32,6 +34,9 @@ _THREAD_COUNTS = [
     "VECLIB_MAXIMUM_THREADS",
 ]
 _TIME_TO_EXIT = 2.0
+
+
+Place: TypeAlias = Callable[[Any], tuple[Any, int]]  # As `BatchArrays.place`, for one position.
 
 
 class Result(NamedTuple):
@@ -96,6 +101,7 @@ class Process:
             )
             self._held = ours.pop_all()
         self._index_at = self._data_at = 0
+        self._data = memoryview(b"")
         self.send(sys.path, sys.argv)
 
     @property
@@ -135,22 +141,45 @@ class Process:
     def start(self, inputs: list[bytes]) -> None:
         if self._index_at + self._data_at > 8 * worker.ENOUGH_BYTES:
             os.ftruncate(self._files[0], HEADER_BYTES)
+            self._data = memoryview(b"")
             os.ftruncate(self._files[1], 0)
         self._index_at = self.header[INDEX_BYTES] = HEADER_BYTES
         self._data_at = self.header[STARTED] = self.header[DONE] = self.header[STOP] = 0
         self.send("run", inputs)
 
-    def new_results(self) -> Iterator[Result]:
+    def _in_place(self, body: memoryview, sizes: tuple[int, ...], place: Place) -> list[Any]:
+        """The result, if all its arrays could go straight from the shared file to their batch."""
+        ends = list(accumulate(sizes, initial=self._data_at))
+        if len(self._data) < ends[-1]:
+            self._data = memoryview(mmap.mmap(self._files[1], 0))
+        with suppress(Exception):
+            shared = pickle.loads(body, buffers=[self._data[a:b] for a, b in pairwise(ends)])
+            value, moved = place(shared)
+            if moved == len(sizes):
+                self._data_at = ends[-1]
+                return [value]
+        return []
+
+    def new_results(self, places: Iterator[Place] | None = None) -> Iterator[Result]:
         start, self._index_at = self._index_at, self.header[INDEX_BYTES]
         index, at = memoryview(_read(self._files[0], self._index_at - start, start)), 0
         while at < len(index):
             failed, seconds, count, size = ENTRY.unpack_from(index, at)
+            sizes = struct.unpack_from(f"<{count}Q", index, at + ENTRY.size)
+            at += ENTRY.size + 8 * count + size
+            body, place = index[at - size : at], places and next(places)
+            if (
+                place
+                and sizes
+                and min(sizes) >= LARGE
+                and (placed := self._in_place(body, sizes, place))
+            ):
+                yield Result(placed[0], False, seconds)
+                continue
             buffers = []
-            for nbytes in struct.unpack_from(f"<{count}Q", index, at + ENTRY.size):
+            for nbytes in sizes:
                 buffers.append(_read(self._files[1], nbytes, self._data_at))
                 self._data_at += nbytes
-            at += ENTRY.size + 8 * count + size
-            body = index[at - size : at]
             try:
                 value = unpacked_error(body) if failed else pickle.loads(body, buffers=buffers)
             except Exception as error:
@@ -175,4 +204,5 @@ class Process:
     def close(self) -> None:
         self.hang_up()
         self._wait()
+        self._data = memoryview(b"")
         self._held.close()

@@ -1,0 +1,171 @@
+"""`map(f).batch(n)`, run as `batch(n).map(f)`.
+
+Where a batch's call fails, its elements are mapped one by one, and a last stage puts the errors in their
+places and makes the batches whole again. So even then the output is the same.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from asyncdata._ops.batch import Batch, BatchStage
+from asyncdata._runtime import nest
+from asyncdata._runtime.attempts import discard, is_awaitable
+from asyncdata._runtime.collate import collate
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.errors import Failure
+from asyncdata._runtime.node import (
+    Cardinality,
+    Conduit,
+    Shape,
+)
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.stage import Saved, Stage
+from asyncdata._runtime.transformer import Transformer
+
+_TRIALS = 3  # Of each form.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Runs(Batch):
+    """Lists of elements. An error ends a run, since the results before it have to come first."""
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        return RunsStage(self, ctx, place)
+
+
+class RunsStage(BatchStage):
+    def _drop_remainder(self) -> None:
+        pass  # Its calls are still made, and may fail.
+
+    async def _read(self, n: int) -> list[Any]:
+        try:
+            return await super()._read(n)
+        except Failure as failure:
+            self.hold([self.waiting, failure] if self.waiting else [failure])
+            self.waiting = []
+            return []
+
+
+class Mapped(NamedTuple):
+    size: int
+    batch: Any = None
+    singly: list[Any] | None = None  # In place of `batch`: results and `Failure`s.
+
+
+class MapRun:
+    def __init__(
+        self, each: Callable[..., Any], whole: Callable[..., Any], choose_fastest: bool
+    ) -> None:
+        self._forms = (partial(_whole, whole), partial(_singly, each))
+        self._times: list[list[float]] | None = [[], []] if choose_fastest else None
+        self._form = 0
+
+    def __call__(self, run: list[Any]) -> Mapped:
+        times, start = self._times, time.perf_counter()
+        form = self._form if times is None else int(len(times[1]) < len(times[0]))
+        try:
+            mapped = self._forms[form](run)
+        except Exception:
+            mapped = self._forms[1](run)
+        if times is not None:
+            times[form].append((time.perf_counter() - start) / len(run))
+            if min(map(len, times)) >= _TRIALS:
+                self._form, self._times = int(min(times[1]) < min(times[0])), None
+        return mapped
+
+
+def _whole(fn: Callable[..., Any], run: list[Any]) -> Mapped:
+    batch = fn(collate(run))
+    if is_awaitable(batch):
+        discard(batch)
+    if nest.common_length(batch, "the batch") != len(run):
+        raise ValueError
+    return Mapped(len(run), batch)
+
+
+def _singly(fn: Callable[..., Any], run: list[Any]) -> Mapped:
+    results = []
+    for element in run:
+        try:
+            results.append(fn(element))
+        except Exception as error:
+            results.append(Failure(error))
+    if Failure not in map(type, results):
+        with suppress(Exception):
+            return Mapped(len(run), collate(results), results)
+    return Mapped(len(run), singly=results)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Mend(Conduit):
+    kind = "mend"
+    batch: Batch
+    map_name: str
+    numbering: tuple[int, int]
+
+    @property
+    def label(self) -> str:
+        return ""
+
+    def cardinality(self) -> Cardinality:
+        return self.batch.cardinality()
+
+    def shape(self) -> Shape:
+        return self.batch.shape()
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        return MendStage(self, ctx, place)
+
+
+class MendStage(Transformer):
+    kept = ("rows", "mapped")
+
+    def __init__(self, node: Mend, ctx: Context, place: Place) -> None:
+        super().__init__(node, ctx, place)
+        self.rows: list[Any] = []
+        self.mapped = 0
+        self._node = node
+        self._size = node.batch.sizes[0]
+
+    def _feed(self, elements: list[Any]) -> None:
+        first, step = self._node.numbering
+        for size, batch, singly in elements:
+            if size == self._size and batch is not None and not self.rows:
+                self.hold((batch,))
+            else:
+                for at, row in enumerate(singly or nest.rows(batch, list, size), self.mapped):
+                    if isinstance(row, Failure):
+                        self.place.child(0, self._node.input).meter.errors += 1
+                        self.hold(
+                            (Failure.at(row.error, self._node.map_name, first + step * at, False),)
+                        )
+                    else:
+                        self.rows.append(row)
+                    if len(self.rows) == self._size:
+                        self._release()
+            self.mapped += size
+
+    def _release(self) -> None:
+        try:
+            self.hold((collate(self.rows),))
+        except Exception as error:
+            position = self.position + len(self.held or ())
+            self.hold((Failure.at(error, self._node.batch.label, position, False),))
+        self.rows = []
+
+    def _flush(self) -> None:
+        if self.rows and not self._node.batch.drop_remainder:
+            self._release()
+
+    def restore(self, saved: Saved) -> None:
+        if saved.get("is_cursor"):
+            self.position, self.mapped = saved["position"], saved["position"] * self._size
+            self.input.restore(saved)
+        else:
+            super().restore(saved)

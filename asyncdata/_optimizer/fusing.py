@@ -1,0 +1,76 @@
+"""What the three fusions of maps and filters share."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from asyncdata._ops.filter import Filter
+from asyncdata._ops.fused import AsyncChain, Chain, Fused, Step
+from asyncdata._ops.map import Map
+from asyncdata._optimizer.planning import Planning
+from asyncdata._runtime.call_spec import is_async
+from asyncdata._runtime.node import Node
+
+
+def is_map(node: Node) -> bool:
+    return type(node) is Map or (isinstance(node, Fused) and not node.filters)
+
+
+def is_filter(node: Node) -> bool:
+    return type(node) is Filter or (
+        isinstance(node, Fused) and all(step.is_filter for step in node.steps)
+    )
+
+
+def _as_fused(node: Map | Filter) -> Fused:
+    if isinstance(node, Fused):
+        return node
+    steps = (Step(node.call.fn, isinstance(node, Filter), node.label),)
+    if isinstance(node, Filter):
+        return Fused(node.input, node.call, steps=steps)
+    settings = (node.concurrency, node.buffer_size, node.deterministic)
+    return Fused(
+        node.input,
+        node.call,
+        *settings,
+        on_request=node.on_request,
+        numbering=node.numbering,
+        steps=steps,
+    )
+
+
+def _is_plain(node: Map | Filter) -> bool:
+    call, draws = node.call, isinstance(node, Map) and (node.random is not None or node.takes_pairs)
+    return not draws and call.resource is None and call.timeout is None and call.retry is None
+
+
+def _suits(first: Fused, second: Fused) -> bool:
+    if first.call.executor != second.call.executor or first.buffer_size or second.buffer_size:
+        return False
+    # A sync function after an async one would have to run on the loop.
+    if len({is_async(step.fn) for step in (*first.steps, *second.steps)}) > 1:
+        return False
+    if second.filters:  # Its calls would come to overlap.
+        return first.concurrency is None or second.call.pure
+    settings = {
+        (n.concurrency, n.deterministic, n.call.pure, n.on_request) for n in (first, second)
+    }
+    return len(settings) == 1
+
+
+def fuse(name: str, first: Node, second: Node, planning: Planning) -> Node | None:
+    assert isinstance(first, Map | Filter) and isinstance(second, Map | Filter)
+    one, two = _as_fused(first), _as_fused(second)
+    if not planning.reshapes(
+        name, second, _is_plain(first) and _is_plain(second) and _suits(one, two)
+    ):
+        return None
+    steps = one.steps + two.steps
+    chain = AsyncChain(steps) if all(is_async(step.fn) for step in steps) else Chain(steps)
+    fused = replace(
+        one, call=replace(one.call, fn=chain, pure=one.call.pure and two.call.pure), steps=steps
+    )
+    if not two.filters and one.concurrency != two.concurrency:  # Only when a state asks for it.
+        fused = replace(fused, concurrency=None)
+    planning.succeed(first, fused)
+    return fused

@@ -1,0 +1,21 @@
+"""A sequential, pure map gets tuned concurrency."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from asyncdata._ops.map import Map
+from asyncdata._optimizer.planning import Planning
+from asyncdata._runtime.checks import AUTOTUNE
+from asyncdata._runtime.node import Node
+
+
+def map_parallelization(node: Node, planning: Planning) -> Node | None:
+    if not isinstance(node, Map) or node.concurrency is not None or not node.call.pure:
+        return None
+    if planning.options.optimization.autotune is False or planning.strictly_bounded:
+        return None
+    # A resource may bear only one call at a time, and `buffer_size` is a limit.
+    if node.call.resource is not None or node.buffer_size is not None:
+        return None
+    return replace(node, concurrency=AUTOTUNE, deterministic=True)

@@ -1,0 +1,44 @@
+"""`map(f).batch(n)` becomes `batch(n).map(f)`, where `f` can take a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from asyncdata._ops.batch import Batch
+from asyncdata._ops.map import Map
+from asyncdata._ops.vectorized import MapRun, Mend, Runs
+from asyncdata._optimizer.map_and_batch_fusion import is_plain_batch
+from asyncdata._optimizer.planning import Planning
+from asyncdata._runtime.call_spec import PureFunction, is_async, is_ufunc
+from asyncdata._runtime.node import Node
+
+
+def map_vectorization(node: Node, planning: Planning) -> Node | None:
+    if not (is_plain_batch(node) and isinstance(node, Batch) and type(each := node.input) is Map):
+        return None
+    call, whole = each.call, _for_a_batch(each)
+    plain = each.random is None and not each.takes_pairs and call.resource is None
+    limited = call.timeout is not None or call.retry is not None or each.buffer_size is not None
+    suitable = whole is not None and plain and not limited and not is_async(call.fn)
+    if not planning.reshapes("map_vectorization", each, suitable):
+        return None
+    choose = bool(planning.options.optimization.map_vectorization.use_choose_fastest)
+    runs = Runs(each.input, node.sizes, node.drop_remainder, list)
+    fn = MapRun(call.fn, whole or _refuse, choose)
+    mapped = replace(each, input=runs, call=replace(call, fn=fn), name=each.label, vectorized=None)
+    planning.succeed(each, mapped)
+    return Mend(mapped, node, each.label, each.numbering)
+
+
+def _for_a_batch(node: Map) -> Callable[..., Any] | None:
+    fn: Any = node.call.fn
+    if is_ufunc(fn) and fn.nin == 1 and fn.signature is None:
+        return node.vectorized or node.call.fn
+    return node.vectorized or (fn._for_a_batch() if isinstance(fn, PureFunction) else None)
+
+
+def _refuse(_: Any) -> None:
+    """For a state that was saved while the function was still marked `vectorized`."""
+    raise TypeError

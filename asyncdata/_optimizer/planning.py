@@ -1,0 +1,48 @@
+"""What a rewrite may ask about the pipeline that it is working on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from asyncdata._runtime.call_stage import CallNode
+from asyncdata._runtime.node import Node
+from asyncdata._runtime.options import Options
+
+Layout: TypeAlias = list[tuple[str, int]]
+
+
+class Planning:
+    """Some rewrites change what the stages hold, and so the form of a saved state.
+
+    `layout` lists those: each one's name, and the number of the function at which it fired. Given the
+    `saved` layout of a state, exactly these fire again, whatever the options and settings are now.
+    """
+
+    def __init__(
+        self, plan: Node, options: Options, saved: Sequence[tuple[str, int]] | None
+    ) -> None:
+        self.options = options
+        self.layout: Layout = []
+        self.replaying = saved is not None
+        self._unused = [(name, number) for name, number in saved or ()]
+        calls = [node.call for node in plan.walk() if isinstance(node, CallNode)]
+        self._numbers = {call: number for number, call in reversed(list(enumerate(calls)))}
+
+    @property
+    def strictly_bounded(self) -> bool:
+        """Whether the user has limited reading ahead, which no rewrite may then add."""
+        return self.options.max_read_ahead is not None
+
+    def reshapes(self, name: str, at: CallNode, suitable: bool) -> bool:
+        key = (name, self._numbers[at.call])
+        if not (key in self._unused if self.replaying else suitable):
+            return False
+        if self.replaying:
+            self._unused.remove(key)
+        self.layout.append(key)
+        return True
+
+    def succeed(self, old: CallNode, new: CallNode) -> None:
+        """For a node with a new function, which takes over the old one's number."""
+        self._numbers[new.call] = self._numbers[old.call]
