@@ -237,3 +237,7 @@ def test_data_that_could_be_changed_still_counts(tmp_path, monkeypatch):
     assert list(ad.from_source(Rows([7])).cache(tmp_path)) == [14]
     with pytest.raises(ValueError, match="function that returns it"):
         list(ad.from_iterable(itertools.chain([1])).cache(tmp_path))
+
+
+async def test_resuming_after_an_error_that_came_first(path):
+    assert await resumed(lambda: ad.range(2).map(fail_on(0)).cache(path), [1]) == ["BoomError", 1]

@@ -167,7 +167,7 @@ TABLE = {"offset": 0}
 
 
 def looks_up(x):
-    return x + TABLE["offset"], os.getpid()
+    return x + TABLE["offset"] * (x > 200)
 
 
 @pytest.mark.parametrize("changed_here", [False, True])
@@ -176,12 +176,12 @@ async def test_a_gil_bound_function_moves_only_if_it_gives_the_same_there(
 ):
     def slow(x):
         time.sleep(0.001)
-        return looks_up(x)[0]
+        return looks_up(x)
 
     monkeypatch.setitem(TABLE, "offset", int(changed_here))
     async with ad.range(300).map(slow, concurrency=2, pure=True).open() as it:
         it._session.run.place.placement.gil_bound = True
-        assert await outcomes(it) == [x + changed_here for x in range(300)]
+        assert await outcomes(it) == list(map(looks_up, range(300)))
         assert stage_named(it, "map").executor == ("thread" if changed_here else "process")
 
 
@@ -213,3 +213,15 @@ async def test_workers_of_an_unguarded_script_end_with_it(tmp_path, ending):
     await until(lambda: not any(map(is_running, pids)))
     assert errors.count("Traceback") == (ending == signal.SIGINT)
     assert not children()
+
+
+async def test_returning_an_instance_leaves_its_class_as_it_was():
+    seen = []
+
+    class Record:
+        def note(self):
+            seen.append(self)
+
+    record = await in_processes(ad.range(1), lambda _: Record()).first()
+    record.note()
+    assert type(record) is Record and seen == [record]

@@ -255,3 +255,10 @@ def test_profile_prints_the_table_and_writes_a_trace(tmp_path, capsys, monkeypat
     calls = [event for event in events if event["ph"] == "X" and event["name"] == "[red]get"]
     assert len(calls) == 99 and 4 <= len({event["tid"] for event in calls}) <= 8
     assert main(["profile", f"{tmp_path}/mine.py:absent"]) == 2
+
+
+@virtual
+async def test_tuning_goes_on_during_one_long_read():
+    async with ENDLESS.map(Server(0.2).call, concurrency=AUTO).batch(4096).open() as it:
+        await anext(it)
+        assert stage_named(it, "map").concurrency > 200

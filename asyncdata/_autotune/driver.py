@@ -28,13 +28,14 @@ from asyncdata._runtime.place import Place
 _TICK = 0.05
 _SHORTEST = {"inline": 0.1, "thread": 0.25, "process": 0.4}  # Stretch that can be judged.
 _LONGEST = 10.0
+_IDLE = 0.5
 _ENOUGH_RESULTS = 16
 _WORTH_A_PROCESS = 100e-6  # CPU seconds a call.
 _BYTES_A_SECOND = 5e8  # Between processes.
 
 
 class Driver:
-    """Its timer runs only while elements move, so an idle pipeline uses no CPU."""
+    """Its timer runs only while there is work, so an idle pipeline uses no CPU."""
 
     def __init__(self, host: Host, consumer_waited: Callable[[], float]) -> None:
         self.lag = Meter()
@@ -44,7 +45,9 @@ class Driver:
         self._tuner: Tuner | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
-        self._due = self._since = self._settled_at = self._waited = self._cpu = 0.0
+        self._active_at = self._due = self._since = self._settled_at = self._waited = self._cpu = (
+            0.0
+        )
         self._moved = -1
         self._started = 0
         self._totals: dict[Place, Totals] = {}
@@ -86,7 +89,9 @@ class Driver:
             self._consider(now, places)
         moved, self._moved = self._moved, sum(p.meter.elements + p.meter.made for p in places)
         self._timer = None
-        if moved != self._moved:
+        if moved != self._moved or any(place.meter.workers.now for place in places):
+            self._active_at = now
+        if now - self._active_at < _IDLE:
             self._sleep()
 
     def _consider(self, now: float, places: list[Place]) -> None:
@@ -126,6 +131,7 @@ class Driver:
         changed, choice = set(), self._tuner.choose(reading)
         for stage in reading.stages:
             place = cast(Place, stage.key)
+            place.at_knee = self._tuner.at_knee(place)
             if stage.buffer and choice.buffers.get(place, stage.buffer.value) != stage.buffer.value:
                 set_buffer(place, choice.buffers[place])
             if choice.concurrency.get(place, stage.workers) != stage.workers:
@@ -139,8 +145,10 @@ class Driver:
         placement, meter = place.placement, place.meter
         if placement.gil_bound or "look_ahead" in place.settings:
             return
-        placement.gil_bound = True
         each = meter.cpu / max(meter.timed, 1)
+        if each < 0.5 * meter.latency(0.02):
+            return  # Even its quickest calls mostly wait, so it needs its many threads.
+        placement.gil_bound = True
         placement.stays |= each < max(_WORTH_A_PROCESS, 4 * meter.element_bytes / _BYTES_A_SECOND)
         if placement.movable and not placement.stays:
             tuner.forget(place)

@@ -82,7 +82,7 @@ def reading_of(place: Place, run: Run, change: Totals, seconds: float) -> StageR
         executor=executor,
         reader_waits=waited,
         blocked=blocked,
-        concurrency=_inputs_knob(place, executor) if interleaves else _calls_knob(place),
+        concurrency=_inputs_knob(place, executor) if interleaves else _calls_knob(place, run),
         buffer=None if interleaves else _buffer_knob(place, run),
     )
 
@@ -91,12 +91,13 @@ def _capped(setting: Setting, most: int) -> int:
     return most if setting.most is None else min(setting.most, most)
 
 
-def _calls_knob(place: Place) -> Knob | None:
+def _calls_knob(place: Place, run: Run) -> Knob | None:
     setting = place.settings.get("concurrency")
     if setting is None or not setting.tunable:
         return None
     most = max(_MOST_CALLS[place.executor], setting.start)
-    return Knob(setting.value, 1, _capped(setting, most))
+    most = min(most, run.byte_limit(place) // max(place.meter.element_bytes, 1))
+    return Knob(setting.value, 1, max(1, _capped(setting, most)))
 
 
 def _inputs_knob(place: Place, executor: str) -> Knob | None:

@@ -91,7 +91,8 @@ def _walk(
 def snapshot(run: Run, times: ConsumerTimes) -> Stats:
     found = list(_walk(run.place, run, times, 1, None))
     slowest = max(found, key=lambda each: each.needs)
-    starved = slowest.needs > times.elapsed - times.waited or times.waited > times.elapsed / 2
+    outlasts = slowest.needs > times.elapsed - times.waited and times.waited > times.elapsed / 10
+    starved = outlasts or times.waited > times.elapsed / 2
     advice = _for_the_consumer(found, times, starved) or _for_a_stage(slowest, run, times)
     stages = [each.stats for each in found]
     return Stats(
@@ -125,6 +126,8 @@ def _for_a_stage(slowest: _Found, run: Run, times: ConsumerTimes) -> str:
         return f"{name} is GIL-bound: use executor='process'"
     if calls and stats.executor == "inline" and cores > 0.5:
         return f"{name} computes on the loop: move that into a sync map, or work on whole batches"
+    if name == "throttle":
+        return "throttle sets the pace: raise per_second"
     if not calls and (around := slowest.around) is not None:
         place, setting = around, around.settings.get("concurrency")
         name = f"{name} in {around.label}"
@@ -134,8 +137,22 @@ def _for_a_stage(slowest: _Found, run: Run, times: ConsumerTimes) -> str:
         return f"{name} takes the most time: give it fewer or smaller elements"
     if setting is None:
         return f"{name} runs one call at a time: give it concurrency=AUTOTUNE, in a map or an interleave"
-    if cores > 0.8 * run.cpu_budget:
-        return f"{name} uses all {run.cpu_budget:g} cores of the budget: make it cheaper, or cache() it"
+    window, ahead = place.settings.get("buffer_size"), place.settings.get("look_ahead")
+    if ahead is not None and not ahead.tunable:
+        return f"{name} is held to prefetch_input_elements={ahead.value}: let the tuner choose"
+    if (
+        ahead is None
+        and window is not None
+        and not window.tunable
+        and window.value <= setting.value
+    ):
+        return f"{name} is held to buffer_size={window.value}: raise that"
+    if run.byte_limit(place) < 2 * setting.value * place.meter.element_bytes:
+        return f"{name} has no room for more results: raise autotune_ram_budget"
+    if sum(each.meter.cpu for each in run.place.walk()) > 0.8 * run.cpu_budget * times.elapsed:
+        return f"{name} has used up the budget of {run.cpu_budget:g} cores: make it cheaper, or cache() it"
     if not (setting.tunable and run.autotune):
         return f"{name} is held to concurrency={setting.value}: raise that, or let the tuner choose"
+    if not place.at_knee:
+        return f"{name} is still being tuned: measure for longer"
     return f"{name} gets no faster with more calls at once: what it waits for is at its limit"

@@ -35,6 +35,9 @@ class Tuner:
         stalls = {s.key: self._stall(s, s.buffer, reading) for s in active if s.buffer}
         return self._algorithm(Model(reading, concurrency, buffers, stalls))
 
+    def at_knee(self, key: Hashable) -> bool:
+        return key in self._knees and self._knees[key].found
+
     def forget(self, key: Hashable) -> None:
         """For a stage that has moved to another executor."""
         self._knees.pop(key, None)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from asyncdata._runtime.errors import StateError
-from asyncdata._runtime.pickling import dumps
+from asyncdata._runtime.pickling import dumps, loads
 from asyncdata._runtime.stage import Saved
 
 StateDict: TypeAlias = dict[str, Any]
@@ -62,7 +61,7 @@ class State:
         ):
             raise StateError("the state is damaged: its checksum does not match")
         try:
-            inside = pickle.loads(payload)
+            inside = loads(payload)
         except Exception as error:
             raise StateError(f"cannot unpickle the elements in the state: {error!r}") from error
         return cls(epoch, list(fingerprint), **inside)

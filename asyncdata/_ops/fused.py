@@ -39,6 +39,10 @@ class Chain:
             for at, (fn, is_filter, _) in enumerate(steps)
         ]
 
+    @property
+    def contents(self) -> tuple[object, ...]:
+        return self.steps
+
     def __call__(self, value: Any) -> Any:
         for at, fn, rejected in self._plan:
             try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -106,7 +107,11 @@ class Calls:
 
     @property
     def limit(self) -> int:
-        return 1 if self._concurrency is None else self._concurrency.value
+        if self._concurrency is None:
+            return 1
+        if self.placement.gil_bound and not self._by_choice and self.in_processes:
+            return min(self._concurrency.value, math.ceil(self._run.cpu_budget))  # Moved unasked.
+        return self._concurrency.value
 
     def runs_on_loop(self) -> bool:
         placement = self.placement

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+
+_FILLS_A_CLASS = "_class_setstate"
 
 
 def dumps(value: Any, buffer_callback: Callable[[pickle.PickleBuffer], Any] | None = None) -> bytes:
@@ -15,9 +18,26 @@ def dumps(value: Any, buffer_callback: Callable[[pickle.PickleBuffer], Any] | No
     return data
 
 
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if name != _FILLS_A_CLASS:
+            return found
+        return lambda kind, state: (
+            kind if state[0].keys() <= vars(kind).keys() else found(kind, state)
+        )
+
+
+def loads(data: bytes, buffers: list[Any] | None = None) -> Any:
+    """cloudpickle would replace the methods of a script's own class with copies cut off from its globals."""
+    if _FILLS_A_CLASS.encode() not in data:
+        return pickle.loads(data, buffers=buffers)
+    return _Unpickler(io.BytesIO(data), buffers=buffers).load()
+
+
 def _survives(value: Any) -> bool:
     with suppress(Exception):
-        pickle.loads(dumps(value))
+        loads(dumps(value))
         return True
     return False
 
@@ -50,7 +70,7 @@ def portable(error: BaseException) -> Any:
     """
     for candidate in (error, _WithoutConstructor(type(error), error)):
         with suppress(Exception):
-            copy = pickle.loads(dumps(candidate))
+            copy = loads(dumps(candidate))
             if _outline(copy) == _outline(error):
                 return candidate
     return _WithoutConstructor(RuntimeError, error)

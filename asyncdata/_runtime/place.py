@@ -59,6 +59,7 @@ class Place:
         self.idle_threads: list[WorkerThread] = []
         self.loop_thread: LoopThread | None = None
         self.processes: ProcessPool | None = None
+        self.at_knee = False  # The tuner has found that more concurrency does not help.
         self.retuned: set[Callable[[], object]] = set()  # Called, on any thread, after a change.
         self.children: dict[tuple[int, Hashable], Place] = {}
         for slot, child in enumerate(node.inputs):

@@ -175,9 +175,8 @@ class CacheStage(UnaryStage[Any]):
     def _save(self, saved: Saved) -> None:
         saved["taken"] = self._taken
         saved["origin"] = (self._origin or self._own_origin) if self._taken else None
-        saved["input"] = (
-            self.input.save() if self._taken and self._from_input and not self._to_skip else None
-        )
+        begun = self._from_input and not self._to_skip and (self._taken or self._draft is None)
+        saved["input"] = self.input.save() if begun else None
 
     def _restore(self, saved: Saved) -> None:
         self._taken, self._origin = saved["taken"], saved["origin"]

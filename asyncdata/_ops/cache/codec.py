@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import json
 import math
-import pickle
 from typing import Any
 
-from asyncdata._runtime.pickling import dumps
+from asyncdata._runtime.pickling import dumps, loads
 
 _NATIVE = frozenset({type(None), bool, int, float, str})
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
@@ -97,7 +96,7 @@ def decode_block(block: bytes) -> list[Any]:
         if tag == "complex":
             return complex(*details)
         data = parts[details[0] : details[0] + details[1]]
-        return _BINARY[tag](data) if tag in _BINARY else pickle.loads(data)
+        return _BINARY[tag](data) if tag in _BINARY else loads(bytes(data))
 
     elements: list[Any] = json.loads(block[8:start], object_hook=revive)
     return elements

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from asyncdata._ops.cache.codec import BlockEncoder, decode_block
-from asyncdata._ops.cache.key import plan_key
+from asyncdata._runtime.digest import deep_digest
 from asyncdata._runtime.errors import AsyncDataError, DataLossError
 from asyncdata._runtime.node import Node
 
@@ -40,7 +40,7 @@ class DiskStore:
     @property
     def path(self) -> Path:
         if self._path is None:
-            self._path = self._folder / f"{plan_key(self._plan)}.cache"
+            self._path = self._folder / f"{deep_digest(self._plan)}.cache"
         return self._path
 
     def find(self) -> CacheFile | None:

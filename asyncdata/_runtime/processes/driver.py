@@ -55,7 +55,8 @@ def _proven(calls: Calls, remote: ProcessFunction, process: Process, job: Job) -
         element = job.inputs[len(job.results)]
         [[there]] = filter(None, remote.results(process, [element], interruptible=False))
         try:
-            process.proven = not there.failed and _same(there.value, calls.fn(element))
+            same = not there.failed and _same(there.value, calls.fn(element))
+            process.proven = same and remote.is_the_same_in(process)
         except Exception:
             process.proven = False
         if not process.proven:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import pickle
 import threading
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from asyncdata._runtime.digest import deep_digest
 from asyncdata._runtime.errors import WorkerDiedError, add_note
 from asyncdata._runtime.pickling import dumps
 from asyncdata._runtime.processes.pool import ProcessPool
@@ -33,6 +34,7 @@ class ProcessFunction:
         self._fn = fn
         self._pool = pool
         self._payload: tuple[bytes, bytes | None] | None = None
+        self._same: bool | None = None
         self._lock = threading.Lock()
 
     def _pickled(self) -> tuple[bytes, bytes | None]:
@@ -66,6 +68,18 @@ class ProcessFunction:
             self._pool.starting -= fresh
             self._pool.started += fresh
         return process
+
+    def is_the_same_in(self, process: Process) -> bool:
+        """Whether the code and data that it reaches are. A module may have been changed at run time."""
+        with self._lock:
+            if self._same is None:
+                self._same = False
+                with suppress(Exception):
+                    process.send("compare", deep_digest(self._fn))
+                    while not process.replied(_LOOK_EVERY):
+                        pass
+                    self._same = True
+            return self._same
 
     def give_back(self, process: Process) -> None:
         self._pool.give_back(process, keep=self._calls.most_workers)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import mmap
 import os
-import pickle
 import signal
 import struct
 import subprocess
@@ -12,12 +11,14 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from functools import cache
 from itertools import accumulate, pairwise
 from multiprocessing.connection import Pipe
 from typing import Any, NamedTuple, TypeAlias
 
 from asyncdata._runtime.batch_arrays import LARGE
 from asyncdata._runtime.errors import WorkerDiedError
+from asyncdata._runtime.pickling import loads
 from asyncdata._runtime.processes import worker
 from asyncdata._runtime.processes.worker import (
     DONE,
@@ -50,7 +51,7 @@ class RemoteTraceback(Exception):  # noqa: N818
 
 
 def unpacked_error(packed: Any) -> BaseException:
-    error, text = pickle.loads(packed)
+    error, text = loads(packed)
     object.__setattr__(error, "__cause__", RemoteTraceback(f"in a worker process:\n{text}"))
     return error  # type: ignore[no-any-return]
 
@@ -72,6 +73,21 @@ def _read(file: int, size: int, offset: int) -> Any:
             raise EOFError("a worker's result is cut off")
         view, offset = view[count:], offset + count
     return data
+
+
+_lifelines: set[int] = set()
+
+
+@cache
+def _guard_lifelines() -> None:
+    """A forked copy of this process, such as a DataLoader's worker, would hold them open."""
+
+    def let_go() -> None:
+        with open(os.devnull) as nothing:
+            while _lifelines:
+                os.dup2(nothing.fileno(), _lifelines.pop(), inheritable=False)
+
+    os.register_at_fork(after_in_child=let_go)
 
 
 class Process:
@@ -99,6 +115,9 @@ class Process:
                 env=dict.fromkeys(_THREAD_COUNTS, "1") | dict(os.environ),
                 start_new_session=True,  # Ctrl-C is for the parent.
             )
+            _guard_lifelines()
+            self._ends = {lifeline, self._socket.fileno()}
+            _lifelines.update(self._ends)
             self._held = ours.pop_all()
         self._index_at = self._data_at = 0
         self._data = memoryview(b"")
@@ -147,13 +166,13 @@ class Process:
         self._data_at = self.header[STARTED] = self.header[DONE] = self.header[STOP] = 0
         self.send("run", inputs)
 
-    def _in_place(self, body: memoryview, sizes: tuple[int, ...], place: Place) -> list[Any]:
+    def _in_place(self, body: bytes, sizes: tuple[int, ...], place: Place) -> list[Any]:
         """The result, if all its arrays could go straight from the shared file to their batch."""
         ends = list(accumulate(sizes, initial=self._data_at))
         if len(self._data) < ends[-1]:
             self._data = memoryview(mmap.mmap(self._files[1], 0))
         with suppress(Exception):
-            shared = pickle.loads(body, buffers=[self._data[a:b] for a, b in pairwise(ends)])
+            shared = loads(body, buffers=[self._data[a:b] for a, b in pairwise(ends)])
             value, moved = place(shared)
             if moved == len(sizes):
                 self._data_at = ends[-1]
@@ -167,7 +186,7 @@ class Process:
             failed, seconds, count, size = ENTRY.unpack_from(index, at)
             sizes = struct.unpack_from(f"<{count}Q", index, at + ENTRY.size)
             at += ENTRY.size + 8 * count + size
-            body, place = index[at - size : at], places and next(places)
+            body, place = bytes(index[at - size : at]), places and next(places)
             if (
                 place
                 and sizes
@@ -181,7 +200,7 @@ class Process:
                 buffers.append(_read(self._files[1], nbytes, self._data_at))
                 self._data_at += nbytes
             try:
-                value = unpacked_error(body) if failed else pickle.loads(body, buffers=buffers)
+                value = unpacked_error(body) if failed else loads(body, buffers=buffers)
             except Exception as error:
                 value, failed = error, True
             yield Result(value, failed, seconds)
@@ -199,6 +218,8 @@ class Process:
             return self._popen.wait()
 
     def hang_up(self) -> None:
+        _lifelines.difference_update(self._ends)
+        self._ends = set()
         self._socket.close()
 
     def close(self) -> None:

@@ -100,6 +100,12 @@ class Worker:
         self._held.callback(lambda: self._awaited(manager.__aexit__(None, None, None)))
         return value
 
+    def compare(self, digest: str) -> None:
+        from asyncdata._runtime.digest import deep_digest
+
+        if deep_digest(self._function) != digest:
+            raise ValueError("the function finds other globals here")
+
     def leave(self) -> None:
         self._resource, self._last_arguments = None, ()
         self._held.close()

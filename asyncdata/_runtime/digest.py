@@ -1,6 +1,6 @@
-"""The name of a disk cache: a digest of all that decides the plan's output.
+"""A digest of all that decides a plan's or a function's output.
 
-Caches that users have stored are found by it, so for the same plan it must never change.
+Disk caches that users have stored are found by it, so for the same plan it must never change.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from stat import S_ISREG
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from asyncdata._ops.cache import bytecode
+from asyncdata._runtime import bytecode
 from asyncdata._runtime.node import Node, Plan
 from asyncdata._runtime.pickling import dumps
 
@@ -31,9 +31,9 @@ _DEEPEST = 60
 _LONGEST_PATH = 4096
 
 
-def plan_key(plan: Node) -> str:
+def deep_digest(value: Any) -> str:
     digest = _Digest()
-    digest.add(plan)
+    digest.add(value)
     return digest.hash.hexdigest()[:32]
 
 
@@ -107,7 +107,7 @@ class _Digest:
         elif isinstance(value, dict):
             self._all("dict", value.items())
         elif isinstance(value, set | frozenset):  # Their order differs between processes.
-            self._word("set", sorted(map(_key_of, value)))
+            self._word("set", sorted(map(deep_digest, value)))
         elif isinstance(value, enum.Enum):
             self._all(type(value).__qualname__, [value.value])
         elif isinstance(value, functools.partial):
@@ -250,9 +250,3 @@ def _pickled(value: Any) -> bytes:
     except (pickle.PicklingError, AttributeError, ValueError, RecursionError):
         return dumps(value)
     return buffer.getvalue()
-
-
-def _key_of(value: Any) -> str:
-    digest = _Digest()
-    digest.add(value)
-    return digest.hash.hexdigest()
