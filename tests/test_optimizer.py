@@ -225,3 +225,11 @@ def test_choose_fastest_keeps_the_faster_form(batches_are_slow, monkeypatch):
     ds = ad.range(80).map(each, vectorized=whole).batch(4)
     assert len(list(ds.with_options(rewriting("map_vectorization", choose_fastest=True)))) == 20
     assert len(batches) == (3 if batches_are_slow else 17)
+
+
+@pytest.mark.parametrize("executor", ["thread", "process"])
+async def test_a_fused_batch_is_not_copied_again(executor):
+    ds = ad.range(64).map(lambda x: np.full(40_000, x), concurrency=2, executor=executor).batch(8)
+    async with ds.open() as it:
+        assert [batch[:, 0].tolist() async for batch in it] == np.arange(64).reshape(8, 8).tolist()
+    assert it.stats().stages[-1].executor == "inline"

@@ -150,7 +150,7 @@ def _for_a_stage(slowest: _Found, run: Run, times: ConsumerTimes) -> str:
     if run.byte_limit(place) < 2 * setting.value * place.meter.element_bytes:
         return f"{name} has no room for more results: raise autotune_ram_budget"
     if sum(each.meter.cpu for each in run.place.walk()) > 0.8 * run.cpu_budget * times.elapsed:
-        return f"{name} has used up the budget of {run.cpu_budget:g} cores: make it cheaper, or cache() it"
+        return f"{name} has used up the CPU budget of {run.cpu_budget:g}: make it cheaper, or cache() it"
     if not (setting.tunable and run.autotune):
         return f"{name} is held to concurrency={setting.value}: raise that, or let the tuner choose"
     if not place.at_knee:

@@ -14,6 +14,10 @@ LARGE = 1 << 14  # Bytes of an array, below which stacking it later is quicker.
 _LARGEST_BATCH = 1 << 30
 
 
+def is_plain(dtype: Any) -> bool:
+    return bool(dtype.kind in "biufc" and dtype.isnative)
+
+
 class BatchArrays:
     """A result's large arrays become views of their rows, so it stays an ordinary element.
 
@@ -39,9 +43,9 @@ class BatchArrays:
 
         def move(path: str, leaf: Any) -> Any:
             nonlocal moved
-            if type(leaf) is not getattr(numpy, "ndarray", None) or not leaf.dtype.isbuiltin:
+            if type(leaf) is not getattr(numpy, "ndarray", None) or not is_plain(leaf.dtype):
                 return leaf
-            if leaf.dtype.hasobject or not LARGE <= leaf.nbytes <= _LARGEST_BATCH // self._size:
+            if not LARGE <= leaf.nbytes <= _LARGEST_BATCH // self._size:
                 return leaf
             with self._lock:
                 if (array := self._arrays.get(key := (shift, number, path))) is None:

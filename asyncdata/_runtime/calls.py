@@ -270,7 +270,8 @@ class Calls:
             self.placement.record(calls, seconds, cheap_below)
             self.meter.time(calls, seconds)
             self.meter.cpu += thread_time() - cpu if on_thread else seconds
-            if self._quick_size is not None and self._concurrency is None:
+            unmeasured = self._concurrency is None or not self.meter.element_bytes
+            if self._quick_size is not None and unmeasured:
                 self.meter.element_bytes = size_of(results[-1])
             if self.arrays is not None and on_thread and self.meter.element_bytes >= LARGE:
                 for at in range(max(done, job.taken), done + calls):

@@ -6,7 +6,7 @@ import asyncio
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from asyncdata._runtime.batch_arrays import LARGE
+from asyncdata._runtime.batch_arrays import LARGE, is_plain
 from asyncdata._runtime.collate import by_field, stack
 from asyncdata._runtime.threads import WorkerThread
 
@@ -29,7 +29,7 @@ async def collate_in_parallel(stage: Stage[Any], elements: list[Any]) -> Any:
     def join(column: list[Any], path: str) -> Any:
         kinds = {type(each) is np.ndarray and (each.shape, each.dtype) for each in column}
         first = column[0]
-        if len(kinds) > 1 or False in kinds or first.nbytes < LARGE or not first.dtype.isbuiltin:
+        if len(kinds) > 1 or False in kinds or first.nbytes < LARGE or not is_plain(first.dtype):
             return stack(column, path)
         batch = np.empty((len(column), *first.shape), first.dtype)
         rows.extend(zip(batch, column, strict=True))

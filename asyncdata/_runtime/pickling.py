@@ -23,13 +23,16 @@ class _Unpickler(pickle.Unpickler):
         found = super().find_class(module, name)
         if name != _FILLS_A_CLASS:
             return found
-        return lambda kind, state: (
-            kind if state[0].keys() <= vars(kind).keys() else found(kind, state)
-        )
+
+        def fill(kind: type, state: Any) -> Any:
+            exists = state[0].keys() - {"__slotnames__"} <= vars(kind).keys()  # Pickling adds that.
+            return kind if exists else found(kind, state)
+
+        return fill
 
 
 def loads(data: bytes, buffers: list[Any] | None = None) -> Any:
-    """cloudpickle would replace the methods of a script's own class with copies cut off from its globals."""
+    """cloudpickle would replace the methods of a script's class with copies that lack its globals."""
     if _FILLS_A_CLASS.encode() not in data:
         return pickle.loads(data, buffers=buffers)
     return _Unpickler(io.BytesIO(data), buffers=buffers).load()
