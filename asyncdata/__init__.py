@@ -20,10 +20,23 @@ from asyncdata._formats.tfrecord_writer import write_tfrecord
 from asyncdata._formats.webdataset import read_webdataset
 from asyncdata._runtime.call_spec import Retry
 from asyncdata._runtime.checks import AUTOTUNE
-from asyncdata._runtime.errors import AsyncDataError, DataLossError, StateError, WorkerDiedError
+from asyncdata._runtime.errors import (
+    AsyncDataError,
+    DataLossError,
+    EndOfSequence,
+    OverloadedError,
+    RoundError,
+    StateError,
+    WorkerDiedError,
+)
 from asyncdata._runtime.node import INFINITE, UNKNOWN
 from asyncdata._runtime.options import MapVectorizationOptions, OptimizationOptions, Options
 from asyncdata._runtime.random_arguments import RandomUniform
+from asyncdata._service.batcher import Batcher
+from asyncdata._service.first_come import FirstComeFirstServedTaskRunner
+from asyncdata._service.ray.distribute import distribute
+from asyncdata._service.ray.serving import connect, serve
+from asyncdata._service.round_robin import RoundRobinTaskRunner
 
 __version__ = "0.1.0"
 
@@ -32,20 +45,28 @@ __all__ = [
     "INFINITE",
     "UNKNOWN",
     "AsyncDataError",
+    "Batcher",
     "DataLossError",
     "Dataset",
+    "EndOfSequence",
+    "FirstComeFirstServedTaskRunner",
     "FixedLenFeature",
     "InputContext",
     "MapVectorizationOptions",
     "OptimizationOptions",
     "Options",
+    "OverloadedError",
     "RandomUniform",
     "ReadConfig",
     "Retry",
+    "RoundError",
+    "RoundRobinTaskRunner",
     "StateError",
     "VarLenFeature",
     "WorkerDiedError",
     "choose_from",
+    "connect",
+    "distribute",
     "encode_example",
     "even_splits",
     "from_arrays",
@@ -65,6 +86,7 @@ __all__ = [
     "read_tfds",
     "read_tfrecord",
     "read_webdataset",
+    "serve",
     "write_tfrecord",
     "zip",
 ]

@@ -131,6 +131,11 @@ class Session:
         self.finished = not items
         return items
 
+    def put_back(self, element: Any) -> None:
+        """For one that reached nobody. Later ones may have, so a position no longer tells all."""
+        self.pump.buffer.items.appendleft(element)
+        self._counts_positions = False
+
     def state_at_hand(self) -> StateDict | None:
         """The state, if it can be told without stopping the pipeline."""
         if self.run.aborted is not None:

@@ -30,6 +30,7 @@ class Batch(UnaryNode):
     collate: Callable[[list[Any]], Any]  # The library's own; a user's runs in a map after this.
     max_wait: float | None = None
     name: str = "batch"
+    came_at: Callable[[Any], float] | None = None  # For elements that know their own arrival.
     fused: bool = False  # With the map before it.
     parallel: bool = False
 
@@ -166,7 +167,9 @@ class TimedBatchStage(BatchStage):
         while len(self.waiting) < size and not arrivals.finished:
             if self.waiting:
                 if self._due is None:
-                    self._due = arrivals.first_came + (self._node.max_wait or 0.0)
+                    came_at = self._node.came_at
+                    first = arrivals.first_came if came_at is None else came_at(self.waiting[0])
+                    self._due = first + (self._node.max_wait or 0.0)
                 start = clock()
                 came = await arrivals.wait(size - len(self.waiting), self._due - start)
                 self._input_seconds[0] += clock() - start

@@ -31,6 +31,18 @@ class WorkerDiedError(AsyncDataError):
     """A worker process ended during this element's call. Another takes its place."""
 
 
+class RoundError(AsyncDataError):
+    """A round-robin round cannot be served: it is past or too far ahead, or a consumer is missing."""
+
+
+class OverloadedError(AsyncDataError):
+    """A `Batcher` already has `max_pending` requests. This one was not queued."""
+
+
+class EndOfSequence(Exception):  # noqa: N818
+    """A task runner has no more elements, or was closed. It is no failure."""
+
+
 # Raised as they are, these would read as the end of the data or as a cancelled consumer.
 _CONTROL_FLOW = (StopIteration, StopAsyncIteration, asyncio.CancelledError, GeneratorExit)
 

@@ -34,6 +34,7 @@ class Pump(Generic[T]):
         self.buffer: Buffer[T] = Buffer(stage.meter)
         self.space = Signal(stage.host)
         self.wanted = 0
+        self.at_least = 1  # Elements that its reader needs at once, whatever they weigh.
         self._place = place
         self._on_output = on_output
         self._capacity = capacity
@@ -55,7 +56,10 @@ class Pump(Generic[T]):
 
     def _keep_to_budget(self) -> None:
         limit = self.stage.ctx.run.byte_limit(self._place)
-        self.wanted = self.buffer.room(len(self.buffer.items) + self.wanted, limit)
+        held = len(self.buffer.items)
+        self.wanted = max(
+            self.buffer.room(held + self.wanted, limit), min(self.wanted, self.at_least - held)
+        )
 
     def _room(self) -> int:
         if self._capacity is None:

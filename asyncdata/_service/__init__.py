@@ -1,0 +1,1 @@
+"""One pipeline for many consumers: task runners, the request batcher, and Ray."""

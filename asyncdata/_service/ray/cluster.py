@@ -1,0 +1,70 @@
+"""Reaching Ray, and carrying elements over it."""
+
+from __future__ import annotations
+
+import threading
+from functools import cache
+from typing import Any
+
+from asyncdata._runtime.errors import Failure, add_note
+from asyncdata._runtime.extras import require
+from asyncdata._runtime.pickling import dumps, loads
+
+CHUNK_BYTES = 1 << 22  # Ray moves megabytes ten times as fast as kilobytes.
+
+_lock = threading.Lock()
+
+
+def started_ray() -> Any:
+    """Blocks. Joins the Ray that the user has started, or else starts one, which lasts until exit."""
+    ray = require("ray", "ray")
+    with _lock:
+        if not ray.is_initialized():
+            ray.init(include_dashboard=False)
+    return ray
+
+
+@cache
+def actor_class(kind: type) -> Any:
+    # A replayed call would reach a new actor with no state, so Ray must neither restart nor retry.
+    return started_ray().remote(max_restarts=0, max_task_retries=0, num_cpus=0)(kind)
+
+
+def beside_the_caller() -> Any:
+    """So that losing another node cannot take the actor with it."""
+    node = started_ray().get_runtime_context().get_node_id()
+    return require("ray.util.scheduling_strategies", "ray").NodeAffinitySchedulingStrategy(
+        node, soft=True
+    )
+
+
+def losses() -> tuple[type[Exception], ...]:
+    errors = require("ray.exceptions", "ray")
+    return (
+        errors.RayActorError,
+        errors.ObjectLostError,
+        errors.OutOfMemoryError,
+        errors.NodeDiedError,
+    )
+
+
+def packed(outputs: list[Any]) -> bytes:
+    """Ray's own way would give read-only arrays, and wrap errors."""
+    try:
+        return dumps(outputs)
+    except Exception:
+        return dumps(list(map(_or_its_error, outputs)))
+
+
+def _or_its_error(output: Any) -> Any:
+    try:
+        dumps(output)
+    except Exception as error:
+        add_note(error, "while pickling an element for another process")
+        return Failure(error)
+    return output
+
+
+def unpacked(data: bytes) -> list[Any]:
+    outputs: list[Any] = loads(data)
+    return outputs

@@ -1,0 +1,200 @@
+"""`distribute`."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from asyncdata._dataset.dataset import Dataset
+from asyncdata._dataset.sources import from_items
+from asyncdata._runtime import checks
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.crew import Pending
+from asyncdata._runtime.errors import StateError, WorkerDiedError
+from asyncdata._runtime.extras import check_installed
+from asyncdata._runtime.node import (
+    Node,
+)
+from asyncdata._runtime.options import Options
+from asyncdata._runtime.pickling import dumps
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.randomness import digest
+from asyncdata._runtime.resource import Scope
+from asyncdata._runtime.stage import Saved, Stage
+from asyncdata._runtime.threads import call_on_thread
+from asyncdata._service.ray.cluster import (
+    actor_class,
+    beside_the_caller,
+    losses,
+    started_ray,
+    unpacked,
+)
+from asyncdata._service.ray.dealing import Dealer, Seat
+from asyncdata._service.ray.worker import Worker
+
+T = TypeVar("T")
+
+_LOSSES_IN_A_ROW = 3
+_TIME_TO_START = 300.0
+_TIME_TO_CLOSE = 3.0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Distributed(Node):
+    kind = "distribute"
+    plan: Node
+    options: Options
+    workers: int
+    sharding: str
+    actor_options: Mapping[str, Any]
+
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        return (self.workers, self.sharding)
+
+    @property
+    def contents(self) -> tuple[object, ...]:
+        return (self.plan,)
+
+    @property
+    def unseeded(self) -> bool:
+        return True  # Its order depends on timing.
+
+    def why_not_repeatable(self) -> str | None:
+        for node in self.plan.walk():
+            given = getattr(node, "deterministic", None)
+            unordered = (self.options.deterministic if given is None else given) is False
+            if (unordered and getattr(node, "concurrency", None)) or getattr(
+                node, "max_wait", None
+            ) is not None:
+                return f"the order of {node.label} depends on timing"
+        return None
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        return DistributedStage(self, ctx, place)
+
+
+class DistributedStage(Stage[Any]):
+    """An unordered interleave of each worker's chunks."""
+
+    def __init__(self, node: Distributed, ctx: Context, place: Place) -> None:
+        super().__init__(ctx, place)
+        self._node = node
+        self._epoch = digest(ctx.epoch, ctx.path) >> 65 if any(ctx.path) else ctx.epoch
+        chunks = from_items(range(node.workers)).interleave(
+            self._chunks,
+            node.workers,
+            concurrency=node.workers,
+            deterministic=False,
+            buffer_output_elements=1,
+            prefetch_input_elements=0,
+            resource=self._cluster,
+        )
+        own = ctx.copy()
+        own.scope = self._scope = Scope()
+        self._input = chunks._node.open(own, Place(chunks._node))
+
+    @asynccontextmanager
+    async def _cluster(self) -> AsyncIterator[tuple[Any, bytes, Any]]:
+        ray, node, dealer = await self._off_loop(started_ray), self._node, None
+        plan = await self._off_loop(lambda: dumps((node.plan, node.options)))
+        if node.sharding == "dynamic":
+            kind = await self._off_loop(
+                lambda: actor_class(Dealer).options(scheduling_strategy=beside_the_caller())
+            )
+            dealer = kind.remote(node.workers)
+        try:
+            yield ray, plan, dealer
+        finally:
+            if dealer is not None:
+                ray.kill(dealer)
+
+    async def _off_loop(self, function: Callable[[], Any]) -> Any:
+        return await call_on_thread(self.host, self.place, function)
+
+    async def _chunks(
+        self, worker: int, cluster: tuple[Any, bytes, Any]
+    ) -> AsyncIterator[list[Any]]:
+        node, (ray, plan, dealer) = self._node, cluster
+        seat = Seat(worker, node.workers, dealer)
+        kind = await self._off_loop(lambda: actor_class(Worker).options(**node.actor_options))
+        state, since_state, failures = None, 0, 0
+        while True:
+            actor = kind.remote()
+            try:
+                try:
+                    await asyncio.wait_for(actor.__ray_ready__.remote(), _TIME_TO_START)
+                except TimeoutError:
+                    raise TimeoutError(
+                        f"Ray has found no room for worker {worker}: see actor_options"
+                    ) from None
+                await actor.start.remote(
+                    plan, seat, node.sharding != "off", self._epoch, state, since_state
+                )
+                coming = actor.pull.remote()
+                while True:
+                    data, count, ended, checkpoint = await coming
+                    coming = None if ended else actor.pull.remote()
+                    state, since_state = (
+                        (checkpoint, 0) if checkpoint else (state, since_state + count)
+                    )
+                    failures = 0
+                    yield unpacked(data)
+                    if ended:
+                        return
+            except losses() as error:
+                failures += 1
+                obstacle = node.why_not_repeatable() if since_state else None
+                if failures > _LOSSES_IN_A_ROW or obstacle:
+                    why = obstacle or f"that has happened {failures} times in a row"
+                    raise WorkerDiedError(
+                        f"worker {worker} was lost, and its work cannot be redone: {why}"
+                    ) from error
+                self.meter.retries += 1
+            finally:
+                with suppress(Exception):
+                    await asyncio.wait_for(actor.close.remote(), _TIME_TO_CLOSE)
+                ray.kill(actor)
+
+    async def _read(self, n: int) -> list[Any]:
+        while not self.held and (chunks := await self._input.read(1)):
+            self.hold(chunks[0])
+        return []
+
+    def _close(self, pending: Pending) -> None:
+        self._input.close(pending)
+        self._scope.close(pending)
+
+    def _save(self, saved: Saved) -> None:
+        raise StateError("cannot save stage distribute: its workers' positions are not kept")
+
+
+def distribute(
+    ds: Dataset[T],
+    workers: int,
+    *,
+    sharding: Literal["dynamic", "static", "off"] = "dynamic",
+    actor_options: Mapping[str, Any] | None = None,
+) -> Dataset[T]:
+    """Runs the pipeline in Ray actors, and gives their elements as they come. It needs the extra `ray`.
+
+    With `"dynamic"`, workers take pieces of the source as they become free; with `"static"` each has a
+    fixed shard; with `"off"` each runs it all. Operators from the first function on act per worker.
+    It holds two chunks of 4 MB for each. A lost worker's work is redone, so that every element of a
+    deterministic pipeline arrives once; otherwise the loss is a `WorkerDiedError`.
+    """
+    checks.instance("ds", ds, Dataset)
+    checks.one_of("sharding", sharding, ("dynamic", "static", "off"))
+    if actor_options is not None and not isinstance(actor_options, Mapping):
+        raise TypeError(f"actor_options must be a dict, not {type(actor_options).__name__}")
+    options = {"scheduling_strategy": "SPREAD", **(actor_options or {})}
+    if options.get("max_restarts") or options.get("max_task_retries"):
+        raise ValueError(
+            "actor_options must not restart or retry: distribute replaces lost workers itself"
+        )
+    workers = checks.integer("workers", workers, 1)
+    check_installed("ray", "ray")
+    return Dataset(Distributed(ds._node, ds._options, workers, sharding, options))

@@ -1,0 +1,66 @@
+"""The actor that runs one worker's share of a pipeline."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from asyncdata._dataset.dataset import Dataset
+from asyncdata._dataset.state import StateDict
+from asyncdata._runtime.errors import Failure, StateError
+from asyncdata._runtime.pickling import loads
+from asyncdata._runtime.sizes import size_of
+from asyncdata._service.ray.cluster import CHUNK_BYTES, packed
+from asyncdata._service.ray.dealing import Seat, Seated, dealt
+
+_LINGER = 0.05  # For a chunk to fill, after its first element.
+_MOST_ELEMENTS = 32_768
+_CHECKPOINT_EVERY = 5.0
+
+
+class Pulled(NamedTuple):
+    data: bytes
+    count_: int
+    ended: bool
+    state: StateDict | None  # After this chunk, now and then: a replacement starts from there.
+
+
+class Worker:
+    async def start(
+        self, plan: bytes, seat: Seat, shares: bool, epoch: int, state: Any, skip: int
+    ) -> None:
+        node, options = loads(plan)
+        ds = Dataset[Any](Seated(dealt(node, seat) if shares else node, seat.worker), options)
+        self._iterator = ds.prefetch().open(state, epoch)
+        self._saved_at = time.monotonic()
+        for _ in range(skip):
+            with suppress(Exception):
+                await anext(self._iterator)
+
+    async def pull(self) -> Pulled:
+        outputs: list[Any] = []
+        nbytes, ended = 0, False
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as limit:
+                while nbytes < CHUNK_BYTES and len(outputs) < _MOST_ELEMENTS:
+                    try:
+                        outputs.append(element := await anext(self._iterator))
+                        nbytes += size_of(element)
+                    except StopAsyncIteration:
+                        ended = True
+                        break
+                    except Exception as error:
+                        outputs.append(Failure(error))
+                    if len(outputs) == 1:
+                        limit.reschedule(asyncio.get_running_loop().time() + _LINGER)
+        state = None
+        if not ended and time.monotonic() > self._saved_at + _CHECKPOINT_EVERY:
+            with suppress(StateError):
+                state = await self._iterator.state_dict()
+            self._saved_at = time.monotonic()
+        return Pulled(packed(outputs), len(outputs), ended, state)
+
+    async def close(self) -> None:
+        await self._iterator.aclose()

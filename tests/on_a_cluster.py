@@ -1,0 +1,123 @@
+"""Run by test_ray.py, in a process of its own, on a real cluster of two nodes."""
+
+import asyncio
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+from helpers import outcomes, take
+from ray_on_loopback import loopback_only
+
+import asyncdata as ad
+
+pytestmark = pytest.mark.one_loop
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    with loopback_only():
+        import ray
+        from ray.cluster_utils import Cluster
+
+        small = {"num_cpus": 1, "object_store_memory": 100_000_000}
+        cluster = Cluster(
+            initialize_head=True, head_node_args={**small, "include_dashboard": False}
+        )
+        cluster.second = cluster.add_node(**small)
+        ray.init(address=cluster.address)
+        try:
+            yield cluster
+        finally:
+            ray.shutdown()
+            cluster.shutdown()
+
+
+def located():
+    def locate(x):
+        import ray
+
+        time.sleep(0.002)
+        return x, os.getpid(), ray.get_runtime_context().get_node_id()
+
+    return locate
+
+
+@pytest.mark.parametrize(("sharding", "copies"), [("dynamic", 1), ("static", 1), ("off", 2)])
+async def test_every_element_arrives_with_errors_in_place_and_arrays_writable(sharding, copies):
+    ds = ad.range(500).global_shuffle().map(lambda x: np.full(10_000, x + 0 // (x != 7))).repeat(2)
+    seen = []
+    async with ad.distribute(ds, 2, sharding=sharding).open() as it:
+        while True:
+            try:
+                array = await anext(it)
+            except ZeroDivisionError:
+                seen.append(7)
+            except StopAsyncIteration:
+                break
+            else:
+                array += 0
+                seen.append(array[0])
+    assert sorted(seen) == sorted([*range(500)] * 2 * copies)
+
+
+async def test_files_are_the_pieces(tmp_path):
+    records = [b"%03d" % i for i in range(300)]
+    paths = await ad.write_tfrecord(ad.from_items(records), tmp_path / "a", num_shards=7)
+    assert sorted(await ad.distribute(ad.read_tfrecord(paths), 2).to_list()) == records
+
+
+async def test_a_killed_actor_loses_nothing_or_says_so():
+    async with ad.distribute(ad.range(1500).map(located()).shuffle(20), 2).open() as it:
+        head = await take(it, 100)
+        os.kill(head[0][1], signal.SIGKILL)
+        assert sorted(x for x, _, _ in head + await outcomes(it)) == list(range(1500))
+    assert it.stats().stages[0].retries == 1
+    unordered = ad.range(1500).map(located(), concurrency=2, deterministic=False)
+    async with ad.distribute(unordered, 1).open() as it:
+        os.kill((await anext(it))[1], signal.SIGKILL)
+        assert (await outcomes(it))[-1] == "WorkerDiedError"
+
+
+async def test_served_runners_feed_other_processes():
+    import ray
+
+    @ray.remote(num_cpus=0)
+    def rank(name, index):
+        return list(ad.connect(name, consumer_index=index))
+
+    async with ad.serve(ad.range(41), "rounds", num_consumers=2):
+        got = await asyncio.gather(
+            rank.remote("rounds", 0), ad.connect("rounds", consumer_index=1).to_list()
+        )
+        assert got == [list(range(0, 41, 2)), list(range(1, 41, 2))]
+        assert await outcomes(ad.connect("rounds")) == ["ValueError"]
+    async with ad.serve(ad.range(3000), "first"):
+        one, other = await asyncio.gather(rank.remote("first", None), ad.connect("first").to_list())
+        assert sorted(one + other) == list(range(3000))
+
+
+async def test_a_reader_hears_of_a_consumer_that_left_and_of_a_server_that_has_gone():
+    async with ad.serve(ad.range(10**6), "leaving", num_consumers=2):
+        readers = [ad.connect("leaving", consumer_index=index) for index in range(2)]
+        stayed, _ = await asyncio.gather(outcomes(readers[0]), readers[1].take(2).to_list())
+        assert stayed == [0, 2, "RoundError"]
+    async with ad.serve(ad.range(10**9), "going"):
+        it = aiter(ad.connect("going"))
+        await anext(it)
+    assert (await outcomes(it))[-1] == "WorkerDiedError"
+
+
+async def test_a_lost_node_loses_nothing(cluster):
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    there = {
+        "scheduling_strategy": NodeAffinitySchedulingStrategy(cluster.second.node_id, soft=True)
+    }
+    async with ad.distribute(ad.range(1500).map(located()), 2, actor_options=there).open() as it:
+        head = await take(it, 100)
+        await asyncio.to_thread(cluster.remove_node, cluster.second, allow_graceful=False)
+        seen = head + await outcomes(it)
+    assert sorted(x for x, _, _ in seen) == list(range(1500))
+    assert len({node for _, _, node in seen}) == 2
