@@ -26,6 +26,7 @@ bench: $(VENV)/.test
 	$(BIN)/python bench/behaviour.py $(ARGS)
 	$(BIN)/python bench/tuning.py $(ARGS)
 	$(BIN)/python bench/rewrites.py $(ARGS)
+	$(if $(ARGS),,$(BIN)/python bench/serving.py)
 	$(if $(ARGS),,$(BIN)/python bench/stores.py)
 
 clean:

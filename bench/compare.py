@@ -33,7 +33,7 @@ ENVIRONMENTS = {
     ],
 }
 ENVIRONMENT_OF = {"tf_data": "tensorflow", "jpeg": "peers"} | dict.fromkeys(
-    ["torch_loader", "spdl_loader", "grain_loader"], "peers"
+    ["torch_loader", "spdl_loader", "grain_loader", "on_ray"], "peers"
 )
 
 
@@ -82,7 +82,7 @@ def compare(loaders, target, rounds):
     if target.data:
         build_data(target.data)
     sides = [
-        ("ours", target.workload, target.variant),
+        (target.script, target.workload, target.variant),
         (target.peer, target.peer_workload or target.workload, target.peer_variant),
     ]
     _warm_up, *runs = ([loaders.run(*side) for side in sides] for _ in range(1 + rounds))

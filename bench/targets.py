@@ -11,6 +11,7 @@ class Target(NamedTuple):
     ratio: float
     peer_workload: str | None = None
     data: str | None = None
+    script: str = "ours"
 
 
 def in_cpp(workload, variant, ratio):
@@ -31,6 +32,7 @@ TARGETS = [
     Target("jpeg", "default", "torch_loader", "workers2", 0.95, data="jpeg"),
     Target("jpeg", "default", "spdl_loader", "threads2_by_batch", 0.95, data="jpeg"),
     Target("python_cpu", "default", "limits", "processes2", 0.9),
+    Target("python_cpu", "distribute", "on_ray", "blocks16", 1, script="on_ray"),
     Target("small_chain", "pure", "limits", "generators", 0.9),
     Target("small_chain", "impure", "limits", "generators", 0.35),
     Target("async_io", "default", "limits", "task_window", 0.95),

@@ -115,9 +115,9 @@ async def test_a_lost_node_loses_nothing(cluster):
     there = {
         "scheduling_strategy": NodeAffinitySchedulingStrategy(cluster.second.node_id, soft=True)
     }
-    async with ad.distribute(ad.range(1500).map(located()), 2, actor_options=there).open() as it:
+    async with ad.distribute(ad.range(4000).map(located()), 2, actor_options=there).open() as it:
         head = await take(it, 100)
         await asyncio.to_thread(cluster.remove_node, cluster.second, allow_graceful=False)
-        seen = head + await outcomes(it)
-    assert sorted(x for x, _, _ in seen) == list(range(1500))
-    assert len({node for _, _, node in seen}) == 2
+        seen = head + [x async for x in it]
+    assert sorted(x for x, _, _ in seen) == list(range(4000))
+    assert it.stats().stages[0].retries >= 1

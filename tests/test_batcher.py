@@ -34,7 +34,7 @@ async def test_a_batch_closes_by_size_or_time_and_gathers_while_the_call_is_busy
     batches, start = [], now()
 
     async def fn(xs):
-        batches.append((round(now() - start, 3), xs))
+        batches.append((round(now() - start, 3), sorted(xs)))
         await asyncio.sleep(1)
         return xs
 

@@ -34,7 +34,7 @@ def beside_the_caller() -> Any:
     """So that losing another node cannot take the actor with it."""
     node = started_ray().get_runtime_context().get_node_id()
     return require("ray.util.scheduling_strategies", "ray").NodeAffinitySchedulingStrategy(
-        node, soft=True
+        node, soft=False
     )
 
 

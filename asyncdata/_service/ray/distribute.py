@@ -13,7 +13,7 @@ from asyncdata._dataset.sources import from_items
 from asyncdata._runtime import checks
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending
-from asyncdata._runtime.errors import StateError, WorkerDiedError
+from asyncdata._runtime.errors import Failure, StateError, WorkerDiedError
 from asyncdata._runtime.extras import check_installed
 from asyncdata._runtime.node import (
     Node,
@@ -103,7 +103,9 @@ class DistributedStage(Stage[Any]):
         plan = await self._off_loop(lambda: dumps((node.plan, node.options)))
         if node.sharding == "dynamic":
             kind = await self._off_loop(
-                lambda: actor_class(Dealer).options(scheduling_strategy=beside_the_caller())
+                lambda: actor_class(Dealer).options(
+                    scheduling_strategy=beside_the_caller(), max_task_retries=10
+                )
             )
             dealer = kind.remote(node.workers)
         try:
@@ -122,6 +124,7 @@ class DistributedStage(Stage[Any]):
         seat = Seat(worker, node.workers, dealer)
         kind = await self._off_loop(lambda: actor_class(Worker).options(**node.actor_options))
         state, since_state, failures = None, 0, 0
+        failed: set[int] = set()  # Which of the outputs since the state were errors.
         while True:
             actor = kind.remote()
             try:
@@ -132,17 +135,22 @@ class DistributedStage(Stage[Any]):
                         f"Ray has found no room for worker {worker}: see actor_options"
                     ) from None
                 await actor.start.remote(
-                    plan, seat, node.sharding != "off", self._epoch, state, since_state
+                    plan, seat, node.sharding != "off", self._epoch, state, since_state, failed
                 )
                 coming = actor.pull.remote()
                 while True:
-                    data, count, ended, checkpoint = await coming
+                    data, ended, checkpoint = await coming
                     coming = None if ended else actor.pull.remote()
-                    state, since_state = (
-                        (checkpoint, 0) if checkpoint else (state, since_state + count)
-                    )
-                    failures = 0
-                    yield unpacked(data)
+                    outputs, failures = unpacked(data), 0
+                    failed |= {
+                        at
+                        for at, each in enumerate(outputs, since_state)
+                        if isinstance(each, Failure)
+                    }
+                    since_state += len(outputs)
+                    if checkpoint:
+                        state, since_state, failed = checkpoint, 0, set()
+                    yield outputs
                     if ended:
                         return
             except losses() as error:

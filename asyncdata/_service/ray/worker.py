@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.state import StateDict
-from asyncdata._runtime.errors import Failure, StateError
+from asyncdata._runtime.errors import Failure, StateError, WorkerDiedError
 from asyncdata._runtime.pickling import loads
 from asyncdata._runtime.sizes import size_of
 from asyncdata._service.ray.cluster import CHUNK_BYTES, packed
@@ -22,22 +22,35 @@ _CHECKPOINT_EVERY = 5.0
 
 class Pulled(NamedTuple):
     data: bytes
-    count_: int
     ended: bool
     state: StateDict | None  # After this chunk, now and then: a replacement starts from there.
 
 
 class Worker:
     async def start(
-        self, plan: bytes, seat: Seat, shares: bool, epoch: int, state: Any, skip: int
+        self,
+        plan: bytes,
+        seat: Seat,
+        shares: bool,
+        epoch: int,
+        state: Any,
+        skip: int,
+        failed: set[int],
     ) -> None:
         node, options = loads(plan)
         ds = Dataset[Any](Seated(dealt(node, seat) if shares else node, seat.worker), options)
         self._iterator = ds.prefetch().open(state, epoch)
         self._saved_at = time.monotonic()
-        for _ in range(skip):
-            with suppress(Exception):
+        for at in range(skip):
+            try:
                 await anext(self._iterator)
+                cause = None
+            except Exception as error:
+                cause = error
+            if (cause is not None) != (at in failed) or isinstance(cause, StopAsyncIteration):
+                raise WorkerDiedError(
+                    f"worker {seat.worker} was lost, and redoing its work gave: {cause!r}"
+                )
 
     async def pull(self) -> Pulled:
         outputs: list[Any] = []
@@ -60,7 +73,7 @@ class Worker:
             with suppress(StateError):
                 state = await self._iterator.state_dict()
             self._saved_at = time.monotonic()
-        return Pulled(packed(outputs), len(outputs), ended, state)
+        return Pulled(packed(outputs), ended, state)
 
     async def close(self) -> None:
         await self._iterator.aclose()
