@@ -19,6 +19,8 @@ DATA = WORK / "data"
 ENVIRONMENTS = {
     "tensorflow": ["tensorflow-cpu", "pillow"],
     "peers": [
+        "anyio",
+        "cloudpickle",
         "torch==2.13.0",
         "grain",
         "spdl",

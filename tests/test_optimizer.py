@@ -233,3 +233,19 @@ async def test_a_fused_batch_is_not_copied_again(executor):
     async with ds.open() as it:
         assert [batch[:, 0].tolist() async for batch in it] == np.arange(64).reshape(8, 8).tolist()
     assert it.stats().stages[-1].executor == "inline"
+
+
+@pytest.mark.parametrize(
+    ("items", "fn"),
+    [([(1, 2), (3, 4)], np.negative), ([2, 4.0], np.reciprocal), ([1, 2], lambda x: identity(x))],
+)
+def test_vectorization_falls_back_where_a_batch_would_differ(items, fn):
+    ds = ad.from_items(items).map(fn, vectorized=not isinstance(fn, np.ufunc)).batch(2)
+    assert plain(list(ds.with_options(rewriting("map_vectorization")))) == plain(list(ds))
+
+
+async def test_no_impure_call_is_made_for_a_pass_that_take_cuts_off():
+    calls = []
+    async for _ in ad.range(20).map(calls.append).shuffle(20).repeat().take(20):
+        await asyncio.sleep(0.002)
+    assert len(calls) == 20

@@ -25,6 +25,7 @@ class Step(NamedTuple):
     fn: Callable[[Any], Any]
     is_filter: bool
     name: str
+    numbering: tuple[int, int]
 
 
 class Rejected(NamedTuple):
@@ -36,7 +37,7 @@ class Chain:
         self.steps = steps
         self._plan = [
             (at, fn, Rejected(at) if is_filter else None)
-            for at, (fn, is_filter, _) in enumerate(steps)
+            for at, (fn, is_filter, *_) in enumerate(steps)
         ]
 
     @property
@@ -47,7 +48,7 @@ class Chain:
         for at, fn, rejected in self._plan:
             try:
                 result = fn(value)
-                if hasattr(result, "__await__"):
+                if hasattr(type(result), "__await__"):
                     return self._go_on(at, value, result)
                 if rejected is None:
                     value = result
@@ -111,18 +112,20 @@ class Fused(Map):
 
 
 class FusedStage(MapStage):
+    kept = ("admitted", "lost")
+
     def __init__(self, node: Fused, ctx: Context, place: Place) -> None:
         super().__init__(node, ctx, place)
         self.keeps_positions &= not node.filters
         self._steps = node.steps
         self._filters = node.filters
-        self._lost = [0] * len(node.steps)  # The elements that each step has rejected or failed on.
+        self.lost = [0] * len(node.steps)  # The elements that each step has rejected or failed on.
 
     def _outputs(self, inputs: list[Any], results: list[Any]) -> list[Any]:
         if not self._filters:
             return results
         for step, count in Counter(each.step for each in results if type(each) is Rejected).items():
-            self._lost[step] += count
+            self.lost[step] += count
             self.place.losses[step] += count
         return [each for each in results if type(each) is not Rejected]
 
@@ -140,12 +143,12 @@ class FusedStage(MapStage):
     def _failure_for_reader(self, failure: Failure) -> Failure:
         if (step := failure.step) is not None:
             # Only now is it known how many elements had got as far as that step.
-            name, (first, stride) = self._steps[step].name, self._map.numbering
-            position = first + stride * (self._next_position() - 1 - sum(self._lost[:step]))
+            name, (first, stride) = self._steps[step].name, self._steps[step].numbering
+            position = first + stride * (self._next_position() - 1 - sum(self.lost[:step]))
             add_note(
                 failure.error, f"in stage {name}, at element {position}", f"in stage {name}, at "
             )
-            self._lost[step] += 1
+            self.lost[step] += 1
             self.place.losses[step] += 1
             failure.step = None
         return super()._failure_for_reader(failure)

@@ -66,7 +66,9 @@ class Repeat(Positional):
         each = self.input.cardinality()
         if isinstance(self.input, Indexed) and each:
             return LoopedStage(self, self.input, ctx, place)
-        stage = (FillingRepeatStage if self.fills_ahead else RepeatStage)(self, ctx, place)
+        # Behind a `take` the next pass may never be wanted, so it must not be begun if that shows.
+        fills = self.fills_ahead and not (ctx.limited and any(n.has_effects for n in self.walk()))
+        stage = (FillingRepeatStage if fills else RepeatStage)(self, ctx, place)
         # Short passes would make every later stage pay its hand-offs for a few elements.
         return Gathering(stage) if isinstance(each, int) and each < _SHORT_PASS else stage
 

@@ -45,7 +45,9 @@ class TakeStage(UnaryStage[Any]):
     keeps_positions = True
 
     def __init__(self, node: Take, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place)
+        before = ctx.copy()
+        before.limited = True
+        super().__init__(node, ctx, place, before)
         self.left = node.count
         self.ended = node.count == 0
 

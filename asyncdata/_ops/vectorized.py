@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from asyncdata._ops.batch import Batch, BatchStage
 from asyncdata._runtime import nest
 from asyncdata._runtime.attempts import discard, is_awaitable
+from asyncdata._runtime.call_spec import is_ufunc
 from asyncdata._runtime.collate import collate
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
@@ -66,7 +67,7 @@ class MapRun:
         self._times: list[list[float]] | None = [[], []] if choose_fastest else None
         self._form = 0
 
-    def __call__(self, run: list[Any]) -> Mapped:
+    def __call__(self, run: list[Any]) -> Any:
         times, start = self._times, time.perf_counter()
         form = self._form if times is None else int(len(times[1]) < len(times[0]))
         try:
@@ -80,8 +81,21 @@ class MapRun:
         return mapped
 
 
+def _alike_numbers(run: list[Any]) -> bool:
+    """Otherwise stacking first would change their type, or put a tuple's fields on another axis."""
+    if len(set(map(type, run))) > 1:
+        return False
+    if hasattr(run[0], "dtype"):
+        return len({each.dtype for each in run}) == 1
+    return isinstance(run[0], int | float | complex)
+
+
 def _whole(fn: Callable[..., Any], run: list[Any]) -> Mapped:
+    if is_ufunc(fn) and not _alike_numbers(run):
+        raise TypeError
     batch = fn(collate(run))
+    if is_ufunc(fn) and any(leaf.dtype.hasobject for _, leaf in nest.leaves(batch)):
+        raise TypeError
     if is_awaitable(batch):
         discard(batch)
     if nest.common_length(batch, "the batch") != len(run):
@@ -89,17 +103,30 @@ def _whole(fn: Callable[..., Any], run: list[Any]) -> Mapped:
     return Mapped(len(run), batch)
 
 
-def _singly(fn: Callable[..., Any], run: list[Any]) -> Mapped:
+def _singly(fn: Callable[..., Any], run: list[Any]) -> Any:
     results = []
     for element in run:
         try:
             results.append(fn(element))
         except Exception as error:
             results.append(Failure(error))
+    return _awaited(results) if any(map(is_awaitable, results)) else _collated(results)
+
+
+async def _awaited(results: list[Any]) -> Mapped:
+    for at, result in enumerate(results):
+        try:
+            results[at] = await result if is_awaitable(result) else result
+        except Exception as error:
+            results[at] = Failure(error)
+    return _collated(results)
+
+
+def _collated(results: list[Any]) -> Mapped:
     if Failure not in map(type, results):
         with suppress(Exception):
-            return Mapped(len(run), collate(results), results)
-    return Mapped(len(run), singly=results)
+            return Mapped(len(results), collate(results), results)
+    return Mapped(len(results), singly=results)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

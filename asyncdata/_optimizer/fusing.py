@@ -25,7 +25,11 @@ def is_filter(node: Node) -> bool:
 def _as_fused(node: Map | Filter) -> Fused:
     if isinstance(node, Fused):
         return node
-    steps = (Step(node.call.fn, isinstance(node, Filter), node.label),)
+    steps = (
+        Step(
+            node.call.fn, isinstance(node, Filter), node.label, getattr(node, "numbering", (0, 1))
+        ),
+    )
     if isinstance(node, Filter):
         return Fused(node.input, node.call, steps=steps)
     settings = (node.concurrency, node.buffer_size, node.deterministic)
@@ -61,8 +65,8 @@ def _suits(first: Fused, second: Fused) -> bool:
 def fuse(name: str, first: Node, second: Node, planning: Planning) -> Node | None:
     assert isinstance(first, Map | Filter) and isinstance(second, Map | Filter)
     one, two = _as_fused(first), _as_fused(second)
-    if not planning.reshapes(
-        name, second, _is_plain(first) and _is_plain(second) and _suits(one, two)
+    if not (
+        _is_plain(first) and _is_plain(second) and planning.reshapes(name, second, _suits(one, two))
     ):
         return None
     steps = one.steps + two.steps

@@ -21,8 +21,8 @@ def map_vectorization(node: Node, planning: Planning) -> Node | None:
     call, whole = each.call, _for_a_batch(each)
     plain = each.random is None and not each.takes_pairs and call.resource is None
     limited = call.timeout is not None or call.retry is not None or each.buffer_size is not None
-    suitable = whole is not None and plain and not limited and not is_async(call.fn)
-    if not planning.reshapes("map_vectorization", each, suitable):
+    suitable = whole is not None and not is_async(call.fn) and not planning.strictly_bounded
+    if limited or not plain or not planning.reshapes("map_vectorization", each, suitable):
         return None
     choose = bool(planning.options.optimization.map_vectorization.use_choose_fastest)
     runs = Runs(each.input, node.sizes, node.drop_remainder, list)

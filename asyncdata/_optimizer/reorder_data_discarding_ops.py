@@ -17,6 +17,10 @@ from asyncdata._runtime.node import Node, UnaryNode
 def reorder_data_discarding_ops(node: Node, planning: Planning) -> Node | None:
     if not isinstance(node, Take | Skip | Shard):
         return None
+    # A buffer after a shard stands for many more of its input's elements.
+    widens = isinstance(node, Shard) and planning.strictly_bounded
+    if widens and not planning.replaying:
+        return None
     passed: list[UnaryNode] = []
     before = node.input
     while isinstance(before, Prefetch | NoOp):  # A state does not show whether these were there.
@@ -29,7 +33,11 @@ def reorder_data_discarding_ops(node: Node, planning: Planning) -> Node | None:
         ordered = before.concurrency is None or deterministic is not False
         if planning.reshapes("reorder_data_discarding_ops", before, before.call.pure and ordered):
             passed.append(
-                replace(before, numbering=_renumbered(before.numbering, node), deterministic=True)
+                replace(
+                    before,
+                    numbering=_renumbered(before.numbering, node),
+                    deterministic=True if before.concurrency else before.deterministic,
+                )
             )
     if all(isinstance(each, NoOp) for each in passed):
         return None

@@ -78,6 +78,7 @@ class Context:
         "host",
         "in_order",
         "inner",
+        "limited",
         "path",
         "run",
         "scope",
@@ -92,6 +93,7 @@ class Context:
         # Before a `shard`, every rank must see the same elements in the same order.
         self.sharded = False
         self.in_order = False  # A later stage goes by position, whatever `deterministic` says.
+        self.limited = False  # A later `take` may end it at any element.
         self.epoch = run.epoch
         # The pass of each repeat and the position in each interleave around here, outermost first.
         self.path: tuple[int, ...] = ()
@@ -105,6 +107,7 @@ class Context:
         other.deterministic = self.deterministic
         other.sharded = self.sharded
         other.in_order = self.in_order
+        other.limited = self.limited
         other.epoch = self.epoch
         other.path = self.path
         other.inner = self.inner

@@ -44,6 +44,10 @@ class FromIterable(Node):
         return f"{self.kind}({name_of(self.factory or self.source)})"
 
     @property
+    def has_effects(self) -> bool:
+        return True
+
+    @property
     def contents(self) -> tuple[object, ...]:
         return (self.source, self.factory)
 
