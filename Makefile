@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint format bench clean
+.PHONY: demo test test-devices lint format bench clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/train_digits.py
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q $(ARGS)
+
+test-devices: $(VENV)/.test-devices
+	$(BIN)/python -m pytest -q tests/devices/test_devices.py $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -39,6 +42,6 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.test $(VENV)/.test-devices $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[$*]'
 	touch $@

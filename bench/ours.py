@@ -24,7 +24,7 @@ class AsyncOnly:
 
 
 def scenario(name, data):
-    return job(SCENARIOS[name].build(), SCENARIOS[name].elements, None)
+    return job(SCENARIOS[name].build(None), SCENARIOS[name].batch_size, None)
 
 
 def small_chain(pure, data):
@@ -56,7 +56,7 @@ def records_parsed(data):
 
 
 def remote_50k(data):
-    return job(SCENARIOS["remote_file_simulation_core_parallel"].build(), 50_000, None)
+    return job(SCENARIOS["remote_file_simulation_core_parallel"].build(None), 50_000, None)
 
 
 def jpeg(data):

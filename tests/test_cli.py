@@ -1,18 +1,108 @@
+import csv
 import json
+import signal
+import subprocess
+import sys
+
+import pytest
+from helpers import DATA
 
 from asyncdata._cli.main import main
+from asyncdata._cli.scenarios import SCENARIOS
+
+COLUMNS = "name wall_time startup_time iterations avg_exp_per_second exp_per_second"
+COLUMNS += " step_time_median step_time_min step_time_max"
+SHORT = ["--iterations", "3", "--warmup-iterations", "2", "--batch-size", "4"]
 
 
-def test_bench_lists_and_runs_scenarios(capsys):
-    assert main(["bench", "--list", "single_cycle"]) == 0
-    assert len(capsys.readouterr().out.split()) == 3
-    assert main(["bench", "long_cycle_core*", "--iterations", "1", "--format", "json"]) == 0
-    [row] = json.loads(capsys.readouterr().out)
-    assert row["name"] == "long_cycle_core_parallel"
-    assert row["exp_per_second"] > 0
+@pytest.fixture
+def bench(capsys, monkeypatch):
+    monkeypatch.setattr("sys.path", list(sys.path))
+
+    def run(*arguments, format="json"):
+        assert main(["bench", *SHORT, "--format", format, *map(str, arguments)]) == 0
+        output = capsys.readouterr().out
+        return json.loads(output) if format == "json" else output.splitlines()
+
+    return run
 
 
-def test_a_bad_setting_is_one_line_and_status_2(capsys):
-    for arguments in (["bench", "nothing"], ["bench", "--iterations", "0"], []):
-        assert main(arguments) == 2
-        assert capsys.readouterr().err.count("\n") == 1
+@pytest.mark.parametrize("name", [name for name in SCENARIOS if name != "files"])
+def test_every_scenario_runs_and_its_columns_add_up(bench, name):
+    [row] = bench(name)
+    assert list(row) == [*COLUMNS.split(), "settings", "machine"]
+    assert row["avg_exp_per_second"] * row["wall_time"] == pytest.approx(20)
+    assert row["exp_per_second"] * (row["wall_time"] - row["startup_time"]) == pytest.approx(12)
+    assert row["step_time_min"] <= row["step_time_median"] <= row["step_time_max"]
+
+
+def test_units_patterns_and_comparison(bench, tmp_path):
+    rows = bench("fast_*", "--time-unit", "ms", "--inverse-time-unit", "us")
+    assert [row["avg_exp_per_second"] * row["wall_time"] for row in rows] == pytest.approx(
+        [0.02] * 2
+    )
+    (tmp_path / "old").write_text(json.dumps([{**rows[0], "exp_per_second": 1}]))
+    first, second = bench("fast_input", "--compare", tmp_path / "old")
+    assert (first["ratio"], second["ratio"]) == (pytest.approx(first["exp_per_second"] / 1e6), None)
+
+
+@pytest.mark.parametrize(
+    "path", ["tfrecord/examples.tfrecord", "parquet/flat.parquet", "tfds/data/digits"]
+)
+def test_the_users_own_files(bench, path):
+    assert bench("--dataset-file-path", DATA / path)[0]["name"] == "files"
+    assert (
+        bench("packed_text", "--length", 9, "--dataset-file-path", DATA / path)[0]["settings"][
+            "length"
+        ]
+        == 9
+    )
+
+
+@pytest.mark.parametrize("tail", ["", ".batch(7)", ".batch(batch_size)"])
+def test_the_users_own_pipeline_and_its_names_stay_text(bench, tmp_path, tail):
+    parameter = "batch_size" * ("size" in tail)
+    (tmp_path / "mine.py").write_text(
+        f"import time, asyncdata as ad\ndef make({parameter}):\n"
+        f"    return ad.range(8).map(lambda x: time.sleep(0.005) or x, name='=slow'){tail}\n"
+    )
+    columns = "bottleneck,wall_time,avg_exp_per_second,peak_memory"
+    [row] = csv.DictReader(bench(f"{tmp_path}/mine.py:make", "--columns", columns, format="csv"))
+    assert row["bottleneck"] == "'=slow" and int(row["peak_memory"]) > 10**7
+    assert float(row["wall_time"]) * float(row["avg_exp_per_second"]) == pytest.approx(20)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "nothing", "absent:make", "files", "--iterations 0", "--columns speed", "--time-unit h",
+        "--platform tpu", "--compare absent.json", "--dataset-file-path absent.csv",
+        "--synthetic --dataset-file-path x", "fast_input --dataset-file-path x",
+    ],
+)  # fmt: skip
+def test_a_bad_setting_is_one_line_and_status_2(arguments, capsys, monkeypatch):
+    monkeypatch.setattr("sys.path", list(sys.path))
+    assert main(["bench", *arguments.split()]) == 2
+    output, errors = capsys.readouterr()
+    assert not output and errors.count("\n") == 1
+
+
+def test_ctrl_c_prints_what_was_finished():
+    command = [
+        sys.executable,
+        "-m",
+        "asyncdata",
+        "bench",
+        "small_chain",
+        "async_io",
+        "--iterations",
+        "5000",
+    ]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
+        assert "async_io" in process.stderr.readline() + process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        output, errors = process.communicate()
+    assert process.returncode == 130 and "Traceback" not in errors
+    assert output.split()[:10] == [*COLUMNS.split(), "small_chain"]

@@ -159,3 +159,28 @@ async def test_both_runners_resume(ds):
         x for each in (*zip(*rounds, strict=True), some, *zip(*rest, strict=True)) for x in each
     ]
     assert in_order == await ds.to_list()
+
+
+async def test_a_new_iterator_takes_over_from_a_dropped_one():
+    async with RoundRobin(ad.range(9), 2) as runner:
+        consumer = runner.consumer(0)
+        await asyncio.gather(anext(consumer), runner.get_next(1, 0))
+        consumer = runner.consumer(0, start_round=1)
+        await turns()
+        assert await asyncio.gather(runner.get_next(1, 1), anext(consumer)) == [3, 2]
+
+
+async def test_a_state_keeps_the_round_that_an_error_cut_short():
+    ds = ad.range(8).map(fail_on(5))
+    async with RoundRobin(ds, 3) as runner:
+        await asyncio.gather(*(drain(runner.consumer(i)) for i in range(3)), return_exceptions=True)
+        assert await drain(ds.open(await runner.state_dict())) == [3, 4, 6, 7]
+
+
+async def test_a_functions_own_end_of_sequence_is_no_quiet_end():
+    def fail(_):
+        raise ad.EndOfSequence
+
+    async with FirstCome(ad.range(3).map(fail)) as runner:
+        with pytest.raises(RuntimeError, match="EndOfSequence"):
+            await drain(runner.consumer())

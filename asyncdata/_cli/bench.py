@@ -4,81 +4,158 @@ from __future__ import annotations
 
 import argparse
 import asyncio
-import json
-import statistics
+import os
 import sys
+from contextlib import suppress
 from fnmatch import fnmatchcase
-from time import perf_counter
 from typing import Any
 
-from asyncdata._cli.arguments import UsageError, at_least
-from asyncdata._cli.scenarios import SCENARIOS
-from asyncdata._cli.scenarios.scenario import Scenario
-from asyncdata._runtime import text
+from asyncdata._cli import backends, results, targets
+from asyncdata._cli.arguments import UsageError, add_file_options, at_least, open_files
+from asyncdata._cli.measure import Steps, measure
+from asyncdata._cli.scenarios import DEFAULT_SET, SCENARIOS
+from asyncdata._cli.scenarios.scenario import Settings
+from asyncdata._dataset.dataset import Dataset
+from asyncdata._runtime import nest
 from asyncdata._runtime.loop_thread import new_event_loop
+from asyncdata._runtime.text import printable
+from asyncdata._storage.paths import local_matches
+from asyncdata._storage.urls import shown
+
+_OWN_STEPS = (10, 100)  # Warm-up and timed, for the user's pipeline.
+_RECORDED = ("backend", "platform", "loop", "time_unit", "inverse_time_unit")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("names", nargs="*", metavar="NAME", help="a scenario, a prefix or a glob")
-    parser.add_argument("--list", action="store_true", help="list the scenarios")
-    parser.add_argument("--iterations", type=at_least(1), default=5, help="timed steps")
-    parser.add_argument("--warmup-iterations", type=at_least(0), default=1)
-    parser.add_argument("--format", choices=("table", "json"), default="table")
-    parser.add_argument("--loop", choices=("uvloop", "asyncio"), default="uvloop")
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help="a scenario, a prefix, a glob, or module:function")
+    add("--list", action="store_true", help="list the scenarios")
+    add("--batch-size", type=at_least(1), help="examples a step")
+    add("--length", type=at_least(1), help="sequence length, in the text scenarios")
+    add("--synthetic", action=argparse.BooleanOptionalAction, default=False, help="generated data")
+    add("--dataset-file-path", metavar="PATH", help="your own files or URL")
+    add("--backend", choices=("eager", "xla", "x10"), default="eager")
+    add("--platform", choices=("default", "cpu", "gpu", "tpu"), default="default")
+    add("--iterations", type=at_least(1), help="timed steps")
+    add("--warmup-iterations", type=at_least(0), help="steps before those")
+    add("--time-unit", choices=list(results.UNITS), default="s")
+    add("--inverse-time-unit", choices=list(results.UNITS), default="s")
+    add("--columns", action="append", help=f"some of {','.join(results.COLUMNS)}")
+    add("--format", choices=("table", "json", "csv"), default="table")
+    add("--loop", choices=("uvloop", "asyncio"), default="uvloop")
+    add("--compare", metavar="OLD.json", help="add each rate's ratio to an earlier run's")
+    add_file_options(parser, "--dataset-format")
+
+
+def select(names: list[str]) -> list[str]:
+    chosen: list[str] = []
+    for name in names:
+        found = [key for key in SCENARIOS if fnmatchcase(key, name) or key.startswith(f"{name}_")]
+        if not found and ":" not in name:
+            raise UsageError(f"no scenario matches {name!r}: see asyncdata bench --list")
+        chosen += [key for key in found if key != "files" or name == key] or [name]
+    return list(dict.fromkeys(chosen))
 
 
 def run(arguments: argparse.Namespace) -> None:
-    scenarios = select(arguments.names)
     if arguments.list:
-        print("\n".join(scenario.name for scenario in scenarios))
+        print("\n".join(select(arguments.names) or SCENARIOS))
         return
+    path = arguments.dataset_file_path
+    names = select(arguments.names or (["files"] if path else DEFAULT_SET))
+    columns = results.chosen_columns(arguments.columns)
+    old = None if arguments.compare is None else results.old_rates(arguments.compare)
+    own = {name: targets.load(name) for name in names if name not in SCENARIOS}
+    files = _files(names, arguments)
+    backend = backends.choose(arguments.backend, arguments.platform)
     factory = new_event_loop if arguments.loop == "uvloop" else asyncio.new_event_loop
     rows = []
-    for scenario in scenarios:
-        print(f"running {scenario.name}", file=sys.stderr)
-        with asyncio.Runner(loop_factory=factory) as runner:
-            steps = range(arguments.warmup_iterations + arguments.iterations)
-            times = [runner.run(step(scenario)) for _ in steps]
-        rows.append(summary(scenario, times[arguments.warmup_iterations :]))
-    if arguments.format == "json":
-        print(json.dumps(rows, indent=2))
+    try:
+        for number, name in enumerate(names, 1):
+            print(f"[{number}/{len(names)}] {printable(name)}", file=sys.stderr)
+            with asyncio.Runner(loop_factory=factory) as runner:
+                rows.append(runner.run(_measured(name, own.get(name), files, backend, arguments)))
+    finally:
+        if rows:  # Also after Ctrl-C, or an error.
+            results.show(rows, columns, old, arguments)
+
+
+def _files(names: list[str], arguments: argparse.Namespace) -> tuple[str, Dataset[Any]] | None:
+    if (path := arguments.dataset_file_path) is None:
+        if "files" in names:
+            raise UsageError("the scenario files needs --dataset-file-path")
+        return None
+    if arguments.synthetic:
+        raise UsageError("--synthetic cannot be used with --dataset-file-path")
+    for name in names:
+        if name in SCENARIOS and not SCENARIOS[name].reads_files:
+            raise UsageError(f"the scenario {name} reads no files, so takes no --dataset-file-path")
+    try:
+        if not os.path.isdir(path):
+            local_matches(path, must_exist=True)
+        return open_files(path, arguments)
+    except (OSError, ValueError, ImportError) as error:
+        raise UsageError(f"--dataset-file-path: {error}") from None
+
+
+def _rows_in(batch: Any) -> int:
+    with suppress(ValueError):
+        return nest.common_length(batch, "")
+    sized = [
+        leaf
+        for _, leaf in nest.leaves(batch)
+        if isinstance(leaf, list) or getattr(leaf, "ndim", 0) > 0
+    ]
+    return len(sized[0]) if sized else 1
+
+
+def _is_batched(ds: Dataset[Any]) -> bool:
+    kinds = [
+        node.kind
+        for node in ds._node.walk()
+        if node.kind in ("batch", "unbatch", "bucket_by_sequence_length")
+    ]
+    return bool(kinds) and kinds[-1] != "unbatch"
+
+
+async def _measured(
+    name: str, own: Any, files: Any, backend: backends.Backend | None, arguments: argparse.Namespace
+) -> dict[str, Any]:
+    size, length = arguments.batch_size, arguments.length
+    if own is None:
+        scenario = SCENARIOS[name]
+        size, length = size or scenario.batch_size, length or Settings.length
+        ds, batched = (
+            scenario.build(Settings(size, length, arguments.synthetic, files)),
+            scenario.batched,
+        )
+        warmup, timed = scenario.warmup_iterations, scenario.iterations
     else:
-        print(text.table([list(rows[0]), *([cell(v) for v in row.values()] for row in rows)]))
-
-
-def select(names: list[str]) -> list[Scenario]:
-    chosen: dict[str, Scenario] = {}
-    for name in names or ["*"]:
-        found = [key for key in SCENARIOS if fnmatchcase(key, name) or key.startswith(f"{name}_")]
-        if not found:
-            raise UsageError(f"no scenario matches {name!r}: see asyncdata bench --list")
-        chosen.update((key, SCENARIOS[key]) for key in found)
-    return list(chosen.values())
-
-
-async def step(scenario: Scenario) -> float:
-    left, start = scenario.elements, perf_counter()
-    async with scenario.build().open() as elements:
-        async for _ in elements:
-            left -= 1
-            if not left:
-                break
-        return perf_counter() - start
-
-
-def summary(scenario: Scenario, times: list[float]) -> dict[str, Any]:
-    median = statistics.median(times)
-    return {
-        "name": scenario.name,
-        "iterations": len(times),
-        "exp_per_second": scenario.elements * len(times) / sum(times),
-        "step_time_median": median,
-        "step_time_min": min(times),
-        "step_time_max": max(times),
+        given = {
+            "batch_size": size,
+            "length": length,
+            "dataset_file_path": arguments.dataset_file_path,
+        }
+        given = {key: value for key, value in given.items() if value is not None}
+        ds = (await targets.build(own, {**given, "synthetic": arguments.synthetic})).repeat()
+        batched, (warmup, timed) = _is_batched(ds), _OWN_STEPS
+        if batched and size and not targets.takes(own, "batch_size"):
+            ds = ds.rebatch(size)
+    if backend is not None:
+        ds, batched = backend.deliver(ds if batched else ds.batch(size or 1)), True
+    steps = Steps(
+        warmup if arguments.warmup_iterations is None else arguments.warmup_iterations,
+        arguments.iterations or timed,
+        1 if batched else size or 1,
+        _rows_in if batched and own is not None else lambda _: size or 1,
+        backend and backend.step,
+    )
+    settings = {key: getattr(arguments, key) for key in _RECORDED} | {
+        "batch_size": size,
+        "length": length,
+        "synthetic": arguments.synthetic,
+        "dataset_file_path": arguments.dataset_file_path and shown(arguments.dataset_file_path),
+        "iterations": steps.timed,
+        "warmup_iterations": steps.warmup,
     }
-
-
-def cell(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
-    return str(value)
+    return {"name": name, **await measure(ds, steps), "settings": settings}

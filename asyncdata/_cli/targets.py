@@ -36,6 +36,10 @@ def load(target: str) -> Callable[..., Any] | Dataset[Any]:
     return found  # type: ignore[no-any-return]
 
 
+def takes(found: Callable[..., Any] | Dataset[Any], name: str) -> bool:
+    return not isinstance(found, Dataset) and name in inspect.signature(found).parameters
+
+
 async def build(
     found: Callable[..., Any] | Dataset[Any], settings: Mapping[str, Any]
 ) -> Dataset[Any]:

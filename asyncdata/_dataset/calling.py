@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable
 from dataclasses import replace
 from functools import partial
 from operator import gt
@@ -63,6 +63,12 @@ class MapArguments(TypedDict, total=False):
 class Calling(Chainable[T]):
     __slots__ = ()
 
+    @overload
+    def map(
+        self, fn: Callable[[T], Coroutine[Any, Any, U]], **arguments: Unpack[MapArguments]
+    ) -> Dataset[U]: ...
+    @overload
+    def map(self, fn: Callable[[T], U], **arguments: Unpack[MapArguments]) -> Dataset[U]: ...
     @overload
     def map(
         self, fn: Callable[Concatenate[T, ...], Awaitable[U]], **arguments: Unpack[MapArguments]

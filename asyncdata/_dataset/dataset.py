@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import (
-    TypeVar,
-)
+from typing import Any, TypeVar
 
 from asyncdata._dataset.batching import Batching
 from asyncdata._dataset.calling import Calling
@@ -16,6 +14,7 @@ from asyncdata._ops.background import Background
 from asyncdata._ops.cache import Cache
 from asyncdata._ops.cache.disk import DiskStore
 from asyncdata._ops.cache.memory import MemoryStore
+from asyncdata._ops.devices import ToJax, ToTorch, library
 from asyncdata._ops.enumerate import Enumerate
 from asyncdata._ops.ignore_errors import IgnoreErrors
 from asyncdata._ops.noop import or_noop
@@ -103,6 +102,38 @@ class Dataset(Calling[T], Batching[T], Selecting[T]):
     def throttle(self, per_second: float) -> Dataset[T]:
         """The same elements, evenly paced at no more than `per_second`. A pause earns no burst."""
         return self._then(Throttle(self._node, checks.positive("per_second", per_second)))
+
+    def to_torch(self, device: Any = None) -> Dataset[Any]:
+        """Turns the numeric arrays of each element into torch tensors on `device`, in order.
+
+        On the CPU they share the arrays' memory, unless those are read-only. For CUDA, two elements
+        ahead are copied from pinned memory on a stream of their own. Other values stay as they are,
+        and a failure is an error in its element's place.
+        """
+        convert = ToTorch(device)
+        return self._converted(convert, "to_torch", on_cpu=convert.device.type == "cpu")
+
+    def to_jax(self, device: Any = None) -> Dataset[Any]:
+        """As `to_torch`, for a JAX device, sharding or platform name.
+
+        On the CPU, JAX shares an array's memory if that is aligned to 64 bytes. It narrows 64-bit
+        types unless `jax_enable_x64` is set; an integer that would not fit is an `OverflowError`.
+        """
+        convert = ToJax(device)
+        platform = (
+            library("jax").default_backend()
+            if device is None
+            else getattr(convert.device, "platform", "")
+        )
+        return self._converted(convert, "to_jax", on_cpu=platform == "cpu")
+
+    def _converted(self, convert: Callable[[Any], Any], name: str, on_cpu: bool) -> Dataset[Any]:
+        if on_cpu:
+            return self.map(convert, name=name)
+        # Its thread goes on copying while a step blocks the loop.
+        return self.map(
+            convert, concurrency=1, buffer_size=2, deterministic=True, executor="thread", name=name
+        )
 
     def apply(self, fn: Callable[[Dataset[T]], U]) -> U:
         """`fn(self)`, so that a function of your own reads as part of the chain."""

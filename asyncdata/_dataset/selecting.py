@@ -6,11 +6,7 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    TypeVar,
-)
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from asyncdata._dataset.chaining import Chainable
 from asyncdata._ops.filter import Filter

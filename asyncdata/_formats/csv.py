@@ -18,20 +18,12 @@ from asyncdata._formats.csv_header import (
     rows_of,
 )
 from asyncdata._formats.lines import LineFormat, Lines
-from asyncdata._formats.records import (
-    MAX_RECORD_BYTES,
-    Chunk,
-    Chunks,
-    StorageOptions,
-    read_as,
-)
+from asyncdata._formats.records import MAX_RECORD_BYTES, Chunk, Chunks, StorageOptions, read_as
 from asyncdata._runtime import checks
 from asyncdata._runtime.call_spec import name_of
 from asyncdata._runtime.errors import DataLossError, UnclearFileError
 from asyncdata._storage.access import File
-from asyncdata._storage.compression import (
-    Compression,
-)
+from asyncdata._storage.compression import Compression
 from asyncdata._storage.paths import Paths
 
 _SAMPLE_LINES = 200

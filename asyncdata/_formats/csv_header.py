@@ -11,9 +11,7 @@ from typing import NamedTuple
 
 from asyncdata._runtime.errors import DataLossError, UnclearFileError
 from asyncdata._storage.access import File
-from asyncdata._storage.compression import (
-    suffixes,
-)
+from asyncdata._storage.compression import suffixes
 
 DELIMITERS = ",;\t|"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)

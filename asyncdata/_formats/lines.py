@@ -8,21 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from asyncdata._formats.records import (
-    Chunk,
-    Chunks,
-    Format,
-)
+from asyncdata._formats.records import Chunk, Chunks, Format
 from asyncdata._runtime import checks
 from asyncdata._runtime.errors import DataLossError, UnclearFileError
 from asyncdata._storage.access import File
-from asyncdata._storage.compression import (
-    BLOCK,
-    Read,
-    hint,
-    reader,
-    skipping,
-)
+from asyncdata._storage.compression import BLOCK, Read, hint, reader, skipping
 
 _TEXT_BLOCK = 1 << 16
 _LONG_LINE = 1 << 23  # From here on, a line is measured before it is held.

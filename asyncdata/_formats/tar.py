@@ -11,12 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from asyncdata._runtime.errors import DataLossError
-from asyncdata._storage.compression import (
-    BLOCK,
-    Read,
-    hint,
-    read_fully,
-)
+from asyncdata._storage.compression import BLOCK, Read, hint, read_fully
 
 _UNIT = 512
 _END = bytes(_UNIT)

@@ -7,17 +7,9 @@ from typing import Any
 
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._formats.lines import LineFormat
-from asyncdata._formats.records import (
-    MAX_RECORD_BYTES,
-    Chunk,
-    Chunks,
-    StorageOptions,
-    read_as,
-)
+from asyncdata._formats.records import MAX_RECORD_BYTES, Chunk, Chunks, StorageOptions, read_as
 from asyncdata._storage.access import File
-from asyncdata._storage.compression import (
-    Compression,
-)
+from asyncdata._storage.compression import Compression
 from asyncdata._storage.paths import Paths
 
 

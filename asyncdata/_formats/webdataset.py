@@ -19,11 +19,7 @@ from asyncdata._formats.tar import TarStream
 from asyncdata._runtime import checks
 from asyncdata._runtime.errors import DataLossError
 from asyncdata._storage.access import File
-from asyncdata._storage.compression import (
-    BLOCK,
-    Compression,
-    reader,
-)
+from asyncdata._storage.compression import BLOCK, Compression, reader
 from asyncdata._storage.paths import Paths
 
 SplitName: TypeAlias = Callable[[str], tuple[str, str] | None]

@@ -13,13 +13,7 @@ from asyncdata._runtime.buffer import pop_many
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
 from asyncdata._runtime.junction import Junction
-from asyncdata._runtime.node import (
-    INFINITE,
-    UNKNOWN,
-    Cardinality,
-    Node,
-    total,
-)
+from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Node, total
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.pumped import Gathering
 from asyncdata._runtime.randomness import Draws, Seed

@@ -7,10 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import (
-    Conduit,
-    Shape,
-)
+from asyncdata._runtime.node import Conduit, Shape
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.random_arguments import RandomUniform
 from asyncdata._runtime.randomness import Seed

@@ -11,10 +11,7 @@ from asyncdata._ops.map import Map, MapStage
 from asyncdata._runtime.attempts import is_awaitable
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure, add_note
-from asyncdata._runtime.node import (
-    UNKNOWN,
-    Cardinality,
-)
+from asyncdata._runtime.node import UNKNOWN, Cardinality
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage
 

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import (
-    OneToOne,
-)
+from asyncdata._runtime.node import OneToOne
 from asyncdata._runtime.permutation import Permutation
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.randomness import Seed

@@ -12,13 +12,7 @@ from asyncdata._ops.keyed import hashable
 from asyncdata._runtime import checks
 from asyncdata._runtime.call_spec import PureFunction
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import (
-    INFINITE,
-    UNKNOWN,
-    Cardinality,
-    Node,
-    UnaryNode,
-)
+from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Node, UnaryNode
 from asyncdata._runtime.padding import Padding
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage

@@ -7,9 +7,7 @@ from typing import Any
 
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure, StateError, add_note, logger
-from asyncdata._runtime.node import (
-    Selection,
-)
+from asyncdata._runtime.node import Selection
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage, UnaryStage
 

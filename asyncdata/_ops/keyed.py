@@ -9,9 +9,7 @@ from typing import Any
 from asyncdata._runtime import nest
 from asyncdata._runtime.call_stage import CallNode, CallStage
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import (
-    Cardinality,
-)
+from asyncdata._runtime.node import Cardinality
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage
 

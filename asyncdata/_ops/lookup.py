@@ -25,13 +25,7 @@ from asyncdata._ops.unbatch import Unbatch
 from asyncdata._ops.zip import Zip
 from asyncdata._runtime.call_spec import CallSpec
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import (
-    Conduit,
-    Node,
-    OneToOne,
-    Shape,
-    UnaryNode,
-)
+from asyncdata._runtime.node import Conduit, Node, OneToOne, Shape, UnaryNode
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage, UnaryStage
 

@@ -13,11 +13,7 @@ from asyncdata._ops.shuffle import Shuffle
 from asyncdata._ops.skip import Skip
 from asyncdata._ops.take import Take
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import (
-    Conduit,
-    Node,
-    UnaryNode,
-)
+from asyncdata._runtime.node import Conduit, Node, UnaryNode
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage, UnaryStage
 

@@ -6,12 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import (
-    INFINITE,
-    UNKNOWN,
-    Cardinality,
-    UnaryNode,
-)
+from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, UnaryNode
 from asyncdata._runtime.padding import fitting
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage

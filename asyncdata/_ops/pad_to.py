@@ -7,10 +7,7 @@ from typing import Any
 
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.copying import copies
-from asyncdata._runtime.node import (
-    Cardinality,
-    UnaryNode,
-)
+from asyncdata._runtime.node import Cardinality, UnaryNode
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage, UnaryStage
 

@@ -10,13 +10,7 @@ from asyncdata._ops.indexed import Indexed
 from asyncdata._ops.shuffle import ShuffleStage
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending, Work
-from asyncdata._runtime.node import (
-    INFINITE,
-    UNKNOWN,
-    Cardinality,
-    Positional,
-    moved_on,
-)
+from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Positional, moved_on
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.pumped import Gathering
 from asyncdata._runtime.stage import Saved, Stage

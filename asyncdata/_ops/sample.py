@@ -7,9 +7,7 @@ from itertools import compress
 from typing import Any
 
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import (
-    Selection,
-)
+from asyncdata._runtime.node import Selection
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.random_arguments import RandomUniform
 from asyncdata._runtime.randomness import Draws, Seed

@@ -10,9 +10,7 @@ from asyncdata._runtime.attempts import is_awaitable
 from asyncdata._runtime.call_stage import CallNode, CallStage
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import (
-    Cardinality,
-)
+from asyncdata._runtime.node import Cardinality
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage
 

@@ -9,11 +9,7 @@ from typing import Any
 
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import (
-    UNKNOWN,
-    Cardinality,
-    Selection,
-)
+from asyncdata._runtime.node import UNKNOWN, Cardinality, Selection
 from asyncdata._runtime.permutation import Permutation
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.randomness import Draws, digest

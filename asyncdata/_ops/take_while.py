@@ -10,9 +10,7 @@ from typing import Any
 from asyncdata._ops.keyed import Keyed, KeyedStage
 from asyncdata._runtime.attempts import is_awaitable
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import (
-    UnaryNode,
-)
+from asyncdata._runtime.node import UnaryNode
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage
 from asyncdata._runtime.transformer import Transformer

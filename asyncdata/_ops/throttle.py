@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import (
-    Conduit,
-)
+from asyncdata._runtime.node import Conduit
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage, UnaryStage, unread
 

@@ -8,13 +8,7 @@ from typing import Any
 from asyncdata._ops.batch import Batch
 from asyncdata._runtime import nest
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import (
-    INFINITE,
-    UNKNOWN,
-    Cardinality,
-    Shape,
-    UnaryNode,
-)
+from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Shape, UnaryNode
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import MAX_READ, Stage
 from asyncdata._runtime.transformer import Transformer

@@ -20,11 +20,7 @@ from asyncdata._runtime.call_spec import is_ufunc
 from asyncdata._runtime.collate import collate
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import (
-    Cardinality,
-    Conduit,
-    Shape,
-)
+from asyncdata._runtime.node import Cardinality, Conduit, Shape
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage
 from asyncdata._runtime.transformer import Transformer

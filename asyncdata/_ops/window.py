@@ -6,10 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import (
-    Cardinality,
-    UnaryNode,
-)
+from asyncdata._runtime.node import Cardinality, UnaryNode
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import MAX_READ, Stage, UnaryStage
 

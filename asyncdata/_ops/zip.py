@@ -9,14 +9,7 @@ from asyncdata._runtime.buffer import pop_many
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
 from asyncdata._runtime.junction import Junction
-from asyncdata._runtime.node import (
-    INFINITE,
-    UNKNOWN,
-    Cardinality,
-    Node,
-    Shape,
-    moved_on,
-)
+from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Node, Shape, moved_on
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage
 

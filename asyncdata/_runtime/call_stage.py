@@ -70,7 +70,7 @@ class CallStage(UnaryStage[T]):
     feeder task keeps the window full, one job for each element.
     """
 
-    kept = ("admitted",)
+    kept: ClassVar[tuple[str, ...]] = ("admitted",)
     timed_by_reads = False
     uses_inputs: ClassVar[bool] = False  # Whether `_outputs` looks at them.
     wants_truth: ClassVar[bool] = False  # Whether the function is a predicate.

@@ -8,9 +8,7 @@ from typing import Any
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending
 from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import (
-    Node,
-)
+from asyncdata._runtime.node import Node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage, unread
 

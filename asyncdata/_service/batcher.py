@@ -17,9 +17,7 @@ from asyncdata._runtime import checks
 from asyncdata._runtime.call_spec import CallSpec, Executor
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure, OverloadedError
-from asyncdata._runtime.node import (
-    Node,
-)
+from asyncdata._runtime.node import Node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.signal import Signal
 from asyncdata._runtime.stage import Stage

@@ -58,6 +58,8 @@ class RoundRobinTaskRunner(Runner[T]):
         self._asked: dict[int, int] = {}  # The round that each consumer waits for.
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
         self._left: set[int] = set()
+        self._gave_up: set[int] = set()  # Consumers whose last wait was cancelled.
+        self._iterators: dict[int, object] = {}
         self._waiting_since = 0.0
         self._timer: asyncio.TimerHandle | None = None
 
@@ -78,7 +80,12 @@ class RoundRobinTaskRunner(Runner[T]):
             if round_index != self._round:
                 self._waiters.append((round_index, waiter := loop.create_future()))
                 self._watch(loop)
-                await waiter
+                try:
+                    await waiter
+                except asyncio.CancelledError:
+                    self._gave_up.add(consumer_index)
+                    self._waiters = [each for each in self._waiters if each[1] is not waiter]
+                    raise
                 stats.wait += loop.time() - start
             elif self._count == 1 and not round_index % 16:
                 await asyncio.sleep(0)  # Nobody else makes it wait.
@@ -86,6 +93,7 @@ class RoundRobinTaskRunner(Runner[T]):
             raise EndOfSequence
         if consumer_index in self._unclaimed:
             self._unclaimed.remove(consumer_index)
+            self._gave_up.discard(consumer_index)
             stats.elements += 1
         element: T = self._elements[consumer_index]
         return element
@@ -99,11 +107,8 @@ class RoundRobinTaskRunner(Runner[T]):
     async def state_dict(self, drain: bool = True) -> StateDict:
         """The state after the round that is out, for `state=`. Any round number may come next."""
         state = await super().state_dict(drain)
-        await asyncio.sleep(0)
-        if self._unclaimed:
-            raise StateError(
-                f"{_listed(sorted(self._unclaimed))} has yet to fetch round {self._round}"
-            )
+        if stranded := self._unclaimed & self._gave_up:
+            raise StateError(f"{_listed(sorted(stranded))} has yet to fetch round {self._round}")
         return state
 
     def _checked(self, index: int) -> int:
@@ -173,7 +178,13 @@ class RoundRobinTaskRunner(Runner[T]):
             if len(self._items) >= self._count:
                 self._deal(pop_many(self._items, self._count))
                 continue
-            last = [element async for element in self._iterator]  # It raises an error that is next.
+            last = pop_many(self._items, self._count)
+            try:
+                await anext(self._iterator, None)  # It raises an error that is next.
+            except Exception:
+                for element in reversed(last):  # So that a saved state still has them.
+                    self._session.put_back(element)
+                raise
             if self._ending is None and last:
                 missing = self._count - len(last)
                 self._dropped += len(last) * (self._remainder == "drop")
@@ -206,8 +217,11 @@ class RoundRobinTaskRunner(Runner[T]):
         self._left.add(index)
         self._report_those_who_left()
 
-    def _dropped_at(self, index: int, next_round: int) -> None:
-        if next_round == self._next_round_of(index):  # Otherwise another iterator has taken over.
+    def _dropped_iterator(self, index: int, token: object, next_round: int) -> None:
+        # Unless another iterator, or `get_next`, has taken over.
+        if self._iterators.get(index) is token and (
+            self._round is None or next_round >= self._round
+        ):
             self._leave(index)
 
     def _report_those_who_left(self) -> None:
@@ -228,7 +242,10 @@ class RoundRobinTaskRunner(Runner[T]):
 class _Consumer(Generic[T]):
     def __init__(self, runner: RoundRobinTaskRunner[T], index: int, start: int) -> None:
         self._runner, self._index, self._round = runner, index, start
+        self._token = runner._iterators[index] = object()
         self._loop: asyncio.AbstractEventLoop | None = None
+        with suppress(RuntimeError):
+            self._loop = asyncio.get_running_loop()
         self._closed = False
 
     def __aiter__(self) -> Self:
@@ -254,4 +271,6 @@ class _Consumer(Generic[T]):
     def __del__(self) -> None:
         if not self._closed and self._loop is not None:
             with suppress(RuntimeError):
-                self._loop.call_soon_threadsafe(self._runner._dropped_at, self._index, self._round)
+                self._loop.call_soon_threadsafe(
+                    self._runner._dropped_iterator, self._index, self._token, self._round
+                )

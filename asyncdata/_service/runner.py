@@ -116,6 +116,10 @@ class Runner(Generic[T]):
             await serve()
         except StopAsyncIteration:
             self._end(EndOfSequence())
+        except EndOfSequence as error:  # A function's own, which must not read as our end.
+            wrapped = RuntimeError("the pipeline raised EndOfSequence")
+            wrapped.__cause__ = error
+            self._end(wrapped)
         except asyncio.CancelledError:
             raise
         except BaseException as error:

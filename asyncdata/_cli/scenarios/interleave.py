@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from functools import partial
 from typing import Any
 
-from asyncdata._cli.scenarios.scenario import Scenario
+from asyncdata._cli.scenarios.scenario import Scenario, Settings
 from asyncdata._dataset import sources
 from asyncdata._dataset.dataset import Dataset
 
@@ -26,7 +26,9 @@ async def remote_file(_: int) -> AsyncIterator[int]:
         await asyncio.sleep(0.001)
 
 
-def pipeline(file: Any, cycle_length: int, variant: str, concurrency: int) -> Dataset[int]:
+def pipeline(
+    file: Any, cycle_length: int, variant: str, concurrency: int, _: Settings
+) -> Dataset[int]:
     endless = sources.range(1).repeat()
     if variant == "experimental_parallel":
         return endless.parallel_interleave(file, cycle_length)
@@ -45,4 +47,4 @@ def scenarios() -> Iterator[Scenario]:
     ):
         for variant in variants:
             build = partial(pipeline, file, cycle_length, variant, concurrency)
-            yield Scenario(f"{name}_{variant}", build, elements)
+            yield Scenario(f"{name}_{variant}", build, elements, 5, 1, batched=False)

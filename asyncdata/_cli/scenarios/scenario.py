@@ -10,9 +10,21 @@ from asyncdata._dataset.dataset import Dataset
 
 
 @dataclass(frozen=True)
+class Settings:
+    batch_size: int
+    length: int = 512
+    synthetic: bool = False
+    files: tuple[str, Dataset[Any]] | None = None  # The user's own: their format and their reader.
+
+
+@dataclass(frozen=True)
 class Scenario:
-    """A timed step opens the pipeline afresh and reads `elements` of it with `async for`."""
+    """A step is one batch or, if the pipeline makes none, `batch_size` elements."""
 
     name: str
-    build: Callable[[], Dataset[Any]]
-    elements: int
+    build: Callable[[Settings], Dataset[Any]]
+    batch_size: int
+    iterations: int = 200
+    warmup_iterations: int = 20
+    batched: bool = True
+    reads_files: bool = False

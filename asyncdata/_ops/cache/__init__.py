@@ -20,10 +20,7 @@ from asyncdata._runtime.errors import Failure, StateError
 from asyncdata._runtime.fingerprint import short_hash
 from asyncdata._runtime.node import INFINITE as INFINITE
 from asyncdata._runtime.node import UNKNOWN as UNKNOWN
-from asyncdata._runtime.node import (
-    Cardinality,
-    Selection,
-)
+from asyncdata._runtime.node import Cardinality, Selection
 from asyncdata._runtime.node import Node as Node
 from asyncdata._runtime.node import OneToOne as OneToOne
 from asyncdata._runtime.node import Shape as Shape

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import threading
 from functools import cache
 from typing import Any
@@ -11,6 +12,8 @@ from asyncdata._runtime.extras import require
 from asyncdata._runtime.pickling import dumps, loads
 
 CHUNK_BYTES = 1 << 22  # Ray moves megabytes ten times as fast as kilobytes.
+
+PATIENCE = 300.0
 
 _lock = threading.Lock()
 
@@ -38,9 +41,33 @@ def beside_the_caller() -> Any:
     )
 
 
+class SilentActorError(TimeoutError):
+    pass
+
+
+async def answer(actor: Any, call: Any) -> Any:
+    """Waits as long as the actor's loop still answers. Ray notices only one that has died."""
+    waiting = asyncio.ensure_future(call)
+    try:
+        while not (await asyncio.wait([waiting], timeout=PATIENCE / 10))[0]:
+            try:
+                await asyncio.wait_for(actor.ping.remote(), PATIENCE)
+            except TimeoutError:
+                raise SilentActorError(f"it has not answered for {PATIENCE:g} s") from None
+        return waiting.result()
+    finally:
+        waiting.cancel()
+
+
+class Pingable:
+    async def ping(self) -> None:
+        pass
+
+
 def losses() -> tuple[type[Exception], ...]:
     errors = require("ray.exceptions", "ray")
     return (
+        SilentActorError,
         errors.RayActorError,
         errors.ObjectLostError,
         errors.OutOfMemoryError,

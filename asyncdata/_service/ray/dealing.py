@@ -18,12 +18,7 @@ from asyncdata._ops.interleave import Interleave
 from asyncdata._ops.noop import NoOp
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import (
-    Conduit,
-    Node,
-    Selection,
-    UnaryNode,
-)
+from asyncdata._runtime.node import Conduit, Node, Selection, UnaryNode
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage, UnaryStage
 from asyncdata._storage.paths import needs_listing
@@ -152,6 +147,8 @@ def dealt(plan: Node, seat: Seat) -> Node:
         splittable = isinstance(
             node, UnaryNode | Concatenate | Mix
         )  # Not `zip`, which pairs by position.
+        # A disk cache is found by the whole plan, so a worker must not write only its share.
+        splittable = splittable and not (isinstance(node, Cache) and node.store.blocks)
         if splittable and (many_files or not _is_cheap(node)):
             return node.with_inputs(
                 tuple(deal(each, isinstance(node, Interleave)) for each in node.inputs)

@@ -15,9 +15,7 @@ from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending
 from asyncdata._runtime.errors import Failure, StateError, WorkerDiedError
 from asyncdata._runtime.extras import check_installed
-from asyncdata._runtime.node import (
-    Node,
-)
+from asyncdata._runtime.node import Node
 from asyncdata._runtime.options import Options
 from asyncdata._runtime.pickling import dumps
 from asyncdata._runtime.place import Place
@@ -27,6 +25,7 @@ from asyncdata._runtime.stage import Saved, Stage
 from asyncdata._runtime.threads import call_on_thread
 from asyncdata._service.ray.cluster import (
     actor_class,
+    answer,
     beside_the_caller,
     losses,
     started_ray,
@@ -139,7 +138,7 @@ class DistributedStage(Stage[Any]):
                 )
                 coming = actor.pull.remote()
                 while True:
-                    data, ended, checkpoint = await coming
+                    data, ended, checkpoint = await answer(actor, coming)
                     coming = None if ended else actor.pull.remote()
                     outputs, failures = unpacked(data), 0
                     failed |= {

@@ -16,9 +16,7 @@ from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending
 from asyncdata._runtime.errors import EndOfSequence, Failure, StateError, WorkerDiedError
 from asyncdata._runtime.extras import check_installed
-from asyncdata._runtime.node import (
-    Node,
-)
+from asyncdata._runtime.node import Node
 from asyncdata._runtime.pickling import dumps, loads
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.sizes import size_of
@@ -27,7 +25,9 @@ from asyncdata._runtime.threads import call_on_thread
 from asyncdata._service.first_come import FirstComeFirstServedTaskRunner
 from asyncdata._service.ray.cluster import (
     CHUNK_BYTES,
+    Pingable,
     actor_class,
+    answer,
     beside_the_caller,
     losses,
     packed,
@@ -41,7 +41,7 @@ _TIME_TO_APPEAR = 10.0
 _MOST_WAITING_CALLS = 100_000
 
 
-class Server:
+class Server(Pingable):
     async def start(self, ds: bytes, num_consumers: int | None, epoch: int) -> None:
         self._runner: Any = (
             FirstComeFirstServedTaskRunner(loads(ds), epoch=epoch)
@@ -156,7 +156,9 @@ class ConnectionStage(Stage[Any]):
         try:
             if self._actor is None:
                 await self._join()
-            outputs = unpacked(await self._actor.take.remote(n, self._node.index, self._round))
+            outputs = unpacked(
+                await answer(self._actor, self._actor.take.remote(n, self._node.index, self._round))
+            )
         except Exception as error:
             self.ended = True
             if isinstance(error, losses()):

@@ -12,7 +12,7 @@ from asyncdata._dataset.state import StateDict
 from asyncdata._runtime.errors import Failure, StateError, WorkerDiedError
 from asyncdata._runtime.pickling import loads
 from asyncdata._runtime.sizes import size_of
-from asyncdata._service.ray.cluster import CHUNK_BYTES, packed
+from asyncdata._service.ray.cluster import CHUNK_BYTES, Pingable, packed
 from asyncdata._service.ray.dealing import Seat, Seated, dealt
 
 _LINGER = 0.05  # For a chunk to fill, after its first element.
@@ -26,7 +26,7 @@ class Pulled(NamedTuple):
     state: StateDict | None  # After this chunk, now and then: a replacement starts from there.
 
 
-class Worker:
+class Worker(Pingable):
     async def start(
         self,
         plan: bytes,
