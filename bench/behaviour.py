@@ -12,7 +12,7 @@ import time
 
 import uvloop
 import workloads as w
-from ours import TABLE
+from ours import SCENARIOS, TABLE, job
 
 import asyncdata as ad
 
@@ -93,7 +93,19 @@ async def time_to_first(ds, state):
         return time.perf_counter() - start
 
 
-MEASUREMENTS = [blocking_step, loop_lag, flat_memory, restore_time]
+async def ten_times():
+    """The time for ten times the elements, over ten times the usual time."""
+    pipeline = SCENARIOS["fast_input_core_parallel"].build(None)
+    chain = ad.range(10**8).map(w.add_one, pure=True).shuffle(w.CHAIN_BUFFER).batch(w.CHAIN_BATCH)
+    for name, ds, elements, count in (
+        ("fast_input", pipeline, 200_000, None),
+        ("small_chain", chain, w.CHAIN_N, len),
+    ):
+        times = [(await w.measure_async(job(ds, n * elements, count)))[1] for n in (1, 1, 10)]
+        yield f"{name}: {times[2] / times[1] / 10:.2f}"
+
+
+MEASUREMENTS = [blocking_step, loop_lag, flat_memory, restore_time, ten_times]
 
 
 async def main(names):

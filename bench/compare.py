@@ -11,7 +11,8 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from targets import TARGETS
+from chart import chart
+from targets import PEER_NAMES, TARGETS
 
 HERE = Path(__file__).resolve().parent
 WORK = HERE / ".work"
@@ -35,7 +36,8 @@ ENVIRONMENTS = {
     ],
 }
 ENVIRONMENT_OF = {"tf_data": "tensorflow", "jpeg": "peers"} | dict.fromkeys(
-    ["torch_loader", "spdl_loader", "grain_loader", "on_ray"], "peers"
+    ["torch_loader", "spdl_loader", "grain_loader", "on_ray", "aiostream_ops", "streamable_ops"],
+    "peers",
 )
 
 
@@ -88,27 +90,41 @@ def compare(loaders, target, rounds):
         (target.peer, target.peer_workload or target.workload, target.peer_variant),
     ]
     _warm_up, *runs = ([loaders.run(*side) for side in sides] for _ in range(1 + rounds))
-    return [statistics.median(run[side]["per_second"] for run in runs) for side in (0, 1)]
+    return [
+        {key: statistics.median(run[side][key] for run in runs) for key in runs[0][side]}
+        for side in (0, 1)
+    ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    print("| Workload | Variant | asyncdata /s | Peer | Peer /s | Ratio | Target |")
-    print("|---|---|---:|---|---:|---:|---:|")
+    print(
+        "| Workload | Variant | asyncdata /s | Peer | Peer /s | Ratio | Target | First | CPU | Memory |"
+    )
+    print("|---|---|---:|---|---:|---:|---:|---:|---:|---:|")
+    bars = []
     with Loaders() as loaders:
         for target in TARGETS:
             if arguments.workloads and target.workload not in arguments.workloads:
                 continue
             ours, theirs = compare(loaders, target, arguments.rounds)
-            verdict = "" if ours / theirs >= target.ratio else " missed"
+            ratio, peer = ours["per_second"] / theirs["per_second"], PEER_NAMES[target.peer]
+            goal = f"{target.ratio:g}{' missed' * (ratio < target.ratio)}" if target.ratio else ""
+            # A peer that stays in C++ has no first element to time.
+            first = "" if target.peer_workload else f"{ours['first_s'] / theirs['first_s']:.2g}"
+            costs = " | ".join(f"{ours[key] / theirs[key]:.2g}" for key in ("cpu", "memory"))
             print(
-                f"| `{target.workload}` | {target.variant} | {ours:,.0f} | {target.peer} "
-                f"| {theirs:,.0f} | {ours / theirs:.2f} | {target.ratio:g}{verdict} |",
+                f"| `{target.workload}` | {target.variant} | {ours['per_second']:,.0f} | {peer} "
+                f"| {theirs['per_second']:,.0f} | {ratio:.2f} | {goal} | {first} | {costs} |",
                 flush=True,
             )
+            if target.peer != "limits":
+                bars.append((target.workload, peer, ratio))
+    if not arguments.workloads:
+        (HERE.parent / "docs" / "ratios.svg").write_text(chart(bars))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import asyncio
 import gc
 import io
 import json
+import os
 import random
 import struct
 import sys
@@ -270,11 +271,24 @@ def main(table):
     data = Path(sys.argv[1])
     for line in sys.stdin:
         workload, variant = line.split()
-        seen, total_s, head, first_s = measure(table[workload][variant](data))
+        job = table[workload][variant](data)
+        Path("/proc/self/clear_refs").write_text("5")  # The peak starts again.
+        cpu = sum(os.times()[:4])
+        seen, total_s, head, first_s = measure(job)
+        del job
         gc.collect()
+        status = Path("/proc/self/status").read_text().split()
+        costs = {
+            "cpu": (sum(os.times()[:4]) - cpu) / seen,
+            "memory": int(status[status.index("VmHWM:") + 1]),
+        }
         if workload.startswith(("jpeg", "python_cpu")):
             seen, total_s = seen - head, total_s - first_s
-        print("result", json.dumps({"per_second": seen / total_s, "first_s": first_s}), flush=True)
+        print(
+            "result",
+            json.dumps({"per_second": seen / total_s, "first_s": first_s, **costs}),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from operator import gt
@@ -65,17 +65,23 @@ class Calling(Chainable[T]):
 
     @overload
     def map(
-        self, fn: Callable[[T], Coroutine[Any, Any, U]], **arguments: Unpack[MapArguments]
+        self, fn: Callable[[T], Awaitable[U]], **arguments: Unpack[MapArguments]
     ) -> Dataset[U]: ...
     @overload
     def map(self, fn: Callable[[T], U], **arguments: Unpack[MapArguments]) -> Dataset[U]: ...
     @overload
     def map(
-        self, fn: Callable[Concatenate[T, ...], Awaitable[U]], **arguments: Unpack[MapArguments]
+        self, fn: Callable[[T, Any], Awaitable[U]], **arguments: Unpack[MapArguments]
+    ) -> Dataset[U]: ...
+    @overload
+    def map(self, fn: Callable[[T, Any], U], **arguments: Unpack[MapArguments]) -> Dataset[U]: ...
+    @overload
+    def map(
+        self, fn: Callable[[T, Any, Any], Awaitable[U]], **arguments: Unpack[MapArguments]
     ) -> Dataset[U]: ...
     @overload
     def map(
-        self, fn: Callable[Concatenate[T, ...], U], **arguments: Unpack[MapArguments]
+        self, fn: Callable[[T, Any, Any], U], **arguments: Unpack[MapArguments]
     ) -> Dataset[U]: ...
     def map(
         self,

@@ -189,9 +189,8 @@ class RoundRobinTaskRunner(Runner[T]):
                 missing = self._count - len(last)
                 self._dropped += len(last) * (self._remainder == "drop")
                 self._padded += missing * (self._remainder == "pad")
-                self._deal(
-                    {"keep": last, "drop": [], "pad": [*last, *[None] * missing]}[self._remainder]
-                )
+                padding = [None] * missing * (self._remainder == "pad")
+                self._deal([] if self._remainder == "drop" else [*last, *padding])
             raise StopAsyncIteration
 
     def _watch(self, loop: asyncio.AbstractEventLoop) -> None:
