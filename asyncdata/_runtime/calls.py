@@ -6,25 +6,23 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from contextvars import copy_context
 from functools import partial
-from time import perf_counter, thread_time
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from asyncdata._runtime.attempts import attempt_all, discard, is_awaitable, metered, needs_loop
-from asyncdata._runtime.batch_arrays import LARGE, BatchArrays
-from asyncdata._runtime.call_loop import NOTHING, call_warily
+from asyncdata._runtime.batch_arrays import BatchArrays
 from asyncdata._runtime.call_spec import CallSpec, PureFunction, is_async
 from asyncdata._runtime.crew import Pending, Work, being_cancelled, spoiled
 from asyncdata._runtime.host import SLICE
-from asyncdata._runtime.job import Job, part
+from asyncdata._runtime.job import Job
 from asyncdata._runtime.place import Setting
-from asyncdata._runtime.placement import CHEAP_CALL, CHEAP_LONE_CALL
 from asyncdata._runtime.processes.pool import ProcessPool
 from asyncdata._runtime.signal import Doorbell, Signal
-from asyncdata._runtime.sizes import quick_sizer, size_of, size_runs
+from asyncdata._runtime.sizes import size_of, size_runs
+from asyncdata._runtime.slices import SMALL_RESULT, Slicer
 from asyncdata._runtime.threads import Outcome, WorkerThread
 
 if TYPE_CHECKING:
@@ -33,7 +31,6 @@ if TYPE_CHECKING:
 
 # A thread that holds the GIL keeps the loop waiting 5 ms for each turn, unless it steps aside.
 _REST_EVERY = 0.002
-_SMALL_RESULT = 1024
 _RUN_SECONDS = 0.02  # Makes the trip to a process about 1% of its work.
 _RUN_BYTES = 1 << 22
 _CPU_SAMPLE = 32
@@ -58,6 +55,7 @@ class Calls:
         self.threads: set[WorkerThread] = set()
         self.workers = 0
         self.closed = False
+        self.concurrent = concurrency is not None
         self.wants_truth = False
         self.arrays: BatchArrays | None = None
         # The library's parsers gain from taking many inputs at once.
@@ -70,8 +68,7 @@ class Calls:
         self._works: set[Work] = set()
         self._in_hand: set[Job] = set()  # Jobs on their way from a thread to a task.
         self._awaiting = self._awaited = 0
-        self._plain_type: type | None = None
-        self._quick_size: Callable[[Any], int] | None = None
+        self._slicer = Slicer()
         self._own_thread: WorkerThread | None = None
         self._movable = spec.executor == "auto" and spec.pure and spec.timeout is None
         self._remote: ProcessFunction | None = None
@@ -135,7 +132,7 @@ class Calls:
         """Runs an inline function in the calling task, for what is left of its time slice."""
         if not self._run.paused:
             self._stage.place.executor = "inline"
-            self._run_slice(job, on_thread=False)
+            self._slicer.run(self, job, on_thread=False)
 
     def staff(self, *, starved: bool = False) -> None:
         """Starts workers for the jobs in `todo`, as far as the limits allow."""
@@ -194,7 +191,7 @@ class Calls:
     def calls_allowed(self, job: Job) -> int:
         """The calls that a job may make before its results so far have to be taken."""
         size = self.meter.element_bytes
-        if size <= _SMALL_RESULT or len(job.inputs) == 1:
+        if size <= SMALL_RESULT or len(job.inputs) == 1:
             return len(job.inputs)
         fitting = max(1, self._run.byte_limit(self._stage.place) // size)
         return fitting - (len(job.results) - job.taken)
@@ -231,52 +228,6 @@ class Calls:
             if self.finished is not None:
                 self.finished.append(job)
 
-    def _call_each(self, job: Job, inputs: Iterator[Any], bell: Doorbell | None) -> Any:
-        arguments = (self.fn, inputs, job.results, self._plain_type, bell)
-        if self._quick_size is None:
-            return self.placement.call_each(*arguments)
-        largest = 2 * max(self.meter.element_bytes, _SMALL_RESULT)
-        return call_warily(*arguments, perf_counter() + 2 * self.slice, self._quick_size, largest)
-
-    def _run_slice(self, job: Job, on_thread: bool) -> None:
-        results, bell = job.results, self.bell if on_thread else None
-        done = len(results)
-        count = max(1, min(self.placement.calls_in(self.slice), self.calls_allowed(job)))
-        due, start = part(job.inputs, done, count), perf_counter()
-        cpu = thread_time() if on_thread else 0.0
-        if len(due) > 1 and isinstance(self.fn, PureFunction):
-            with suppress(Exception):
-                results += self.fn._call_many(due) or ()
-        inputs = iter(due if len(results) == done else ())
-        try:
-            while (odd := self._call_each(job, inputs, bell)) is not NOTHING:
-                if is_awaitable(odd):
-                    self.placement.awaits = True
-                    job.unsettled = odd
-                    break
-                if self.wants_truth and not isinstance(odd, int):
-                    odd = bool(odd)  # Here, since it can fail, as for an array.
-                self._plain_type, self._quick_size = type(odd), quick_sizer(odd)
-                results.append(odd)
-                if self._quick_size is not None or (bell is not None and bell.urgent):
-                    break
-        except BaseException as error:
-            if on_thread and self.moved_by(error):
-                return
-            self.failed(job, error)
-        if calls := len(results) - done:
-            seconds = perf_counter() - start
-            cheap_below = CHEAP_LONE_CALL if self._concurrency is None else CHEAP_CALL
-            self.placement.record(calls, seconds, cheap_below)
-            self.meter.time(calls, seconds)
-            self.meter.cpu += thread_time() - cpu if on_thread else seconds
-            unmeasured = self._concurrency is None or not self.meter.element_bytes
-            if self._quick_size is not None and unmeasured:
-                self.meter.element_bytes = size_of(results[-1])
-            if self.arrays is not None and on_thread and self.meter.element_bytes >= LARGE:
-                for at in range(max(done, job.taken), done + calls):
-                    results[at] = self.arrays.place(job.position + at, results[at])[0]
-
     def succeeded(self, job: Job, result: Any) -> None:
         try:
             job.results.append(bool(result) if self.wants_truth else result)
@@ -301,7 +252,7 @@ class Calls:
         job = self.next_job(first=True)
         while job is not None:
             if job.unsettled is None:
-                self._run_slice(job, on_thread=True)
+                self._slicer.run(self, job, on_thread=True)
             if job.unsettled is not None:
                 return job
             leaving = self.bell.interrupted or self.runs_on_loop() or self.in_processes
@@ -360,7 +311,7 @@ class Calls:
             if job.unsettled is not None or placement.awaits or self.timeout is not None:
                 await self._call_one(job, guarded)
             elif self.runs_on_loop():
-                self._run_slice(job, on_thread=False)
+                self._slicer.run(self, job, on_thread=False)
             else:
                 self.put_down(job)
                 return
