@@ -73,11 +73,37 @@ def test_the_users_own_pipeline_and_its_names_stay_text(bench, tmp_path, tail):
 
 
 @pytest.mark.parametrize(
+    "chain",
+    [
+        "flat_map(lambda _: ad.range(9).batch(3))",
+        "batch(3).map(lambda b: [b, b])",
+        "map(lambda x: np.ones(2)).batch(3, collate=list)",
+        "batch(3).map(lambda b: print(b) or b)",
+    ],
+)
+def test_examples_are_counted_in_any_form_of_batch_and_prints_stay_out(chain, tmp_path, capsys):
+    (tmp_path / "mine.py").write_text(
+        f"import numpy as np, asyncdata as ad\nprint('loaded')\nds = ad.range(9).{chain}\n"
+    )
+    assert main(["bench", f"{tmp_path}/mine.py:ds", *SHORT[:4], "--format", "json"]) == 0
+    [row] = json.loads(capsys.readouterr().out)
+    assert row["wall_time"] * row["avg_exp_per_second"] == pytest.approx(15)
+
+
+@pytest.mark.parametrize("scenario", ["packed_text", "jpeg"])
+def test_files_that_do_not_suit_the_scenario_are_refused(scenario, tmp_path, capsys):
+    (path := tmp_path / ("a.dat" if scenario == "jpeg" else "a.jsonl")).write_text("1\n")
+    assert main(["bench", scenario, "--dataset-file-path", str(path)]) == 2
+    assert ("a.dat holds no JPEG" if scenario == "jpeg" else "of text") in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
     "arguments",
     [
         "nothing", "absent:make", "files", "--iterations 0", "--columns speed", "--time-unit h",
         "--platform tpu", "--compare absent.json", "--dataset-file-path absent.csv",
-        "--synthetic --dataset-file-path x", "fast_input --dataset-file-path x",
+        "--synthetic --dataset-file-path x", "fast_input --dataset-file-path x", ".relative:make",
+        "file*", "digits --compression gzip", "time:time --length 3", "time:time --synthetic",
     ],
 )  # fmt: skip
 def test_a_bad_setting_is_one_line_and_status_2(arguments, capsys, monkeypatch):

@@ -10,6 +10,9 @@ from typing import Any, NoReturn
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._formats.detect import READERS, format_of
 
+_READER_OPTIONS = ("compression", "encoding", "delimiter", "skip_rows")
+FILE_OPTIONS = ("file_format", "storage_option", *_READER_OPTIONS)
+
 
 class UsageError(Exception):
     """A bad setting: one line, and exit status 2."""
@@ -18,6 +21,10 @@ class UsageError(Exception):
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(message)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def at_least(minimum: int) -> Callable[[str], int]:
@@ -59,9 +66,9 @@ def open_files(path: str, arguments: argparse.Namespace) -> tuple[str, Dataset[A
     storage_options = dict(arguments.storage_option)
     format = arguments.file_format or format_of(path, storage_options)
     given = {}
-    for name in ("compression", "encoding", "delimiter", "skip_rows"):
+    for name in _READER_OPTIONS:
         if (value := getattr(arguments, name)) is not None:
             if name not in signature(READERS[format]).parameters:
-                raise UsageError(f"--{name.replace('_', '-')} does not apply to {format}")
+                raise UsageError(f"{flag(name)} does not apply to {format}")
             given[name] = {"none": None, "\\t": "\t"}.get(value, value)
     return format, READERS[format](path, storage_options=storage_options, **given)

@@ -6,23 +6,31 @@ import argparse
 import asyncio
 import os
 import sys
-from contextlib import suppress
+from contextlib import redirect_stdout
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
-from asyncdata._cli import backends, results, targets
-from asyncdata._cli.arguments import UsageError, add_file_options, at_least, open_files
+from asyncdata._cli import backends, batches, results, targets
+from asyncdata._cli.arguments import (
+    FILE_OPTIONS,
+    UsageError,
+    add_file_options,
+    at_least,
+    flag,
+    open_files,
+)
 from asyncdata._cli.measure import Steps, measure
 from asyncdata._cli.scenarios import DEFAULT_SET, SCENARIOS
 from asyncdata._cli.scenarios.scenario import Settings
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._runtime import nest
 from asyncdata._runtime.loop_thread import new_event_loop
 from asyncdata._runtime.text import printable
 from asyncdata._storage.paths import local_matches
 from asyncdata._storage.urls import shown
 
 _OWN_STEPS = (10, 100)  # Warm-up and timed, for the user's pipeline.
+_PASSED = ("batch_size", "length", "synthetic", "dataset_file_path")
 _RECORDED = ("backend", "platform", "loop", "time_unit", "inverse_time_unit")
 
 
@@ -53,7 +61,8 @@ def select(names: list[str]) -> list[str]:
         found = [key for key in SCENARIOS if fnmatchcase(key, name) or key.startswith(f"{name}_")]
         if not found and ":" not in name:
             raise UsageError(f"no scenario matches {name!r}: see asyncdata bench --list")
-        chosen += [key for key in found if key != "files" or name == key] or [name]
+        others = [key for key in found if key != "files"]  # That one needs a path.
+        chosen += others or found or [name]
     return list(dict.fromkeys(chosen))
 
 
@@ -65,7 +74,10 @@ def run(arguments: argparse.Namespace) -> None:
     names = select(arguments.names or (["files"] if path else DEFAULT_SET))
     columns = results.chosen_columns(arguments.columns)
     old = None if arguments.compare is None else results.old_rates(arguments.compare)
-    own = {name: targets.load(name) for name in names if name not in SCENARIOS}
+    with redirect_stdout(sys.stderr):  # What the user's code prints is no part of the results.
+        own = {name: targets.load(name) for name in names if name not in SCENARIOS}
+    for name in names:
+        _refuse_unused(name, own.get(name), arguments)
     files = _files(names, arguments)
     backend = backends.choose(arguments.backend, arguments.platform)
     factory = new_event_loop if arguments.loop == "uvloop" else asyncio.new_event_loop
@@ -73,7 +85,7 @@ def run(arguments: argparse.Namespace) -> None:
     try:
         for number, name in enumerate(names, 1):
             print(f"[{number}/{len(names)}] {printable(name)}", file=sys.stderr)
-            with asyncio.Runner(loop_factory=factory) as runner:
+            with redirect_stdout(sys.stderr), asyncio.Runner(loop_factory=factory) as runner:
                 rows.append(runner.run(_measured(name, own.get(name), files, backend, arguments)))
     finally:
         if rows:  # Also after Ctrl-C, or an error.
@@ -98,24 +110,16 @@ def _files(names: list[str], arguments: argparse.Namespace) -> tuple[str, Datase
         raise UsageError(f"--dataset-file-path: {error}") from None
 
 
-def _rows_in(batch: Any) -> int:
-    with suppress(ValueError):
-        return nest.common_length(batch, "")
-    sized = [
-        leaf
-        for _, leaf in nest.leaves(batch)
-        if isinstance(leaf, list) or getattr(leaf, "ndim", 0) > 0
-    ]
-    return len(sized[0]) if sized else 1
-
-
-def _is_batched(ds: Dataset[Any]) -> bool:
-    kinds = [
-        node.kind
-        for node in ds._node.walk()
-        if node.kind in ("batch", "unbatch", "bucket_by_sequence_length")
-    ]
-    return bool(kinds) and kinds[-1] != "unbatch"
+def _refuse_unused(name: str, own: targets.Target | None, arguments: argparse.Namespace) -> None:
+    """A setting that nothing reads would be recorded as if it had been measured."""
+    if own is not None:
+        for setting in _PASSED[1:]:  # A batch size can be applied from outside.
+            if getattr(arguments, setting) and not targets.takes(own, setting):
+                raise UsageError(f"{flag(setting)}: {name} has no parameter {setting}")
+    if arguments.dataset_file_path is None:
+        for setting in FILE_OPTIONS:
+            if getattr(arguments, setting) not in (None, []):
+                raise UsageError("the options of a reader need --dataset-file-path")
 
 
 async def _measured(
@@ -124,30 +128,25 @@ async def _measured(
     size, length = arguments.batch_size, arguments.length
     if own is None:
         scenario = SCENARIOS[name]
-        size, length = size or scenario.batch_size, length or Settings.length
-        ds, batched = (
-            scenario.build(Settings(size, length, arguments.synthetic, files)),
-            scenario.batched,
-        )
+        size, batched = size or scenario.batch_size, scenario.batched
+        length = scenario.length and (length or scenario.length)
+        ds = scenario.build(Settings(size, length or 0, arguments.synthetic, files))
         warmup, timed = scenario.warmup_iterations, scenario.iterations
     else:
-        given = {
-            "batch_size": size,
-            "length": length,
-            "dataset_file_path": arguments.dataset_file_path,
-        }
-        given = {key: value for key, value in given.items() if value is not None}
-        ds = (await targets.build(own, {**given, "synthetic": arguments.synthetic})).repeat()
-        batched, (warmup, timed) = _is_batched(ds), _OWN_STEPS
+        given = {key: getattr(arguments, key) for key in _PASSED}
+        ds = await targets.build(own, {k: v for k, v in given.items() if v is not None})
+        batched, (warmup, timed) = await batches.delivers_batches(ds), _OWN_STEPS
+        ds = ds.repeat()
         if batched and size and not targets.takes(own, "batch_size"):
             ds = ds.rebatch(size)
     if backend is not None:
         ds, batched = backend.deliver(ds if batched else ds.batch(size or 1)), True
+    counted = batched and own is not None
     steps = Steps(
         warmup if arguments.warmup_iterations is None else arguments.warmup_iterations,
         arguments.iterations or timed,
         1 if batched else size or 1,
-        _rows_in if batched and own is not None else lambda _: size or 1,
+        partial(batches.rows_in, batches.declared_sizes(ds)) if counted else lambda _: size or 1,
         backend and backend.step,
     )
     settings = {key: getattr(arguments, key) for key in _RECORDED} | {

@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Else the exit complains.
-    except (AsyncDataError, OSError, ImportError, ValueError) as error:
+    except (AsyncDataError, OSError, ImportError, OverflowError, ValueError) as error:
         print(f"asyncdata: {printable(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

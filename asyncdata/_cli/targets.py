@@ -8,15 +8,17 @@ import os
 import runpy
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from asyncdata._cli.arguments import UsageError
 from asyncdata._dataset.dataset import Dataset
 
+Target: TypeAlias = Callable[..., Any] | Dataset[Any]
 
-def load(target: str) -> Callable[..., Any] | Dataset[Any]:
+
+def load(target: str) -> Target:
     place, _, name = target.rpartition(":")
-    if not place or not name:
+    if not place or not name or (place.startswith(".") and not place.endswith(".py")):
         raise UsageError(f"{target!r} is not like module:function or file.py:function")
     if place.endswith(".py"):
         if not os.path.isfile(place):
@@ -36,20 +38,20 @@ def load(target: str) -> Callable[..., Any] | Dataset[Any]:
     return found  # type: ignore[no-any-return]
 
 
-def takes(found: Callable[..., Any] | Dataset[Any], name: str) -> bool:
-    return not isinstance(found, Dataset) and name in inspect.signature(found).parameters
+def takes(found: Target, name: str) -> bool:
+    if isinstance(found, Dataset):
+        return False
+    parameters = inspect.signature(found).parameters
+    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
-async def build(
-    found: Callable[..., Any] | Dataset[Any], settings: Mapping[str, Any]
-) -> Dataset[Any]:
+async def build(found: Target, settings: Mapping[str, Any]) -> Dataset[Any]:
     """The function gets those of the settings that it has parameters for."""
     if isinstance(found, Dataset):
         return found
-    signature = inspect.signature(found)
-    given = {name: value for name, value in settings.items() if name in signature.parameters}
+    given = {name: value for name, value in settings.items() if takes(found, name)}
     try:
-        signature.bind(**given)
+        inspect.signature(found).bind(**given)
     except TypeError as error:
         raise UsageError(f"cannot call the pipeline's function: {error}") from None
     made = found(**given)

@@ -6,9 +6,10 @@ import importlib
 from typing import Any
 
 from asyncdata._runtime import nest
-from asyncdata._runtime.batch_arrays import is_plain
 from asyncdata._runtime.call_spec import PureFunction
 from asyncdata._runtime.collate import field_name, is_tensor
+
+_PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
 
 
 def library(name: str) -> Any:
@@ -18,13 +19,28 @@ def library(name: str) -> Any:
         raise ModuleNotFoundError(f"this needs {name}: pip install {name}", name=name) from error
 
 
+def _is_extended(dtype: Any) -> bool:
+    """Such as bfloat16, which NumPy has only through JAX's ml_dtypes."""
+    return bool(dtype.type.__module__.startswith("ml_dtypes"))
+
+
 def _as_array(leaf: Any) -> Any:
     """A numeric array in this machine's byte order, or None."""
     import numpy as np
 
-    if not isinstance(leaf, np.ndarray | np.generic) or leaf.dtype.kind not in "biufc":
+    if not isinstance(leaf, np.ndarray | np.generic):
         return None
-    return np.asarray(leaf, leaf.dtype if is_plain(leaf.dtype) else leaf.dtype.newbyteorder())
+    if leaf.dtype.kind not in "biufc" and not _is_extended(leaf.dtype):
+        return None
+    return np.asarray(leaf, leaf.dtype if leaf.dtype.isnative else leaf.dtype.newbyteorder())
+
+
+def _from_tensor(tensor: Any) -> Any:
+    extended = getattr(library("ml_dtypes"), str(tensor.dtype).removeprefix("torch."), None)
+    if extended is None:
+        return tensor.numpy(force=True)
+    bits = getattr(library("torch"), f"int{8 * tensor.element_size()}")
+    return tensor.detach().view(bits).numpy(force=True).view(extended)
 
 
 class _Converter(PureFunction):
@@ -32,7 +48,7 @@ class _Converter(PureFunction):
         return nest.map_leaves(self._leaf_or_list, element)
 
     def _leaf_or_list(self, path: str, leaf: Any) -> Any:
-        if type(leaf) is list and leaf and not isinstance(leaf[0], str | bytes | int | float):
+        if type(leaf) is list and not _PLAIN.issuperset(map(type, leaf)):
             return [nest.map_leaves(self._leaf_or_list, each, path) for each in leaf]
         return self._convert(path, leaf)
 
@@ -47,11 +63,11 @@ class ToTorch(_Converter):
             self.device = torch.device("cpu" if device is None else device)
         except (RuntimeError, TypeError) as error:
             raise ValueError(f"device {device!r} is not one of torch's: {error}") from None
-        if self.device.type == "cuda":
-            if (self.device.index or 0) >= torch.cuda.device_count():
-                raise ValueError(f"device {device!r} is not available")
-            if self.device.index is None:  # The current device is a matter of the calling thread.
-                self.device = torch.device("cuda", torch.cuda.current_device())
+        try:
+            # It also fills in CUDA's current device, which is a matter of the calling thread.
+            self.device = torch.empty(0, device=self.device).device
+        except Exception as error:
+            raise ValueError(f"device {device!r} is not available") from error
 
     def __call__(self, element: Any) -> Any:
         if self.device.type != "cuda":
@@ -68,7 +84,12 @@ class ToTorch(_Converter):
             shareable = array.flags.writeable and all(
                 s >= 0 and not s % array.itemsize for s in array.strides
             )
-            leaf = torch.from_numpy(array if shareable else array.copy())
+            array = array if shareable else array.copy()
+            if _is_extended(array.dtype):
+                bits = torch.from_numpy(array.view(f"i{array.itemsize}"))
+                leaf = bits.view(getattr(torch, array.dtype.name))
+            else:
+                leaf = torch.from_numpy(array)
         if not is_tensor(leaf):
             return leaf
         if self.device.type != "cuda" or leaf.is_cuda:
@@ -86,11 +107,15 @@ class ToJax(_Converter):
             self.device = jax.devices(device)[0] if isinstance(device, str) else device
         except RuntimeError as error:
             raise ValueError(f"device {device!r} is not available: {error}") from None
+        if not isinstance(self.device, (type(None), jax.Device, jax.sharding.Sharding)):
+            raise TypeError(f"device must be a JAX device, sharding or platform, not {device!r}")
 
     def _convert(self, path: str, leaf: Any) -> Any:
-        if (array := _as_array(leaf.numpy() if is_tensor(leaf) else leaf)) is None:
-            return leaf
         jax = library("jax")
+        if isinstance(leaf, jax.Array):
+            return jax.device_put(leaf, self.device)
+        if (array := _as_array(_from_tensor(leaf) if is_tensor(leaf) else leaf)) is None:
+            return leaf
         dtype = jax.dtypes.canonicalize_dtype(array.dtype)
         if dtype != array.dtype and dtype.kind in "iu" and (array.astype(dtype) != array).any():
             raise OverflowError(

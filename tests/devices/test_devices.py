@@ -57,6 +57,18 @@ def test_a_missing_device_is_refused():
         ad.range(1).to_torch("cuda:99")
     with pytest.raises(ValueError, match="device"):
         ad.range(1).to_jax("abacus")
+    with pytest.raises(ValueError, match="device"):
+        ad.range(1).to_torch("xpu:99")
+    with pytest.raises(TypeError, match="device"):
+        ad.range(1).to_jax(0)
+
+
+def test_bfloat16_and_mixed_lists_cross_both_ways():
+    half = np.array([1.5, -2], jax.numpy.bfloat16)
+    [[name, tensor]] = ad.from_items([["a", half]]).to_torch()
+    assert (name, tensor.dtype, tensor.tolist()) == ("a", torch.bfloat16, [1.5, -2])
+    for array in ad.from_items([half, tensor.requires_grad_()]).to_jax():
+        assert isinstance(array, jax.Array) and array.dtype == half.dtype and (array == half).all()
 
 
 def test_a_state_goes_through_torch_save():

@@ -12,7 +12,7 @@ from asyncdata._dataset.dataset import Dataset
 @dataclass(frozen=True)
 class Settings:
     batch_size: int
-    length: int = 512
+    length: int = 0
     synthetic: bool = False
     files: tuple[str, Dataset[Any]] | None = None  # The user's own: their format and their reader.
 
@@ -28,3 +28,4 @@ class Scenario:
     warmup_iterations: int = 20
     batched: bool = True
     reads_files: bool = False
+    length: int | None = None  # For text.

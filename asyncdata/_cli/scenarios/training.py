@@ -92,8 +92,13 @@ def jpeg(settings: Settings) -> Dataset[Any]:
         return file.getvalue()
 
     def decoded(element: Any) -> Any:
-        data = max((leaf for _, leaf in nest.leaves(element) if isinstance(leaf, bytes)), key=len)
-        image = pillow.open(io.BytesIO(data), formats=("JPEG", "PNG")).convert("RGB")
+        fields = (leaf for _, leaf in nest.leaves(element) if isinstance(leaf, bytes))
+        try:
+            file = io.BytesIO(max(fields, key=len, default=b""))
+            image = pillow.open(file, formats=("JPEG", "PNG")).convert("RGB")
+        except pillow.UnidentifiedImageError:
+            name = element.get("path") or element.get("__key__") or "a row"
+            raise UsageError(f"{name} holds no JPEG or PNG image") from None
         return np.asarray(image.resize((_SIDE, _SIDE), pillow.Resampling.BILINEAR))
 
     if settings.files is not None and settings.files[0] not in ("files", "webdataset", "parquet"):
@@ -108,7 +113,8 @@ def _tokens(element: Any) -> Any:
     import numpy as np
 
     texts = [leaf.encode() if isinstance(leaf, str) else leaf for _, leaf in nest.leaves(element)]
-    text = max((each for each in texts if isinstance(each, bytes)), key=len, default=b"")
+    if (text := max((x for x in texts if isinstance(x, bytes)), key=len, default=None)) is None:
+        raise UsageError("packed_text needs elements with a field of text")
     return np.frombuffer(text + b"\0", np.uint8).astype(np.int32)
 
 
@@ -132,7 +138,7 @@ def scenarios() -> Iterator[Scenario]:
     yield Scenario("digits", shuffled_digits, 128, reads_files=True)
     yield Scenario("images", images, 32, 50, 5)
     yield Scenario("jpeg", jpeg, 32, 30, 3, reads_files=True)
-    yield Scenario("packed_text", packed_text, 16, reads_files=True)
+    yield Scenario("packed_text", packed_text, 16, reads_files=True, length=512)
     yield Scenario("records_raw", records_raw, 256, reads_files=True)
     yield Scenario("records_parsed", records_parsed, 256, reads_files=True)
     yield Scenario("files", files, 256, 100, 10, reads_files=True)
