@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-devices lint format bench clean
+.PHONY: demo test test-devices test-install soak lint format bench clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/train_digits.py
@@ -11,7 +11,18 @@ test: $(VENV)/.test
 	$(BIN)/python -m pytest -q $(ARGS)
 
 test-devices: $(VENV)/.test-devices
-	$(BIN)/python -m pytest -q tests/devices/test_devices.py $(ARGS)
+	$(BIN)/python -m pytest -q tests/devices/test_*.py $(ARGS)
+
+# Builds the package, and installs it in every way for each of PYTHONS.
+PYTHONS ?= $(PYTHON)
+test-install: $(VENV)/.lint
+	$(BIN)/python scripts/check_install.py $(PYTHONS)
+
+# About an hour. SEEDS=17:18 repeats one run.
+SEEDS ?= 0:10000
+soak: $(VENV)/.test
+	CHAOS_SEEDS=$(SEEDS) $(BIN)/python -m pytest -q tests/test_chaos.py $(ARGS)
+	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -q --timeout 0 tests/test_random_pipelines.py
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """Run by test_ray.py, in a process of its own, on a real cluster of two nodes."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import time
@@ -120,4 +121,18 @@ async def test_a_lost_node_loses_nothing(cluster):
         await asyncio.to_thread(cluster.remove_node, cluster.second, allow_graceful=False)
         seen = head + [x async for x in it]
     assert sorted(x for x, _, _ in seen) == list(range(4000))
+    assert it.stats().stages[0].retries >= 1
+
+
+async def test_a_worker_that_stops_answering_is_replaced(monkeypatch):
+    monkeypatch.setattr("asyncdata._service.ray.cluster.PATIENCE", 4.0)
+    async with ad.distribute(ad.range(1500).map(located()), 1).open() as it:
+        head = await take(it, 10)
+        os.kill(head[0][1], signal.SIGSTOP)
+        try:
+            seen = head + [x async for x in it]
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(head[0][1], signal.SIGKILL)
+    assert [x for x, _, _ in seen] == list(range(1500))
     assert it.stats().stages[0].retries >= 1

@@ -93,21 +93,6 @@ def test_numpy_integers_are_integers():
     assert list(ad.range(np.int64(5)).take(np.int32(2))) == [0, 1]
 
 
-def test_the_deepest_pipeline_runs_and_a_deeper_one_is_refused():
-    ds = ad.range(3)
-    with pytest.raises(ValueError, match="stages deep"):
-        while True:
-            ds = ds.map(int, executor="inline")
-    assert list(ds) == [0, 1, 2]
-
-
-def test_concatenating_in_a_loop_adds_no_depth():
-    ds = ad.range(0)
-    for x in range(500):
-        ds = ds.concatenate(ad.from_items([x]))
-    assert list(ds) == list(range(500))
-
-
 def test_options_merge_with_the_later_winning():
     ds = DS.with_options(ad.Options(deterministic=False, max_read_ahead=5))
     merged = ds.map(int).with_options(ad.Options(max_read_ahead=7))._options

@@ -108,7 +108,7 @@ def arriving_at(*times):
 
 
 @pytest.mark.virtual_time
-async def test_p7_a_partial_batch_leaves_after_max_wait():
+async def test_a_partial_batch_leaves_after_max_wait():
     ds = arriving_at(1, 1.005, 1.01, 5, *[6] * 9).batch(8, max_wait=0.02)
     got = [(now(), batch.tolist()) async for batch in ds]
     assert got == [(1.02, [0, 1, 2]), (5.02, [3]), (6, [4, 5, 6, 7, 8, 9, 10, 11]), (6, [12])]

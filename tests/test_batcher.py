@@ -6,7 +6,7 @@ from pathlib import Path
 import httpx
 import pytest
 import uvicorn
-from helpers import BoomError, leftovers, now, turns, until
+from helpers import BoomError, Gauge, leftovers, now, turns, until
 
 import asyncdata as ad
 
@@ -76,7 +76,7 @@ async def test_overload_is_refused_at_once_and_leaving_drains():
         await batcher.submit(4)
 
 
-async def test_a_resource_reaches_the_function_and_its_failure_the_callers():
+async def test_a_resource_reaches_the_function_and_its_failure_stops_the_start():
     def broken():
         raise BoomError
 
@@ -84,9 +84,24 @@ async def test_a_resource_reaches_the_function_and_its_failure_the_callers():
         lambda xs, k: [x * k for x in xs], resource=lambda: contextlib.nullcontext(3)
     ) as batcher:
         assert await batcher.submit(2) == 6
-    async with ad.Batcher(max, resource=broken) as batcher:
-        assert await settled(batcher, 1) == ["BoomError"]
-        assert await settled(batcher, 1) == ["RuntimeError"]
+    with pytest.raises(BoomError):
+        async with ad.Batcher(max, resource=broken):
+            pytest.fail("a service with no model has started")
+    assert not leftovers()
+
+
+async def test_leaving_does_not_wait_for_a_call_that_every_caller_has_given_up():
+    gauge = Gauge()
+
+    async def stuck(_):
+        with gauge():
+            await asyncio.Event().wait()
+
+    async with ad.Batcher(stuck, max_wait=0) as batcher:
+        caller = asyncio.ensure_future(batcher.submit(0))
+        await until(lambda: gauge.now)
+        caller.cancel()
+    assert not gauge.now and not leftovers()
 
 
 @pytest.mark.one_loop

@@ -51,12 +51,11 @@ def test_units_patterns_and_comparison(bench, tmp_path):
 )
 def test_the_users_own_files(bench, path):
     assert bench("--dataset-file-path", DATA / path)[0]["name"] == "files"
-    assert (
-        bench("packed_text", "--length", 9, "--dataset-file-path", DATA / path)[0]["settings"][
-            "length"
-        ]
-        == 9
-    )
+
+
+def test_the_users_own_text(bench):
+    [row] = bench("packed_text", "--length", 9, "--dataset-file-path", DATA / "README.md")
+    assert row["settings"]["length"] == 9
 
 
 @pytest.mark.parametrize("tail", ["", ".batch(7)", ".batch(batch_size)"])
@@ -103,7 +102,7 @@ def test_files_that_do_not_suit_the_scenario_are_refused(scenario, tmp_path, cap
         "nothing", "absent:make", "files", "--iterations 0", "--columns speed", "--time-unit h",
         "--platform tpu", "--compare absent.json", "--dataset-file-path absent.csv",
         "--synthetic --dataset-file-path x", "fast_input --dataset-file-path x", ".relative:make",
-        "file*", "digits --compression gzip", "time:time --length 3", "time:time --synthetic",
+        "file*", "digits --compression gzip", "os:makedirs --length 3", "os:makedirs --synthetic",
     ],
 )  # fmt: skip
 def test_a_bad_setting_is_one_line_and_status_2(arguments, capsys, monkeypatch):

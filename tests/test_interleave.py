@@ -179,7 +179,7 @@ async def test_sequential_interleave_reads_only_what_is_taken():
     assert len(await ad.range(9).interleave(file, 3, 2).take(500).to_list()) == len(made) == 500
 
 
-async def test_p1_closing_awaits_every_call_and_runs_every_finally():
+async def test_closing_awaits_every_call_and_runs_every_finally():
     open_files, calls, closed = Gauge(), Gauge(), []
 
     async def file(x):

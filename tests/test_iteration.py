@@ -89,7 +89,7 @@ async def test_several_tasks_can_share_an_iterator():
 
 
 @pytest.mark.parametrize("read_again", [True, False])
-async def test_p2_a_failure_at_the_moment_of_cancellation_is_not_lost(read_again, caplog):
+async def test_a_failure_at_the_moment_of_cancellation_is_not_lost(read_again, caplog):
     async def fail(_):
         consumer.cancel()
         raise BoomError
@@ -105,11 +105,11 @@ async def test_p2_a_failure_at_the_moment_of_cancellation_is_not_lost(read_again
     assert not leftovers()
 
 
-async def test_p4_a_plain_for_works_inside_a_running_loop():
+async def test_a_plain_for_works_inside_a_running_loop():
     assert list(ad.range(5).map(identity, concurrency=2)) == [0, 1, 2, 3, 4]
 
 
-async def test_p5_background_keeps_producing_while_the_loop_is_blocked():
+async def test_background_keeps_producing_while_the_loop_is_blocked():
     filled = threading.Event()
 
     async def fetch(x):
@@ -123,7 +123,7 @@ async def test_p5_background_keeps_producing_while_the_loop_is_blocked():
         assert filled.wait(20)
 
 
-async def test_p20_an_empty_pass_ends_an_endless_repeat():
+async def test_an_empty_pass_ends_an_endless_repeat():
     assert await ad.range(10).filter(lambda _: False).repeat().take(1).to_list() == []
 
 
@@ -136,7 +136,7 @@ async def test_p20_an_empty_pass_ends_an_endless_repeat():
         counted([]).skip(10**9),
     ],
 )
-async def test_p20_a_pipeline_that_yields_nothing_leaves_the_loop_free(ds):
+async def test_a_pipeline_that_yields_nothing_leaves_the_loop_free(ds):
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(ds.first(), 0.05)
     assert not leftovers()
@@ -264,3 +264,24 @@ def test_parts_that_have_had_their_turn_give_up_their_threads():
     for _ in range(100):
         ds = ds.concatenate(ad.range(1).map(lambda _: threading.active_count()))
     assert max(ds) < 30
+
+
+async def test_a_fatal_error_outlasts_a_read_that_is_cancelled_while_the_pipeline_closes():
+    closing, release = asyncio.Event(), asyncio.Event()
+
+    async def slow_to_close():
+        try:
+            yield 0
+        finally:
+            closing.set()
+            await release.wait()
+
+    it = aiter(ad.from_iterable(slow_to_close).with_options(LAZY))
+    await anext(it)
+    next(task for task in leftovers() if task.get_name() == "asyncdata host").cancel()
+    await closing.wait()
+    reading = asyncio.ensure_future(anext(it))
+    await turns()
+    assert reading.cancel()
+    release.set()
+    assert await outcomes(it) == ["AsyncDataError"]

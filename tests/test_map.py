@@ -71,7 +71,7 @@ async def test_a_threads_result_arrives_while_its_next_call_blocks():
 
 @pytest.mark.parametrize("executor", ["thread", "inline"])
 @pytest.mark.parametrize("error", [StopIteration, StopAsyncIteration, asyncio.CancelledError])
-async def test_p3_control_flow_exceptions_are_errors(executor, error):
+async def test_control_flow_exceptions_are_errors(executor, error):
     def fn(x):
         if x == 2:
             raise error
@@ -108,7 +108,7 @@ async def test_callables_that_return_awaitables(concurrency):
 
 
 @pytest.mark.virtual_time
-async def test_p6_later_calls_run_behind_a_slow_one_up_to_the_buffer():
+async def test_later_calls_run_behind_a_slow_one_up_to_the_buffer():
     started = Gauge()
 
     async def fetch(x):
@@ -148,7 +148,7 @@ async def test_an_inputs_error_does_not_overtake_unordered_elements():
 
 
 @pytest.mark.virtual_time
-async def test_p9_buffer_size_caps_what_is_started_and_unconsumed():
+async def test_buffer_size_caps_what_is_started_and_unconsumed():
     started, consumed, worst = [], 0, 0
 
     async def rollout(x):
@@ -223,7 +223,7 @@ async def test_a_timed_out_thread_still_counts_against_the_concurrency():
         assert await following
 
 
-async def test_p5_a_blocked_loop_does_not_time_calls_out():
+async def test_a_blocked_loop_does_not_time_calls_out():
     async def fetch(x):
         for _ in range(3):
             await asyncio.sleep(0.001)

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -215,6 +216,23 @@ async def test_workers_of_an_unguarded_script_end_with_it(tmp_path, ending):
     assert not children()
 
 
+async def test_large_results_need_no_dev_shm_and_a_lack_of_room_is_a_clear_error():
+    def large(limit):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+        return np.ones(32 << 20, np.uint8)
+
+    before = set(os.listdir("/dev/shm"))
+    async with in_processes(
+        ad.from_items([64 << 20] * 5 + [1 << 20, 64 << 20]), large
+    ).open() as it:
+        for _ in range(5):
+            assert (await anext(it)).sum() == 32 << 20
+        assert set(os.listdir("/dev/shm")) <= before
+        with pytest.raises(OSError, match="no room in shared memory"):
+            await anext(it)
+        assert (await anext(it)).sum() == 32 << 20
+
+
 async def test_returning_an_instance_leaves_its_class_as_it_was():
     seen = []
 
@@ -225,3 +243,11 @@ async def test_returning_an_instance_leaves_its_class_as_it_was():
     record = await in_processes(ad.range(1), lambda _: Record()).first()
     record.note()
     assert type(record) is Record and seen == [record]
+
+
+def test_a_timeout_leaves_out_what_unpickling_an_element_takes():
+    class SlowToImport:
+        def __reduce__(self):
+            return time.sleep, (2,)
+
+    assert list(ad.from_items([SlowToImport()]).map(str, executor="process", timeout=1)) == ["None"]

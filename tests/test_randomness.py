@@ -86,3 +86,18 @@ def test_draws_with_no_seed_may_not_decide_a_ranks_share():
     assert len(list(drawn.shard(3, 0))) == 3
     with pytest.raises(ValueError, match="no seed"):
         drawn.filter(bool).shard(3, 0)
+
+
+@pytest.mark.parametrize(
+    "augmented",
+    [
+        lambda ds: ds.random_map(lambda _, rng: rng.random(), seed=1),
+        lambda ds: ds.map(lambda _, u: u, random=ad.RandomUniform(seed=1)),
+        lambda ds: ds.flat_map(lambda _: ad.range(2).random_map(lambda _, g: g.random(), seed=1)),
+    ],
+)
+def test_each_rank_augments_with_draws_of_its_own(augmented):
+    def draws(rank):
+        return list(augmented(ad.range(20).shard(2, rank)))
+
+    assert draws(0) == draws(0) and not set(draws(0)) & set(draws(1))

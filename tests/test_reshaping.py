@@ -125,3 +125,18 @@ async def test_throttle_paces_evenly_and_a_pause_earns_no_burst():
 
 def test_apply_passes_the_dataset():
     assert list(ad.range(5).apply(lambda ds: ds.take(2))) == [0, 1]
+
+
+async def test_ranks_that_a_filter_leaves_uneven_can_take_equal_steps():
+    def batches(rank):
+        return ad.range(20).shard(2, rank).filter(lambda x: x % 2 == 0 or x < 12).batch(2)
+
+    assert [len(await batches(rank).to_list()) for rank in range(2)] == [5, 3]
+    for rank, padding in enumerate([0, 2]):
+        async with batches(rank).pad_to(5).open() as it:
+            steps = await outcomes(it)
+        assert (len(steps), steps.count(None), stage_named(it, "pad_to").padded) == (
+            5,
+            padding,
+            padding,
+        )

@@ -46,7 +46,7 @@ def test_a_full_shuffle_is_uniform(buffer_size):
     assert all(150 < count < 250 for count in counts.values())
 
 
-async def test_p16_a_shuffle_with_no_seed_before_shard_is_refused():
+async def test_a_shuffle_with_no_seed_before_shard_is_refused():
     with pytest.raises(ValueError, match="no seed.*overlap"):
         ad.range(8).shuffle(8).map(int).shard(2, 0)
     with pytest.raises(ValueError, match="no seed.*overlap"):

@@ -64,6 +64,13 @@ def proxy(s3, monkeypatch):
         proxy.released.set()
 
 
+async def test_worker_processes_can_read_from_a_store_that_the_parent_has_used(proxy):
+    records = ad.read_tfrecord(SHARD, storage_options=proxy.options).take(3)
+    assert await records.to_list() == RECORDS[:3]
+    there = ad.range(3).map(lambda at: list(records)[at], concurrency=2, executor="process")
+    assert await there.to_list() == RECORDS[:3]
+
+
 @pytest.mark.parametrize(
     ("reader", "file"),
     [

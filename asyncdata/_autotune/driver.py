@@ -45,9 +45,8 @@ class Driver:
         self._tuner: Tuner | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
-        self._active_at = self._due = self._since = self._settled_at = self._waited = self._cpu = (
-            0.0
-        )
+        self._active_at = self._due = self._since = self._settled_at = 0.0
+        self._waited = self._cpu = 0.0
         self._moved = -1
         self._started = 0
         self._totals: dict[Place, Totals] = {}
@@ -108,7 +107,7 @@ class Driver:
         ):
             return
         # A stage inside an interleave is part of that one's load, unless it has workers of its own.
-        counted = [p for p in places if p in concurrent or not p.is_inner]
+        counted = [p for p in places if p in concurrent or not p.nesting]
         reading = Reading(
             seconds=seconds,
             stages=[reading_of(p, self._run, changes[p], seconds) for p in counted],

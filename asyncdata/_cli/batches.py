@@ -33,8 +33,12 @@ def declared_sizes(ds: Dataset[Any]) -> set[int]:
 def rows_in(sizes: Collection[int], batch: Any) -> int:
     # A list of arrays holds a batch's fields, as torch collates them, unless it has a batch's length.
     fields = type(batch) is list and len(batch) not in sizes
-    if fields and batch and all(getattr(field, "ndim", 0) > 0 for field in batch):
+    if fields and batch and all(hasattr(field, "ndim") for field in batch):
         with suppress(ValueError):
             return nest.common_length(tuple(batch), "")
     leaves = (leaf for _, leaf in nest.leaves(batch))
-    return next((len(x) for x in leaves if isinstance(x, list) or getattr(x, "ndim", 0)), 1)
+    return next(map(len, filter(_has_rows, leaves)), 1)
+
+
+def _has_rows(leaf: Any) -> bool:
+    return isinstance(leaf, list) or bool(getattr(leaf, "shape", ()))

@@ -40,7 +40,7 @@ class AsyncDatasetIterator(Generic[T_co]):
     async def __anext__(self) -> T_co:
         if self._items:
             return self._items.popleft()
-        reading = _read(self._session, self._start())
+        reading = _read(self._session, None if self._session.stopped else self._start())
         # A traceback through this frame must not keep the iterator, and so the pipeline, alive.
         del self
         item: T_co = await reading
@@ -92,8 +92,8 @@ class AsyncDatasetIterator(Generic[T_co]):
         return self._session.stats()
 
 
-async def _read(session: Session, news: Signal) -> Any:
-    while not session.ready():
+async def _read(session: Session, news: Signal | None) -> Any:
+    while news is not None and not session.ready():
         session.ask(session.begin_wait())
         try:
             await news.wait()
@@ -102,8 +102,9 @@ async def _read(session: Session, news: Signal) -> Any:
         session.host.loop.call_soon(session.note_turn)
     taken = session.take()
     if isinstance(taken, BaseException):
-        if taken is session.run.aborted:
+        if taken is session.fatal:
             await _close(session)
+            session.fatal = None
         try:
             raise taken
         finally:

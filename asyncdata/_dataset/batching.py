@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from asyncdata._dataset.chaining import Chainable
 from asyncdata._ops.batch import Batch
@@ -14,7 +14,7 @@ from asyncdata._ops.map import Map
 from asyncdata._ops.pack import Pack
 from asyncdata._ops.unbatch import Unbatch
 from asyncdata._ops.window import Window
-from asyncdata._runtime import checks
+from asyncdata._runtime import checks, limits
 from asyncdata._runtime.call_spec import CallSpec
 from asyncdata._runtime.collate import collate as default_collate
 from asyncdata._runtime.padding import Padding, checked_shapes
@@ -22,12 +22,40 @@ from asyncdata._runtime.padding import Padding, checked_shapes
 if TYPE_CHECKING:
     from asyncdata._dataset.dataset import Dataset
 
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
+U = TypeVar("U")
 
 
 class Batching(Chainable[T]):
     __slots__ = ()
 
+    @overload
+    def batch(
+        self,
+        batch_size: int,
+        *,
+        drop_remainder: bool = False,
+        collate: None = None,
+        max_wait: float | None = None,
+    ) -> Dataset[Any]: ...
+    @overload
+    def batch(
+        self,
+        batch_size: int,
+        *,
+        drop_remainder: bool = False,
+        collate: Callable[[list[T]], Awaitable[U]],
+        max_wait: float | None = None,
+    ) -> Dataset[U]: ...
+    @overload
+    def batch(
+        self,
+        batch_size: int,
+        *,
+        drop_remainder: bool = False,
+        collate: Callable[[list[T]], U],
+        max_wait: float | None = None,
+    ) -> Dataset[U]: ...
     def batch(
         self,
         batch_size: int,
@@ -76,15 +104,21 @@ class Batching(Chainable[T]):
         return self._then(Batch(self._node, sizes, drop_remainder, padding, name="padded_batch"))
 
     def unbatch(self) -> Dataset[Any]:
-        """The rows of each element, in order, holding one batch. First axes must be of one length."""
+        """The rows of each element, in order, holding one batch.
+
+        An element whose first axes differ in length is a `ValueError` in its place.
+        """
         return self._then(Unbatch(self._node))
 
     def rebatch(
         self, batch_size: int | Sequence[int], *, drop_remainder: bool = False
     ) -> Dataset[Any]:
-        """`unbatch`, then `batch`. A list of sizes is used in rotation."""
+        """`unbatch`, then `batch`, with their order, memory and errors.
+
+        A list of sizes is used in rotation.
+        """
         given = batch_size if isinstance(batch_size, Iterable) else [batch_size]
-        if not (sizes := checks.integers("batch_size", given, 1)):
+        if not (sizes := checks.integers("batch_size", given, 1, limits.COUNT)):
             raise ValueError("batch_size must not be empty")
         drop_remainder = checks.flag("drop_remainder", drop_remainder)
         rows = Unbatch(self._node)
@@ -119,6 +153,8 @@ class Batching(Chainable[T]):
         lengths = Keyed(self._node, CallSpec(length_fn, argument="length_fn"), "length_fn")
         buckets = Buckets(lengths, boundaries, sizes, checks.flag("drop_remainder", drop_remainder))
         fixed = checks.flag("pad_to_bucket_boundary", pad_to_bucket_boundary)
+        if fixed:
+            checks.integers("bucket_boundaries", boundaries, 0, limits.AXIS)
         pad = CallSpec(PadBucket(padding_values, boundaries if fixed else None))
         return self._then(Map(buckets, pad, name="pad"), 3)
 
@@ -126,6 +162,7 @@ class Batching(Chainable[T]):
         """Lists of `window_size` elements with one key, holding a partial list for each key.
 
         A list leaves when it is full, and the partial ones at the end, in the order of their keys.
+        An error passes at once, and the partial lists stay.
         """
         keyed = Keyed(self._node, CallSpec(key_fn, argument="key_fn"), "key_fn")
         return self._then(Group(keyed, checks.integer("window_size", window_size, 1)), 2)
@@ -135,7 +172,8 @@ class Batching(Chainable[T]):
     ) -> Dataset[list[T]]:
         """Lists of `size` elements, `stride` apart, one starting every `shift` (by default `size`).
 
-        It holds one window's span. `drop_remainder` drops the short ones at the end.
+        It holds one window's span. `drop_remainder` drops the short ones at the end. An earlier
+        stage's error passes at once, and takes no place in a window.
         """
         size = checks.integer("size", size, 1)
         return self._then(
@@ -158,5 +196,5 @@ class Batching(Chainable[T]):
         row. With `split=False` it moves there whole, and one longer than a row is an error.
         """
         checks.real("padding_value", padding_value)
-        length = checks.integer("length", length, 1)
+        length = checks.integer("length", length, 1, limits.AXIS)
         return self._then(Pack(self._node, length, padding_value, checks.flag("split", split)))

@@ -26,7 +26,7 @@ from asyncdata._ops.map import Map
 from asyncdata._ops.scan import Scan
 from asyncdata._ops.take_while import TakeWhile, Verdicts
 from asyncdata._ops.unique import Unique
-from asyncdata._runtime import checks
+from asyncdata._runtime import checks, limits
 from asyncdata._runtime.call_spec import CallSpec, Executor, Retry
 from asyncdata._runtime.checks import AUTOTUNE
 from asyncdata._runtime.random_arguments import RandomGenerator, RandomPredicate, RandomUniform
@@ -37,11 +37,10 @@ if TYPE_CHECKING:
 
     from asyncdata._dataset.dataset import Dataset
 
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
 U = TypeVar("U")
 S = TypeVar("S")
 
-MAX_CYCLE_LENGTH = 100_000
 
 Inner: TypeAlias = Iterable[U] | AsyncIterable[U]
 
@@ -119,7 +118,7 @@ class Calling(Chainable[T]):
             Map(
                 self._node,
                 CallSpec(fn, executor, pure, resource, timeout, retry),
-                checks.optional_tunable("concurrency", concurrency),
+                checks.concurrency(concurrency, executor),
                 checks.optional_tunable("buffer_size", buffer_size),
                 checks.optional_instance("deterministic", deterministic, bool),
                 checks.optional_instance("name", name, str),
@@ -131,7 +130,7 @@ class Calling(Chainable[T]):
     @overload
     def random_map(
         self,
-        fn: Callable[Concatenate[T, np.random.Generator, ...], Awaitable[U]],
+        fn: Callable[[T, np.random.Generator], Awaitable[U]],
         *,
         seed: int | None = None,
         **map_arguments: Unpack[MapArguments],
@@ -139,7 +138,23 @@ class Calling(Chainable[T]):
     @overload
     def random_map(
         self,
-        fn: Callable[Concatenate[T, np.random.Generator, ...], U],
+        fn: Callable[[T, np.random.Generator], U],
+        *,
+        seed: int | None = None,
+        **map_arguments: Unpack[MapArguments],
+    ) -> Dataset[U]: ...
+    @overload
+    def random_map(
+        self,
+        fn: Callable[[T, np.random.Generator, Any], Awaitable[U]],
+        *,
+        seed: int | None = None,
+        **map_arguments: Unpack[MapArguments],
+    ) -> Dataset[U]: ...
+    @overload
+    def random_map(
+        self,
+        fn: Callable[[T, np.random.Generator, Any], U],
         *,
         seed: int | None = None,
         **map_arguments: Unpack[MapArguments],
@@ -153,7 +168,8 @@ class Calling(Chainable[T]):
     ) -> Dataset[Any]:
         """A `map` that calls `fn(element, generator)`, with a NumPy generator for that element.
 
-        The draws depend on the seed, the epoch and the position, never on the concurrency.
+        The draws depend on the seed, the epoch, the position and the `shard` before it, if any, but
+        never on the concurrency. Order, memory and errors are as in `map`.
         """
         if map_arguments.get("random") is not None:
             raise TypeError("random cannot be used with random_map, which passes a generator")
@@ -168,7 +184,10 @@ class Calling(Chainable[T]):
         pure: bool = False,
         executor: Executor = "auto",
     ) -> Dataset[T]:
-        """Keeps the elements for which `fn` is true, in order. Calls and errors are as in `map`."""
+        """Keeps the elements for which `fn` is true, in order, holding one read of them.
+
+        Calls and errors are as in a `map` with no concurrency.
+        """
         if isinstance(fn, RandomPredicate):
             return self._then(
                 RandomFilter(self._node, CallSpec(partial(gt, fn.limit), "inline", True), fn)
@@ -176,13 +195,17 @@ class Calling(Chainable[T]):
         return self._then(Filter(self._node, CallSpec(fn, executor, pure)))
 
     def take_while(self, fn: Callable[[T], object]) -> Dataset[T]:
-        """The elements before the first for which `fn` is false. It then closes its input."""
+        """The elements before the first for which `fn` is false, in order. It then closes its input.
+
+        It holds one read. An error takes its element's place, and the stage goes on.
+        """
         return self._then(TakeWhile(Verdicts(self._node, CallSpec(fn), "take_while")), 2)
 
     def unique(self, key: Callable[[T], object] | None = None) -> Dataset[T]:
-        """The first of each set of equal elements, or of equal keys. It holds every key of the pass.
+        """The first of each set of equal elements, or of equal keys, in order.
 
-        Arrays, lists and dicts compare by their contents.
+        It holds every key of the pass. Arrays, lists and dicts compare by their contents; a key
+        that cannot be compared is a `TypeError` in its place.
         """
         if key is None:
             return self._then(Unique(self._node, keyed=False))
@@ -194,7 +217,8 @@ class Calling(Chainable[T]):
     ) -> Dataset[U]:
         """Calls `state, output = fn(state, element)` in order, and gives the outputs.
 
-        Each pass starts from a copy of `initial`. A call that fails leaves the state as it was.
+        Each pass starts from a copy of `initial`. It holds one read's states and outputs. A call
+        that fails is an error in its place, and leaves the state as it was.
         """
         return self._then(Scan(self._node, CallSpec(fn), initial))
 
@@ -219,16 +243,14 @@ class Calling(Chainable[T]):
         `prefetch_input_elements` more are opened ahead of their turn. `deterministic=False` passes
         over inputs that have nothing ready. An input's error comes at its turn; the rest go on.
         """
-        if checks.integer("cycle_length", cycle_length, 1) > MAX_CYCLE_LENGTH:
-            raise ValueError(f"cycle_length must be at most {MAX_CYCLE_LENGTH:,}")
         return self._then(
             Interleave(
                 self._node,
                 CallSpec(fn, resource=resource),
-                int(cycle_length),
-                checks.integer("block_length", block_length, 1),
+                checks.integer("cycle_length", cycle_length, 1, limits.CYCLE_LENGTH),
+                checks.integer("block_length", block_length, 1, limits.COUNT),
                 Seed.of(None),
-                checks.optional_tunable("concurrency", concurrency),
+                checks.concurrency(concurrency),
                 checks.optional_instance("deterministic", deterministic, bool),
                 checks.tunable("buffer_output_elements", buffer_output_elements),
                 checks.tunable("prefetch_input_elements", prefetch_input_elements, 0),
@@ -246,7 +268,10 @@ class Calling(Chainable[T]):
         buffer_output_elements: int = AUTOTUNE,
         prefetch_input_elements: int = AUTOTUNE,
     ) -> Dataset[U]:
-        """`interleave` with `concurrency=cycle_length`. `sloppy` is `deterministic=False`."""
+        """`interleave` with `concurrency=cycle_length`, and its order, memory and errors.
+
+        `sloppy` is `deterministic=False`.
+        """
         return self.interleave(
             fn,
             cycle_length,
@@ -258,6 +283,9 @@ class Calling(Chainable[T]):
         )
 
     def flat_map(self, fn: Callable[[T], Inner[U] | Awaitable[Inner[U]]]) -> Dataset[U]:
-        """The datasets or iterables that `fn` returns, end to end: an `interleave` of one."""
+        """The datasets or iterables that `fn` returns, end to end, with one open at a time.
+
+        An input's error comes in its place, and the rest go on.
+        """
         name = CallSpec(fn).label("flat_map")
         return self.interleave(fn, 1, name=name)

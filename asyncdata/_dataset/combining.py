@@ -35,7 +35,8 @@ def _joined(
 ) -> Dataset[Any]:
     node = kind(tuple(each._node for each in datasets), *arguments)
     options = reduce(merge, (each._options for each in datasets))
-    return Dataset(node, options, max(each._depth for each in datasets) + 1)
+    depth = max(each._depth for each in datasets) + 2  # With the stage that gathers its reads.
+    return Dataset(node, options, depth, sum(each._stages for each in datasets) + 1)
 
 
 @overload
@@ -47,7 +48,8 @@ def zip(*datasets: Dataset[Any]) -> Dataset[tuple[Any, ...]]: ...
 def zip(*datasets: Dataset[Any]) -> Dataset[Any]:
     """Tuples of one element from each, in order, until the shortest ends.
 
-    An error takes the place of its whole tuple, so later elements stay paired.
+    It holds at most one read of each. An error takes the place of its whole tuple, so later
+    elements stay paired.
     """
     return _joined(_checked(datasets), Zip)
 

@@ -17,7 +17,7 @@ from asyncdata._runtime.errors import StateError
 from asyncdata._runtime.fingerprint import check_fingerprint, fingerprint
 from asyncdata._runtime.node import Cardinality, Plan
 
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
 S = TypeVar("S")
 
 

@@ -26,7 +26,7 @@ from asyncdata._runtime.call_spec import exception_types
 from asyncdata._runtime.checks import AUTOTUNE
 from asyncdata._runtime.options import Options, merge
 
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
 U = TypeVar("U")
 
 
@@ -60,14 +60,21 @@ class Dataset(Calling[T], Batching[T], Selecting[T]):
         return self._then(Background(self._node, checks.tunable("buffer_size", buffer_size)))
 
     def concatenate(self, other: Dataset[U]) -> Dataset[T | U]:
-        """This dataset's elements and then `other`'s, which is not started before its turn."""
+        """This dataset's elements and then `other`'s, which is not started before its turn.
+
+        It holds nothing, and errors pass in their places.
+        """
         checks.instance("other", other, Dataset)
         node = concatenate.Concatenate.of(self._node, other._node)
         depths = [d._depth - isinstance(d._node, concatenate.Concatenate) for d in (self, other)]
-        return Dataset(node, merge(self._options, other._options), max(depths) + 1)
+        options = merge(self._options, other._options)
+        return Dataset(node, options, max(depths) + 1, self._stages + other._stages)
 
     def enumerate(self, start: int = 0) -> Dataset[tuple[int, T]]:
-        """Pairs `(number, element)`, from `start` in each pass. A failed element uses up a number."""
+        """Pairs `(number, element)`, in order, from `start` in each pass.
+
+        It holds nothing. An error passes, and uses up a number.
+        """
         return self._then(Enumerate(self._node, checks.integer("start", start)))
 
     def cache(self, path: str | os.PathLike[str] | None = None) -> Dataset[T]:
@@ -93,14 +100,17 @@ class Dataset(Calling[T], Batching[T], Selecting[T]):
         """Drops earlier stages' errors of these types, by default any `Exception`, and counts them.
 
         A failed generator or file is finished, and counts as truncated. After `max_errors` in a
-        pass, errors are raised again.
+        pass, errors are raised again. The order stays, and it holds nothing.
         """
         kinds = exception_types("types", types or Exception)
         limit = checks.optional_integer("max_errors", max_errors, 0)
         return self._then(IgnoreErrors(self._node, kinds, limit))
 
     def throttle(self, per_second: float) -> Dataset[T]:
-        """The same elements, evenly paced at no more than `per_second`. A pause earns no burst."""
+        """The same elements and errors, evenly paced at no more than `per_second`.
+
+        It holds a millisecond's worth, and a pause earns no burst.
+        """
         return self._then(Throttle(self._node, checks.positive("per_second", per_second)))
 
     def to_torch(self, device: Any = None) -> Dataset[Any]:
@@ -146,4 +156,4 @@ class Dataset(Calling[T], Batching[T], Selecting[T]):
     def with_options(self, options: Options) -> Dataset[T]:
         """Sets options for the whole pipeline. Calls merge, field by field, and later ones win."""
         merged = merge(self._options, checks.instance("options", options, Options))
-        return Dataset(self._node, merged, self._depth)
+        return Dataset(self._node, merged, self._depth, self._stages)

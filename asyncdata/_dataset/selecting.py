@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from asyncdata._dataset.chaining import Chainable
 from asyncdata._ops.filter import Filter
@@ -25,17 +25,15 @@ from asyncdata._ops.shuffle import Shuffle
 from asyncdata._ops.skip import Skip
 from asyncdata._ops.stable_split import beneath_reordering
 from asyncdata._ops.take import Take
-from asyncdata._runtime import checks
-from asyncdata._runtime.node import INFINITE, UnaryNode
+from asyncdata._runtime import checks, limits
+from asyncdata._runtime.node import INFINITE, Node, UnaryNode
 from asyncdata._runtime.randomness import UNSEEDED_BEFORE_SHARD, Seed
 
 if TYPE_CHECKING:
     from asyncdata._dataset.dataset import Dataset
 
-T = TypeVar("T")
+T = TypeVar("T", covariant=True)
 U = TypeVar("U")
-
-MAX_PERMUTED = 2**62
 
 
 class Selecting(Chainable[T]):
@@ -63,27 +61,30 @@ class Selecting(Chainable[T]):
 
         It permutes indices, so it needs a source with random access and no stage such as `filter`
         before it. Earlier maps then see the elements in the new order, and only those that a
-        `shard`, `skip` or `take` right after it leaves.
+        `shard`, `skip` or `take` right after it leaves. A look-up that fails is an error in its place.
         """
         reshuffle = checks.flag("reshuffle_each_iteration", reshuffle_each_iteration)
         length = self._node.cardinality()
         count = length if isinstance(length, int) else 0
         order = Permute(Indices(range(count)), count, Seed.of(seed), reshuffle)
         node = looked_up(self._node, order)
-        if not isinstance(length, int) or length > MAX_PERMUTED:
+        if not isinstance(length, int) or length > limits.PERMUTED:
             raise ValueError(f"global_shuffle needs at most 2**62 elements, not {length!r}")
         return self._then(node, 2)
 
     def take(self, count: int) -> Dataset[T]:
-        """The first `count` elements, or all for -1. It asks for no more, and then closes its input."""
+        """The first `count` elements, or all for -1. It asks for no more, and then closes its input.
+
+        It holds nothing. An error passes, and counts only if it is a pure `map`'s just before.
+        """
         self._note_cut("take", checks.integer("count", count, -1))
         return self._by_position(Take, int(count))
 
     def skip(self, count: int) -> Dataset[T]:
-        """All but the first `count` elements, or none for -1. Errors among those are raised, unless they
-        are a pure `map`'s just before.
+        """All but the first `count` elements, or none for -1, in order. It holds nothing.
 
-        Where the plan is addressed by index and its functions are pure, it jumps there at once.
+        Errors among those are raised, unless they are a pure `map`'s just before. Where the plan is
+        addressed by index and its functions are pure, it jumps there at once.
         """
         self._note_cut("skip", checks.integer("count", count, -1))
         return self._by_position(Skip, int(count))
@@ -107,12 +108,14 @@ class Selecting(Chainable[T]):
 
         `fractions` add up to 1. Membership depends on the seed and on an element's position before
         any shuffle, and the order is kept. Sizes are exact where the cardinality is known. Each
-        part reads the whole input, unless that has random access.
+        part reads the whole input, with all its errors, unless that has random access. It holds nothing.
         """
         shares = checks.weights("fractions", fractions)
         if not math.isclose(sum(shares), 1, abs_tol=1e-6):
             raise ValueError(f"fractions must add up to 1, not {sum(shares):g}")
         seed = checks.integer("seed", seed)
+        if isinstance(length := self._node.cardinality(), int) and length > limits.PERMUTED:
+            raise ValueError(f"split needs at most 2**62 elements, not {length}")
         ends = list(accumulate(shares, initial=0.0))
         return tuple(
             self._then(beneath_reordering(self._node, low / ends[-1], high / ends[-1], seed))
@@ -120,18 +123,24 @@ class Selecting(Chainable[T]):
         )
 
     def sample(self, rate: float, *, seed: int | None = None) -> Dataset[T]:
-        """Keeps each element with the probability `rate`, in order, drawing anew in each epoch."""
+        """Keeps each element with the probability `rate`, in order, drawing anew in each epoch.
+
+        It holds nothing, and errors pass.
+        """
         if checks.non_negative("rate", rate) > 1:
             raise ValueError(f"rate must be from 0 to 1, not {rate}")
         return self._by_position(Sample, float(rate), Seed.of(seed))
 
     def repeat(self, count: int | None = None) -> Dataset[T]:
-        """`count` passes, each from a fresh start. None or -1 repeats until a pass is empty."""
+        """`count` passes, each from a fresh start. None or -1 repeats until a pass is empty.
+
+        It holds nothing, and passes never mix. An error passes, and its pass goes on.
+        """
         count = checks.optional_integer("count", count, -1)
         return self._by_position(Repeat, None if count == -1 else count)
 
     def shard(self, num_shards: int, index: int, *, drop_remainder: bool = False) -> Dataset[T]:
-        """The elements at positions `index`, `index + num_shards`, and so on.
+        """The elements at positions `index`, `index + num_shards`, and so on, holding one at most.
 
         `drop_remainder` drops a last round that does not reach every shard, so that all are equally
         long. Every rank has to see one order: the stages before this stay deterministic, and a
@@ -141,21 +150,29 @@ class Selecting(Chainable[T]):
         num_shards = checks.integer("num_shards", num_shards, 1)
         if checks.integer("index", index, 0) >= num_shards:
             raise ValueError(f"index must be below num_shards ({num_shards}), not {index}")
-        for node in self._node.walk():
-            if node.unseeded and num_shards > 1:
-                raise ValueError(UNSEEDED_BEFORE_SHARD.format(node.label))
-            if (
-                isinstance(node, Filter | Keyed | Interleave) and num_shards > 1
-            ):  # These see the draws.
-                for each in node.walk():
-                    if isinstance(each, Map) and not all(seed.given for seed in each.seeds):
-                        raise ValueError(UNSEEDED_BEFORE_SHARD.format(each.label))
+        if num_shards > 1:
+            _refuse_unseeded(self._node)
         drop_remainder = checks.flag("drop_remainder", drop_remainder)
         return self._by_position(Shard, num_shards, int(index), drop_remainder)
 
-    def pad_to(self, count: int, value: U = None) -> Dataset[T | U]:  # type: ignore[assignment]
+    @overload
+    def pad_to(self, count: int) -> Dataset[T | None]: ...
+    @overload
+    def pad_to(self, count: int, value: U) -> Dataset[T | U]: ...
+    def pad_to(self, count: int, value: Any = None) -> Dataset[Any]:
         """Appends `value` until there are `count` elements, as ranks need for equal step counts.
 
-        An input with more is a `ValueError` after the first `count`. Statistics count the padding.
+        It holds nothing. An input with more is a `ValueError` after the first `count`. Statistics
+        count the padding.
         """
         return self._then(PadTo(self._node, checks.integer("count", count, 0), value))
+
+
+def _refuse_unseeded(plan: Node) -> None:
+    for node in plan.walk():
+        if node.unseeded:
+            raise ValueError(UNSEEDED_BEFORE_SHARD.format(node.label))
+        if isinstance(node, Filter | Keyed | Interleave):  # These can select by a map's draws.
+            for each in node.walk():
+                if isinstance(each, Map) and not all(seed.given for seed in each.seeds):
+                    raise ValueError(UNSEEDED_BEFORE_SHARD.format(each.label))

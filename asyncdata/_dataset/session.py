@@ -53,6 +53,8 @@ class Session:
         self.stopped = False
         self.finished = False  # The consumer has seen the end.
         self.interrupted = False  # Its last wait was cancelled.
+        # Raised after the close that it causes, so kept until then: that wait can be cancelled.
+        self.fatal: BaseException | None = None
         self._clock: Callable[[], float] = perf_counter
         self._started_at = self._stopped_at = self._resumed_at = self._waited = 0.0
         self._waiting_since: float | None = None
@@ -116,10 +118,10 @@ class Session:
 
     def take(self) -> list[Any] | BaseException:
         """For a session that is `ready`: one element, an error to raise, or [] at the end."""
-        if self.stopped:
-            return []
-        if self.run.aborted is not None:
-            return self.run.aborted
+        if not self.stopped:
+            self.fatal = self.run.aborted
+        if self.stopped or self.fatal is not None:
+            return [] if self.fatal is None else self.fatal
         try:
             items = self.pump.buffer.take(1)
         except Failure as failure:

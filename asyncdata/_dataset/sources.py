@@ -26,7 +26,10 @@ class RandomAccess(Protocol[T_co]):
 
 
 def range(start: int | None = None, stop: int | None = None, step: int = 1) -> Dataset[int]:
-    """The integers of Python's `range(stop)` or `range(start, stop, step)`, in constant memory."""
+    """The integers of Python's `range(stop)` or `range(start, stop, step)`, in order.
+
+    It takes constant memory, has random access, and never fails.
+    """
     if stop is None:
         start, stop = 0, start
     first = 0 if start is None else checks.integer("start", start)
@@ -36,7 +39,10 @@ def range(start: int | None = None, stop: int | None = None, step: int = 1) -> D
 
 
 def from_items(sequence: Sequence[T]) -> Dataset[T]:
-    """The items of a sequence, in order. A list is copied, but not its items."""
+    """The items of a sequence, in order and with random access. It never fails.
+
+    A list is copied, but not its items.
+    """
     if isinstance(sequence, Mapping) or not _has_random_access(sequence):
         raise TypeError(
             f"sequence must be a list or another sequence, not {type(sequence).__name__}. "
@@ -47,9 +53,10 @@ def from_items(sequence: Sequence[T]) -> Dataset[T]:
 
 
 def from_arrays(structure: Any) -> Dataset[Any]:
-    """The rows of an array, or of dicts, tuples and dataclasses of arrays of one length.
+    """The rows of an array, or of dicts, tuples and dataclasses of arrays, in order.
 
-    Rows are views, not copies. A list of numbers counts as an array.
+    Rows are views, not copies. A list of numbers counts as an array. Arrays of unequal lengths are
+    a `ValueError` at once.
     """
     length = nest.common_length(structure, "structure")
     return Dataset(Arrays(nest.map_leaves(_as_array, structure), length))
@@ -91,15 +98,16 @@ def from_source(
     executor: Executor = "auto",
     pure: bool = False,
 ) -> Dataset[Any]:
-    """`obj[i]` for each `i < len(obj)`, as of now: a torch or Hugging Face dataset, say.
+    """`obj[i]` for each `i < len(obj)`, in order: a torch or Hugging Face dataset, say.
 
-    `__getitem__` may be async. It is called, and fails, as the function of a `map`, but only
-    for the indices that a `shard`, `skip`, `take`, `sample` or `split` right after it leaves.
+    `__getitem__` may be async. It is called, buffered and fails as the function of a `map`, but
+    only for the indices that a `shard`, `skip`, `take`, `sample` or `split` right after it leaves.
+    The length is taken now.
     """
     if not _has_random_access(obj):
         raise TypeError(f"obj must have __len__ and __getitem__, which {type(obj).__name__} lacks")
     call = CallSpec(obj.__getitem__, executor, pure)
-    concurrency = checks.optional_tunable("concurrency", concurrency)
+    concurrency = checks.concurrency(concurrency, executor)
     indices = Indices(builtins.range(len(obj)))
     return Dataset(Map(indices, call, concurrency, name="from_source", on_request=True))
 

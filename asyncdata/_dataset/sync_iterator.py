@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
 import weakref
 from collections import deque
@@ -13,6 +14,7 @@ from asyncdata._dataset.session import Session
 from asyncdata._dataset.state import StateDict
 from asyncdata._runtime import checks
 from asyncdata._runtime.loop_thread import LoopThread
+from asyncdata._runtime.signal import Deferred
 from asyncdata._runtime.stats import Stats
 
 T_co = TypeVar("T_co", covariant=True)
@@ -25,27 +27,29 @@ class Bridge:
         self.session = session
         self._loop_thread: LoopThread | None = None
         self._news = threading.Condition()
-        self._announcing = False
         self._owner = threading.get_ident()
+        self._process: int | None = None
 
     def start(self) -> None:
         with self._news:
             if self._loop_thread is None and not self.session.stopped:
-                self._loop_thread = LoopThread(self.session.run)
-                self.session.start(self._loop_thread.host, self._on_output)
-
-    def _on_output(self) -> None:
-        # When the pump next waits, so that a run of small reads costs one wake-up.
-        if not self._announcing:
-            self._announcing = True
-            self.session.host.loop.call_soon(self._announce)
+                self._loop_thread, self._process = LoopThread(self.session.run), os.getpid()
+                host = self._loop_thread.host
+                self.session.start(host, Deferred(host, self._announce))
 
     def _announce(self) -> None:
-        self._announcing = False
         with self._news:
             self._news.notify_all()
 
+    def _refuse_a_fork(self) -> None:
+        if self._process not in (None, os.getpid()):
+            raise RuntimeError(
+                "this iterator was started before a fork, which its threads do not survive: "
+                "iterate the dataset anew in this process"
+            )
+
     def take(self) -> list[Any] | BaseException:
+        self._refuse_a_fork()
         session = self.session
         with self._news:
             while not session.ready():
@@ -57,6 +61,7 @@ class Bridge:
             return session.take()
 
     def state_when_paused(self, drain: bool) -> StateDict:
+        self._refuse_a_fork()
         self.start()
         saving = self.session.state_when_paused(drain)
         future = asyncio.run_coroutine_threadsafe(saving, self.session.host.loop)
@@ -67,8 +72,7 @@ class Bridge:
 
     def close(self) -> None:
         self.session.stop()
-        with self._news:
-            self._news.notify_all()
+        self._announce()
         self._join()
         self.session.raise_cleanup_error()
 
@@ -116,8 +120,9 @@ class SyncDatasetIterator(Generic[T_co]):
         del self
         taken = bridge.take()
         if isinstance(taken, BaseException):
-            if taken is session.run.aborted:
+            if taken is session.fatal:
                 bridge.close()
+                session.fatal = None
             try:
                 raise taken
             finally:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._formats.records import MAX_RECORD_BYTES, StorageOptions, check_listing
+from asyncdata._formats.records import MAX_RECORD_BYTES, ListsFiles, StorageOptions
 from asyncdata._ops.indexed import Items
 from asyncdata._ops.map import Map
 from asyncdata._runtime import checks
@@ -19,7 +19,7 @@ from asyncdata._runtime.node import Node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage
 from asyncdata._storage.access import Access
-from asyncdata._storage.paths import Paths, describe, local_matches, needs_listing, remote_matches
+from asyncdata._storage.paths import Paths, describe, local_matches, needs_listing
 from asyncdata._storage.remote_object import RemoteObject
 from asyncdata._storage.requests import Requests
 from asyncdata._storage.stores import Storage
@@ -59,30 +59,22 @@ class Listing(Node):
         return ListingStage(self, ctx, place)
 
 
-class ListingStage(Stage[str]):
+class ListingStage(ListsFiles):
     kept = ("listing",)
 
     def __init__(self, node: Listing, ctx: Context, place: Place) -> None:
         super().__init__(ctx, place)
-        self.listing: str | None = None
         self._node = node
         self._files: tuple[str, ...] | None = None
 
     async def _read(self, n: int) -> list[str]:
         if self._files is None:
-            try:
-                found = await remote_matches(
-                    self._node.patterns, Access(self, self._node.storage).requests
-                )
-                self._files = tuple(sorted(set(found))) if self._node.sort else found
-                self.listing = check_listing(self.listing, self._files)
-            except Exception:
-                self.ended = True
-                raise
+            node = self._node
+            self._files = await self._list(node.patterns, Access(self, node.storage), node.sort)
         return list(self._files[self.position : self.position + n])
 
 
-def _listed(files: tuple[str, ...], storage: Storage, sort: bool) -> Node:
+def listed(files: tuple[str, ...], storage: Storage, sort: bool) -> Node:
     if needs_listing(files):
         return Listing(files, storage, sort)
     return FileList(tuple(sorted(set(files))) if sort else files)
@@ -97,15 +89,15 @@ def list_files(
 ) -> Dataset[str]:
     """The files that paths, globs or URLs name, as sorted strings. A glob with no match is an error.
 
-    `**` crosses folders. Local files are listed now, and a store at the start of each pass. With
-    `shuffle`, each epoch has another order.
+    `**` crosses folders. It holds all the names. Local files are listed now, and a store at the start of
+    each pass. With `shuffle`, each epoch has another order.
     """
     checks.optional_integer("seed", seed)
     files = local_matches(paths, must_exist=True)
-    listed: Dataset[str] = Dataset(_listed(files, Storage(storage_options), sort=True))
+    names: Dataset[str] = Dataset(listed(files, Storage(storage_options), sort=True))
     if not checks.flag("shuffle", shuffle):
-        return listed
-    return listed.shuffle(max(len(files), _SHUFFLE_BUFFER), seed=seed)
+        return names
+    return names.shuffle(max(len(files), _SHUFFLE_BUFFER), seed=seed)
 
 
 @dataclass(frozen=True)
@@ -149,5 +141,5 @@ def read_files(
     files, storage = local_matches(paths, must_exist=False), Storage(storage_options)
     loader = _Loader(storage, checks.integer("max_record_bytes", max_record_bytes, 1))
     call = CallSpec(loader.anywhere if any(map(is_url, files)) else loader.local)
-    listed = _listed(files, storage, sort=False)
-    return Dataset(Map(listed, call, checks.AUTOTUNE, name="read_files", on_request=True), depth=2)
+    names = listed(files, storage, sort=False)
+    return Dataset(Map(names, call, checks.AUTOTUNE, name="read_files", on_request=True), depth=2)

@@ -104,13 +104,27 @@ class ReadRecords(Node):
         return RecordsStage(self, ctx, place)
 
 
-def check_listing(saved: str | None, files: tuple[str, ...]) -> str:
-    if saved not in (None, listing := describe(files)):
-        raise StateError(f"the state was saved with other files: {saved}, and now {listing}")
-    return listing
+class ListsFiles(Stage[Any]):
+    """A stage that asks a store for its files, and notices if a restore finds others."""
+
+    listing: str | None = None
+
+    async def _list(self, patterns: tuple[str, ...], access: Access, sort: bool) -> tuple[str, ...]:
+        try:
+            found = await remote_matches(patterns, access.requests)
+            files = tuple(sorted(set(found))) if sort else found
+            if self.listing not in (None, now := describe(files)):
+                raise StateError(
+                    f"the state was saved with other files: {self.listing}, and now {now}"
+                )
+        except Exception:
+            self.ended = True
+            raise
+        self.listing = now
+        return files
 
 
-class RecordsStage(Stage[Any]):
+class RecordsStage(ListsFiles):
     """Its state is a file, a cursor in it and a count from there, so it saves no records."""
 
     kept = ("file", "cursor", "passed", "version", "listing")
@@ -121,7 +135,6 @@ class RecordsStage(Stage[Any]):
         self.cursor: Any = None
         self.passed = 0
         self.version: tuple[int, str, object] | None = None  # To notice if a restore finds another.
-        self.listing: str | None = None
         self._node = node
         self._files = None if needs_listing(node.files) else node.files
         self._access = Access(self, node.storage)
@@ -133,12 +146,7 @@ class RecordsStage(Stage[Any]):
 
     async def _read(self, n: int) -> list[Any]:
         if self._files is None:
-            try:
-                self._files = await remote_matches(self._node.files, self._access.requests)
-                self.listing = check_listing(self.listing, self._files)
-            except Exception:
-                self.ended = True
-                raise
+            self._files = await self._list(self._node.files, self._access, sort=False)
         while self.file < len(self._files):
             chunk = self._chunk
             if chunk is None:

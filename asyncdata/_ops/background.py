@@ -13,6 +13,7 @@ from asyncdata._runtime.crew import Pending
 from asyncdata._runtime.loop_thread import LoopThread
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.resource import Scope
+from asyncdata._runtime.signal import Deferred
 from asyncdata._runtime.stage import Stage
 
 
@@ -36,17 +37,10 @@ class BackgroundStage(PrefetchStage):
         super().__init__(node, ctx, place, there)
         place.executor = "thread"
         self._started = False
-        self._announcing = False
+        self._announce = Deferred(self._there, self.output.notify_threadsafe)
 
     def _on_output(self) -> None:
-        # When the pump next waits, so that a run of small reads costs one wake-up.
-        if not self._announcing:
-            self._announcing = True
-            self._there.loop.call_soon(self._announce)
-
-    def _announce(self) -> None:
-        self._announcing = False
-        self.output.notify_threadsafe()
+        self._announce()
 
     def _refill(self) -> None:
         if self._started:

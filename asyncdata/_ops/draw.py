@@ -46,7 +46,7 @@ class DrawStage(UnaryStage[Any]):
         super().__init__(node, ctx, place)
         self.drawn = 0
         self._random = random = node.random
-        self._key = random._seed.key(ctx, random._purpose, selects=False)
+        self._key = random._key(node, ctx)
         self._most = max(1, _MOST_NUMBERS // (math.prod(random.shape) or 1))
 
     async def _read(self, n: int) -> list[Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from asyncdata._ops.shuffle import Reordering
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.node import OneToOne
 from asyncdata._runtime.permutation import Permutation
@@ -14,7 +15,7 @@ from asyncdata._runtime.stage import Saved, Stage, UnaryStage
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Permute(OneToOne):
+class Permute(Reordering, OneToOne):
     kind = "global_shuffle"
     length: int
     seed: Seed
@@ -23,14 +24,6 @@ class Permute(OneToOne):
     @property
     def arguments(self) -> tuple[object, ...]:
         return (self.length, self.seed, self.reshuffle)
-
-    @property
-    def seeds(self) -> tuple[Seed, ...]:
-        return (self.seed,)
-
-    @property
-    def redraws(self) -> bool:
-        return self.reshuffle
 
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
         return PermuteStage(self, ctx, place)

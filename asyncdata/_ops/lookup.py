@@ -23,6 +23,7 @@ from asyncdata._ops.split import Split
 from asyncdata._ops.take import Take
 from asyncdata._ops.unbatch import Unbatch
 from asyncdata._ops.zip import Zip
+from asyncdata._runtime import limits
 from asyncdata._runtime.call_spec import CallSpec
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.node import Conduit, Node, OneToOne, Shape, UnaryNode
@@ -131,6 +132,11 @@ def looked_up(node: Node, indices: Node) -> Node:
 def _members(split: Split, length: int) -> Any:
     import numpy as np
 
+    if length > limits.LISTED:
+        raise ValueError(
+            f"global_shuffle lists the members of a split, so that can be of at most "
+            f"{limits.LISTED:,} elements, not {length:,}. Cut it with take and skip instead"
+        )
     choose = split.chooser()
     blocks = [
         start + np.flatnonzero(choose(start, min(_MEMBER_BLOCK, length - start)))

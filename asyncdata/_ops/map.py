@@ -85,9 +85,7 @@ class MapStage(CallStage[Any]):
         self._map = node
         self._draw: Callable[[int], Any] | None = None
         if (random := node.random) is not None:
-            self._draw = partial(
-                random._draw, random._seed.key(ctx, random._purpose, selects=False)
-            )
+            self._draw = partial(random._draw, random._key(node, ctx))
 
     def _prepare(self, position: int, elements: list[Any]) -> list[Any]:
         return elements if self._draw is None else list(enumerate(elements, position))

@@ -91,9 +91,8 @@ class PackStage(Transformer):
         lengths = np.array(list(map(len, pieces)), np.int32)
         tokens = np.concatenate(pieces)
         if tokens.dtype.kind == "f" and not any(piece.dtype.kind == "f" for piece in pieces):
-            tokens = np.concatenate(
-                pieces, dtype=np.int64, casting="unsafe"
-            )  # uint64 beside int64.
+            # NumPy makes floats of uint64 beside int64.
+            tokens = np.concatenate(pieces, dtype=np.int64, casting="unsafe")
         segment_ids = np.arange(1, len(pieces) + 1, dtype=np.int32).repeat(lengths)
         starts = (lengths.cumsum(dtype=np.int32) - lengths).repeat(lengths)
         positions = np.arange(used, dtype=np.int32) - starts

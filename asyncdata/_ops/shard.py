@@ -30,6 +30,9 @@ class Shard(Selection):
     def arguments(self) -> tuple[object, ...]:
         return (self.num_shards, self.index, self.drop_remainder)
 
+    def shares(self) -> tuple[tuple[int, int], ...]:
+        return (*self.input.shares(), (self.num_shards, self.index))
+
     def addressed(self, deterministic: bool | None) -> bool:
         return self.input.addressed(None if self.num_shards > 1 else deterministic)
 

@@ -8,23 +8,18 @@ from typing import Any
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending
 from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import Cardinality, Selection
+from asyncdata._runtime.node import Cardinality, Node, Selection
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.randomness import Draws, Seed
 from asyncdata._runtime.sizes import size_of
 from asyncdata._runtime.stage import Saved, Stage, UnaryStage
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Shuffle(Selection):
-    kind = "shuffle"
-    buffer_size: int
+class Reordering(Node):
+    __slots__ = ()
+
     seed: Seed
     reshuffle: bool
-
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (self.buffer_size, self.seed, self.reshuffle)
 
     @property
     def seeds(self) -> tuple[Seed, ...]:
@@ -33,6 +28,18 @@ class Shuffle(Selection):
     @property
     def redraws(self) -> bool:
         return self.reshuffle
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Shuffle(Reordering, Selection):
+    kind = "shuffle"
+    buffer_size: int
+    seed: Seed
+    reshuffle: bool
+
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        return (self.buffer_size, self.seed, self.reshuffle)
 
     def cardinality(self) -> Cardinality:
         return self.input.cardinality()

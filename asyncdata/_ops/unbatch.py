@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from asyncdata._ops.batch import Batch
@@ -18,7 +18,15 @@ from asyncdata._runtime.transformer import Transformer
 class Unbatch(UnaryNode):
     kind = "unbatch"
 
+    # Its input is asked several things, so a chain of these would take exponential time.
+    _counted: list[Cardinality] = field(default_factory=list, init=False)
+
     def cardinality(self) -> Cardinality:
+        if not self._counted:
+            self._counted.append(self._count())
+        return self._counted[0]
+
+    def _count(self) -> Cardinality:
         count, batch = self.input.cardinality(), self.input
         size = next(iter(self.input.shape()), None)
         if count == 0 or size == 0:

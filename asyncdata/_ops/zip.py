@@ -42,8 +42,12 @@ class Zip(Node):
     def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
         cursors: list[Saved] = cursor.get("inputs") or [{}] * len(self.parts)
         pairs = list(zip(self.parts, cursors, strict=True))
-        moved = min(part.advanced(before, count)[1] for part, before in pairs)
-        inputs = [part.advanced(before, moved)[0] for part, before in pairs]
+        alone = [part.advanced(before, count) for part, before in pairs]
+        moved = min(reach for _, reach in alone)
+        inputs = [
+            after if reach == moved else part.advanced(before, moved)[0]
+            for (part, before), (after, reach) in zip(pairs, alone, strict=True)
+        ]
         return moved_on(cursor, moved, inputs=inputs), moved
 
     def open(self, ctx: Context, place: Place) -> Stage[Any]:

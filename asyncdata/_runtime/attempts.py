@@ -10,13 +10,17 @@ from traceback import walk_tb
 from types import coroutine
 from typing import TYPE_CHECKING, Any
 
+from asyncdata._runtime import limits
 from asyncdata._runtime.call_spec import wait_before_retry
 from asyncdata._runtime.crew import being_cancelled
+from asyncdata._runtime.errors import logger
 from asyncdata._runtime.threads import Outcome, resolve
 
 if TYPE_CHECKING:
     from asyncdata._runtime.calls import Calls
     from asyncdata._runtime.meter import Meter
+
+_STUCK = 2.0  # Seconds.
 
 
 def is_awaitable(value: object) -> bool:
@@ -103,8 +107,11 @@ async def _attempt(calls: Calls, call: Callable[[], Any], result: Any) -> Outcom
 
 async def _attempt_on_thread(calls: Calls, call: Callable[[], Any]) -> Outcome:
     # A thread whose call timed out is still out, and counts against the concurrency.
-    while len(calls.threads) >= calls.limit:
-        await calls.retired.wait()
+    while len(calls.threads) >= min(calls.limit, limits.THREADS):
+        waiter = calls.retired.wait()
+        if not (await asyncio.wait([waiter], timeout=_STUCK + (calls.timeout or 0)))[0]:
+            _warn_of_stuck_threads(calls)
+            await waiter
     future: asyncio.Future[Outcome] = calls.host.loop.create_future()
 
     def returned(outcome: Outcome) -> None:
@@ -115,6 +122,17 @@ async def _attempt_on_thread(calls: Calls, call: Callable[[], Any]) -> Outcome:
     calls.run_on_thread(call, returned)
     outcome: Outcome = await _limited(calls, future)
     return outcome
+
+
+def _warn_of_stuck_threads(calls: Calls) -> None:
+    if calls.threads and calls.timeout is not None and not calls.warned:
+        calls.warned, thread = True, next(iter(calls.threads))
+        logger.warning(
+            "%s is stalled: all its threads are in calls that timed out, and cannot be interrupted. "
+            'executor="process" can end such calls. One is at:\n%s',
+            thread.thread.name,
+            thread.whereabouts(),
+        )
 
 
 def _limited(calls: Calls, awaitable: Any) -> Any:

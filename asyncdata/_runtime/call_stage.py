@@ -13,6 +13,7 @@ from asyncdata._runtime.crew import Pending, Work
 from asyncdata._runtime.errors import Failure
 from asyncdata._runtime.job import Job, part
 from asyncdata._runtime.node import UnaryNode
+from asyncdata._runtime.resource import resource_of
 from asyncdata._runtime.signal import LINGER, Signal
 from asyncdata._runtime.sizes import size_of
 from asyncdata._runtime.stage import Saved, UnaryStage
@@ -125,15 +126,12 @@ class CallStage(UnaryStage[T]):
     def busy(self) -> bool:
         return self._feeder is None and (self._calls.workers > 0 or self.input.busy)
 
-    async def _start(self) -> None:
-        factory = self._node.call.resource
+    async def prepare(self) -> None:
+        """Enters the resource and starts the feeder. The first read does so, if nobody else has."""
         fn = self._calls.fn = self._function()
-        if factory is not None and not self._calls.in_processes:
-            outcome = await self.ctx.scope.resource(self.host, self._node, factory).entered()
-            if outcome.error is not None:
-                self.ended = True
-                raise self.fail(outcome.error, truncates=True)
-            self._calls.fn = lambda element: fn(element, outcome.value)
+        if self._node.call.resource is not None and not self._calls.in_processes:
+            value = await resource_of(self, self._node, self._node.call.resource)
+            self._calls.fn = lambda element: fn(element, value)
         self._started = True
         if self._concurrency is not None:
             self.place.holders.add(self)
@@ -143,7 +141,7 @@ class CallStage(UnaryStage[T]):
 
     async def _read(self, n: int) -> list[T]:
         if not self._started:
-            await self._start()
+            await self.prepare()
         calls = self._calls
         self._demand = n
         while True:

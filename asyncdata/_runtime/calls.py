@@ -1,21 +1,18 @@
-"""The executors: workers that take jobs from a queue and call a user function on them."""
+"""A stage's queue of jobs: where its function runs, and how many workers it gets."""
 
 from __future__ import annotations
 
-import asyncio
 import math
-import time
 from collections import deque
 from collections.abc import Callable
-from contextvars import copy_context
 from functools import partial
-from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from asyncdata._runtime.attempts import attempt_all, discard, is_awaitable, metered, needs_loop
+from asyncdata._runtime import limits
+from asyncdata._runtime.attempts import discard, needs_loop
 from asyncdata._runtime.batch_arrays import BatchArrays
 from asyncdata._runtime.call_spec import CallSpec, PureFunction, is_async
-from asyncdata._runtime.crew import Pending, Work, being_cancelled, spoiled
+from asyncdata._runtime.crew import Pending, Work
 from asyncdata._runtime.host import SLICE
 from asyncdata._runtime.job import Job
 from asyncdata._runtime.place import Setting
@@ -24,16 +21,14 @@ from asyncdata._runtime.signal import Doorbell, Signal
 from asyncdata._runtime.sizes import size_of, size_runs
 from asyncdata._runtime.slices import SMALL_RESULT, Slicer
 from asyncdata._runtime.threads import Outcome, WorkerThread
+from asyncdata._runtime.workers import work_on_loop, work_on_thread
 
 if TYPE_CHECKING:
     from asyncdata._runtime.processes.function import ProcessFunction
     from asyncdata._runtime.stage import Stage
 
-# A thread that holds the GIL keeps the loop waiting 5 ms for each turn, unless it steps aside.
-_REST_EVERY = 0.002
 _RUN_SECONDS = 0.02  # Makes the trip to a process about 1% of its work.
 _RUN_BYTES = 1 << 22
-_CPU_SAMPLE = 32
 
 
 class Calls:
@@ -55,6 +50,7 @@ class Calls:
         self.threads: set[WorkerThread] = set()
         self.workers = 0
         self.closed = False
+        self.warned = False  # That its threads are stuck.
         self.concurrent = concurrency is not None
         self.wants_truth = False
         self.arrays: BatchArrays | None = None
@@ -66,9 +62,9 @@ class Calls:
         self._run = stage.ctx.run
         self._concurrency = concurrency
         self._works: set[Work] = set()
-        self._in_hand: set[Job] = set()  # Jobs on their way from a thread to a task.
-        self._awaiting = self._awaited = 0
-        self._slicer = Slicer()
+        self.in_hand: set[Job] = set()  # Jobs on their way from a thread to a task.
+        self.awaiting = self.awaited = 0
+        self.slicer = Slicer()
         self._own_thread: WorkerThread | None = None
         self._movable = spec.executor == "auto" and spec.pure and spec.timeout is None
         self._remote: ProcessFunction | None = None
@@ -132,7 +128,7 @@ class Calls:
         """Runs an inline function in the calling task, for what is left of its time slice."""
         if not self._run.paused:
             self._stage.place.executor = "inline"
-            self._slicer.run(self, job, on_thread=False)
+            self.slicer.run(self, job, on_thread=False)
 
     def staff(self, *, starved: bool = False) -> None:
         """Starts workers for the jobs in `todo`, as far as the limits allow."""
@@ -143,11 +139,12 @@ class Calls:
             return
         fitting = (self.bytes_allowed - self.bytes_made) / (self.meter.element_bytes or 1)
         wanted = int(max(starved, min(self.limit, fitting))) - self.workers
-        if not self.workers and self._too_far_ahead(self.todo[0]):
+        if not self.workers and self.too_far_ahead(self.todo[0]):
             return
         for _ in range(min(len(self.todo), wanted)):
+            if not (on_loop := self.runs_on_loop()) and self.workers >= limits.THREADS:
+                return
             self._count_workers(1)
-            on_loop = self.runs_on_loop()
             self._stage.place.executor = "inline" if on_loop else "thread"
             if self.in_processes:
                 from asyncdata._runtime.processes.driver import work_in_process
@@ -159,7 +156,7 @@ class Calls:
             elif on_loop or self.timeout is not None:
                 self._start_task(None)
             else:
-                self.run_on_thread(self._work_on_thread, self._thread_returned)
+                self.run_on_thread(partial(work_on_thread, self), self._thread_returned)
 
     def _count_workers(self, change: int) -> None:
         self.workers += change
@@ -186,7 +183,7 @@ class Calls:
         return self.bytes_made + coming > self.bytes_allowed
 
     def must_pause(self) -> bool:
-        return self._concurrency is None and any(map(self._too_far_ahead, self.todo.copy()))
+        return self._concurrency is None and any(map(self.too_far_ahead, self.todo.copy()))
 
     def calls_allowed(self, job: Job) -> int:
         """The calls that a job may make before its results so far have to be taken."""
@@ -196,7 +193,7 @@ class Calls:
         fitting = max(1, self._run.byte_limit(self._stage.place) // size)
         return fitting - (len(job.results) - job.taken)
 
-    def _too_far_ahead(self, job: Job) -> bool:
+    def too_far_ahead(self, job: Job) -> bool:
         return self.calls_allowed(job) <= 0
 
     def next_job(self, first: bool, in_hand: int = 1) -> Job | None:
@@ -232,7 +229,7 @@ class Calls:
         try:
             job.results.append(bool(result) if self.wants_truth else result)
         except Exception as error:
-            self._fail(job, error)
+            self.fail(job, error)
         if len(job.inputs) > 1:
             self.meter.element_bytes = size_of(result)
 
@@ -240,41 +237,18 @@ class Calls:
         if self.spec.retry is not None and isinstance(error, self.spec.retry.on):
             job.unsettled = error
         else:
-            self._fail(job, error)
+            self.fail(job, error)
 
-    def _fail(self, job: Job, error: BaseException) -> None:
+    def fail(self, job: Job, error: BaseException) -> None:
         job.failed = True
         job.results.append(self._stage.fail(error, job.position + len(job.results)))
-
-    def _work_on_thread(self) -> Job | None:
-        """Returns the job in hand if a task has to take it over."""
-        rest_at = perf_counter() + _REST_EVERY
-        job = self.next_job(first=True)
-        while job is not None:
-            if job.unsettled is None:
-                self._slicer.run(self, job, on_thread=True)
-            if job.unsettled is not None:
-                return job
-            leaving = self.bell.interrupted or self.runs_on_loop() or self.in_processes
-            leaving = leaving or (job.unfinished and self._too_far_ahead(job))
-            self.bell.patience = 0 if job.failed else self.bell.patience - 1
-            if leaving or not job.unfinished:
-                self.put_down(job)
-                job = None if leaving else self.next_job(first=False)
-            if job is not None:
-                if self.bell.urgent and self.bell.patience <= 0:
-                    self.bell.ring()
-                if self.placement.cost < _REST_EVERY and perf_counter() > rest_at:
-                    time.sleep(1e-6)
-                    rest_at = perf_counter() + _REST_EVERY
-        return None
 
     def _thread_returned(self, outcome: Outcome) -> None:
         job = outcome.value
         if outcome.error is not None:
             raise outcome.error
         if job is not None and not self.closed:
-            self._in_hand.add(job)
+            self.in_hand.add(job)
             self._start_task(job)
             self.bell.notify()
             return
@@ -284,7 +258,7 @@ class Calls:
 
     def _start_task(self, job: Job | None) -> None:
         async def serve() -> None:
-            await self._work_on_loop(job)
+            await work_on_loop(self, job)
             self._works.discard(work)
             self._retire()
 
@@ -297,72 +271,11 @@ class Calls:
         self.bell.notify()
         self.retired.notify()
 
-    async def _work_on_loop(self, job: Job | None) -> None:
-        host, placement, spec = self.host, self.placement, self.spec
-        guarded = self.timeout is not None or spec.retry is not None
-        first, task, context = True, asyncio.current_task(), copy_context()
-        while not self.closed:  # The function may have swallowed its cancellation.
-            # Before taking a job, so that calls start in order.
-            if perf_counter() > host.deadline and (job is None or job.unsettled is None):
-                await host.breathe()
-            if job is None and (job := self.next_job(first)) is None:
-                return
-            first = False
-            if job.unsettled is not None or placement.awaits or self.timeout is not None:
-                await self._call_one(job, guarded)
-            elif self.runs_on_loop():
-                self._slicer.run(self, job, on_thread=False)
-            else:
-                self.put_down(job)
-                return
-            if not job.unfinished:
-                self.account_for(job)
-                job = None
-            self.bell.notify()
-            if spoiled(task, context) or (job is not None and self._too_far_ahead(job)):
-                if job is not None:
-                    self.put_down(job)
-                return
-
-    async def _call_one(self, job: Job, guarded: bool) -> None:
-        element, result = job.inputs[len(job.results)], job.unsettled
-        job.unsettled = error = None
-        self._in_hand.discard(job)
-        self._awaiting += 1
-        start = self.host.clock()
-        if guarded:
-            outcome = await attempt_all(self, element, result)
-            result, error = outcome.value, outcome.error
-        else:
-            try:
-                if result is None:
-                    result = self.fn(element)
-                if is_awaitable(result):
-                    self._awaited += 1
-                    sampled = not self._awaited % _CPU_SAMPLE
-                    result = await (metered(result, self.meter, _CPU_SAMPLE) if sampled else result)
-            except BaseException as raised:
-                if being_cancelled(raised):
-                    raise
-                error = raised
-        seconds = self.host.clock() - start
-        self.placement.record(1, seconds)
-        self.meter.time(1, seconds)
-        if error is None:
-            self.succeeded(job, result)
-        elif self.closed:  # It was raised as the call cleaned up after its cancellation.
-            self._run.cleanup_errors.append(error)
-        else:
-            self._fail(job, error)
-        self._awaiting -= 1
-        if self.bell.interrupted:
-            self.retired.notify()
-
     def interrupt(self) -> None:
         self.bell.interrupt()
 
     async def settle(self, drain: bool) -> None:
-        while drain and not self.closed and (self._awaiting or self._in_hand or self._on_threads()):
+        while drain and not self.closed and (self.awaiting or self.in_hand or self._on_threads()):
             await self.retired.wait()
 
     def _on_threads(self) -> bool:
@@ -379,7 +292,7 @@ class Calls:
         self.closed = True
         self.bell.interrupt()
         self.host.pausables.discard(self)
-        for job in (*self.todo, *self._in_hand):
+        for job in (*self.todo, *self.in_hand):
             discard(job.unsettled)
         self.todo.clear()
         self.retired.notify()

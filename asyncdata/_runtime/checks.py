@@ -8,17 +8,21 @@ import operator
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Final, TypeVar
 
+from asyncdata._runtime import limits
+
 T = TypeVar("T")
 
 AUTOTUNE: Final = -1
 
 
-def integer(name: str, value: Any, minimum: int | None = None) -> int:
+def integer(name: str, value: Any, minimum: int | None = None, maximum: int | None = None) -> int:
     if type(value) is bool or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
     number = operator.index(value)
     if minimum is not None and number < minimum:
         raise ValueError(f"{name} must be at least {minimum}, not {number}")
+    if maximum is not None and number > maximum:
+        raise ValueError(f"{name} must be at most {maximum:,}, not {number:,}")
     return number
 
 
@@ -26,8 +30,8 @@ def optional_integer(name: str, value: Any, minimum: int | None = None) -> int |
     return None if value is None else integer(name, value, minimum)
 
 
-def tunable(name: str, value: Any, minimum: int = 1) -> int:
-    number = integer(name, value)
+def tunable(name: str, value: Any, minimum: int = 1, maximum: int | None = None) -> int:
+    number = integer(name, value, None, maximum)
     if number < minimum and number != AUTOTUNE:
         raise ValueError(f"{name} must be AUTOTUNE or at least {minimum}, not {number}")
     return number
@@ -37,10 +41,17 @@ def optional_tunable(name: str, value: Any) -> int | None:
     return None if value is None else tunable(name, value)
 
 
-def integers(name: str, value: Any, minimum: int | None = None) -> tuple[int, ...]:
+def concurrency(value: Any, executor: str = "auto") -> int | None:
+    most = limits.PROCESSES if executor == "process" else limits.CONCURRENCY
+    return None if value is None else tunable("concurrency", value, 1, most)
+
+
+def integers(
+    name: str, value: Any, minimum: int | None = None, maximum: int | None = None
+) -> tuple[int, ...]:
     if not isinstance(value, Iterable) or isinstance(value, str | bytes):
         raise TypeError(f"{name} must be a list of integers, not {type(value).__name__}")
-    return tuple(integer(name, each, minimum) for each in value)
+    return tuple(integer(name, each, minimum, maximum) for each in value)
 
 
 def weights(name: str, value: Any) -> tuple[float, ...]:

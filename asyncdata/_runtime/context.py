@@ -83,6 +83,7 @@ class Context:
         "run",
         "scope",
         "sharded",
+        "shares",
     )
 
     def __init__(self, run: Run, host: Host, scope: Scope) -> None:
@@ -97,6 +98,7 @@ class Context:
         self.epoch = run.epoch
         # The pass of each repeat and the position in each interleave around here, outermost first.
         self.path: tuple[int, ...] = ()
+        self.shares: tuple[tuple[int, int], ...] = ()  # Of the datasets around an inner one.
         self.inner: tuple[int, Node] | None = None  # A seed for an inner dataset, and its plan.
 
     def copy(self) -> Context:
@@ -111,6 +113,7 @@ class Context:
         other.epoch = self.epoch
         other.path = self.path
         other.inner = self.inner
+        other.shares = self.shares
         return other
 
     def at(self, step: int) -> Context:

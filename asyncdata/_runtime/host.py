@@ -166,7 +166,8 @@ class Host:
             child.join()
         for count, thread in enumerate(self.threads, 1):
             if thread.unfinished:
-                logger.warning("%s is still in a call %g s after close", thread.thread.name, GRACE)
+                name, where = thread.thread.name, thread.whereabouts()
+                logger.warning("%s is still in a call %g s after close:\n%s", name, GRACE, where)
             else:
                 thread.thread.join()
             if count % 16 == 0:

@@ -8,6 +8,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from asyncdata._runtime.host import Host
+from asyncdata._runtime.threads import no_more_threads
 
 if TYPE_CHECKING:
     from asyncdata._runtime.context import Run
@@ -25,7 +26,12 @@ class LoopThread:
     def __init__(self, run: Run) -> None:
         self.host = Host(run, new_event_loop())
         self.thread = threading.Thread(target=self._serve, name="asyncdata loop", daemon=True)
-        self.thread.start()
+        try:
+            self.thread.start()
+        except RuntimeError as error:
+            run.hosts.remove(self.host)
+            self.host.loop.close()
+            raise no_more_threads("background", error) from None
 
     def stop(self) -> None:
         self.host.post(self.host.stop)

@@ -107,6 +107,10 @@ class Node:
         """Whether it calls a function that is not known to be pure."""
         return False
 
+    def shares(self) -> tuple[tuple[int, int], ...]:
+        """The count and index of each `shard` in the plan."""
+        return tuple(share for node in self.inputs for share in node.shares())
+
     def cardinality(self) -> Cardinality:
         return UNKNOWN
 
@@ -200,7 +204,8 @@ def moved_on(cursor: Saved, moved: int, **fields: Any) -> Saved:
 class Plan:
     """The part of `Dataset` that stages need in order to run an inner dataset."""
 
-    __slots__ = ("_node", "_options")
+    __slots__ = ("_depth", "_node", "_options")
 
+    _depth: int
     _node: Node
     _options: Options

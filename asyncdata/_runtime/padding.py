@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from asyncdata._runtime import checks, nest
+from asyncdata._runtime import checks, limits, nest
 from asyncdata._runtime.collate import by_field, field_name, is_numeric, is_tensor, stack
 from asyncdata._runtime.node import Shape
 
@@ -17,7 +17,10 @@ def checked_shapes(shapes: Any) -> Any:
         name = f"padded_shapes{path}"
         if shape is not None and not isinstance(shape, list):
             raise TypeError(f"{name} must be a list, such as [128] or [None], not {shape!r}")
-        sizes = [checks.optional_integer(name, size, -1) for size in shape or ()]
+        sizes = [
+            size if size is None else checks.integer(name, size, -1, limits.AXIS)
+            for size in shape or ()
+        ]
         return shape and [None if size == -1 else size for size in sizes]
 
     return nest.map_leaves(checked, shapes)

@@ -30,9 +30,7 @@ class Setting:
     def __init__(self, value: int, tunable: bool) -> None:
         self.value = self.start = value
         self.least = 0  # The tuner's choice, for a buffer that also follows its reader's demand.
-        self.most: int | None = (
-            None  # Beyond this it would change nothing, or break a user's limit.
-        )
+        self.most: int | None = None  # More would change nothing, or break a user's limit.
         self.tunable = tunable
 
 
@@ -43,13 +41,14 @@ class Holder(Protocol):
 
 
 class Place:
-    def __init__(self, node: Node, parent: Place | None = None, is_inner: bool = False) -> None:
+    def __init__(self, node: Node, parent: Place | None = None, inner: bool = False) -> None:
         self.label = node.label
         self.names = node.names
         self.losses = [0] * len(self.names)  # For each of those: elements rejected or failed.
         self.step_errors = [0] * len(self.names)
         self.parent = parent
-        self.is_inner = is_inner
+        self.nesting: int = inner + (parent.nesting if parent else 0)
+        self.depth: int = 1 + (parent.depth if parent else 0)
         self.meter = Meter()
         self.placement = Placement()
         self.settings: dict[str, Setting] = {}
@@ -69,7 +68,7 @@ class Place:
         key = (slot, node.identity)
         place = self.children.get(key)
         if place is None:
-            place = self.children[key] = Place(node, self, self.is_inner or slot == INNER)
+            place = self.children[key] = Place(node, self, slot == INNER)
         return place
 
     def setting(self, name: str, given: int, default: int) -> Setting:

@@ -6,13 +6,20 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from asyncdata._runtime import checks
-from asyncdata._runtime.randomness import Seed, draw, draws
+from asyncdata._runtime import checks, limits
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.node import Node
+from asyncdata._runtime.randomness import Seed, digest, draw, draws
 
 
 class RandomArgument:
     _purpose: ClassVar[str]
     _seed: Seed
+
+    def _key(self, node: Node, ctx: Context) -> int:
+        """For a map. Positions start anew after a shard, so ranks would all augment alike."""
+        key, shares = self._seed.key(ctx, self._purpose, selects=False), ctx.shares + node.shares()
+        return digest(key, shares) if shares else key
 
     def _draw(self, key: int, position: int) -> Any:
         raise NotImplementedError
@@ -38,7 +45,7 @@ class RandomUniform(RandomArgument):
 
     `map(fn, random=RandomUniform())` passes a fresh one as `fn`'s second argument, and
     `RandomUniform() < 0.1` is a predicate for `filter`. A draw depends on the seed, the epoch and
-    the element's position, never on the concurrency.
+    the element's position, never on the concurrency. After a `shard`, each rank's `map` has its own.
     """
 
     _purpose = "uniform"
@@ -54,7 +61,7 @@ class RandomUniform(RandomArgument):
         if self.high < self.low:
             raise ValueError(f"high must be at least low ({self.low}), not {self.high}")
         shape = (self.shape,) if isinstance(self.shape, int) else self.shape
-        object.__setattr__(self, "shape", checks.integers("shape", shape, 0))
+        object.__setattr__(self, "shape", checks.integers("shape", shape, 0, limits.AXIS))
         object.__setattr__(self, "_seed", Seed.of(self.seed))
         object.__setattr__(self, "seed", checks.optional_integer("seed", self.seed))
 

@@ -13,6 +13,7 @@ from asyncdata._runtime.threads import Outcome, resolve
 
 if TYPE_CHECKING:
     from asyncdata._runtime.host import Host
+    from asyncdata._runtime.stage import Stage
 
 
 class Resource:
@@ -86,3 +87,12 @@ class Scope:
     def close(self, pending: Pending) -> None:
         while self._resources:
             self._resources.popitem()[1].close(pending)
+
+
+async def resource_of(stage: Stage[Any], owner: object, factory: Callable[[], Any]) -> Any:
+    """The value of a stage's resource. One that cannot be entered ends the stage."""
+    outcome = await stage.ctx.scope.resource(stage.host, owner, factory).entered()
+    if outcome.error is not None:
+        stage.ended = True
+        raise stage.fail(outcome.error, truncates=True)
+    return outcome.value

@@ -91,3 +91,21 @@ class Doorbell(Signal):
             else:
                 await waiter
             self.urgent = self.interrupted
+
+
+class Deferred:
+    """Calls back when the running task next waits, so that a run of small reads costs one wake-up."""
+
+    def __init__(self, host: Host, callback: Callable[[], object]) -> None:
+        self._host = host
+        self._callback = callback
+        self._due = False
+
+    def __call__(self) -> None:
+        if not self._due:
+            self._due = True
+            self._host.loop.call_soon(self._call_back)
+
+    def _call_back(self) -> None:
+        self._due = False
+        self._callback()

@@ -57,10 +57,11 @@ class Stats:
     advice: str
 
     def to_dict(self) -> dict[str, Any]:
+        """A copy in plain values, ready for JSON."""
         return asdict(self)
 
     def __str__(self) -> str:
-        header = "stage elements p50 p99 cpu concurrency buffer buffered executor errors"
+        header = "stage elements p50 p99 cpu concurrency buffer buffered executor errors retries"
         slowest = "the consumer" if self.bottleneck is None else self.bottleneck.name
         lines = [text.table([header.split(), *map(_row, self.stages)])]
         if any(stage.tuned for stage in self.stages):
@@ -92,4 +93,5 @@ def _row(stage: StageStats) -> list[str]:
         text.byte_count(stage.buffered_bytes) if stage.buffered_bytes else "-",
         stage.executor,
         str(stage.errors),
+        str(stage.retries),
     ]

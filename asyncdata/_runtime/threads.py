@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 import threading
+import traceback
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from asyncdata._runtime.crew import Pending
+from asyncdata._runtime.errors import AsyncDataError
 
 if TYPE_CHECKING:
     from asyncdata._runtime.host import Host
@@ -65,11 +68,16 @@ class WorkerThread:
 
     def run(self, function: Callable[[], Any], then: Callable[[Outcome], None]) -> None:
         """Calls `function` on the thread, and then `then` on the loop."""
-        self._queue.put((function, then))
-        if self.thread.ident is None:
-            self.thread.start()
-            self._host.enlist(self)
         self.unfinished += 1
+        if self.thread.ident is None:
+            try:
+                self.thread.start()
+            except RuntimeError as error:
+                self._host.run.abort(refused := no_more_threads(self._place.label, error))
+                self._host.post(self._returned, then, Outcome(error=refused))
+                return
+            self._host.enlist(self)
+        self._queue.put((function, then))
 
     def submit(self, function: Callable[[], Any]) -> asyncio.Future[Outcome]:
         future: asyncio.Future[Outcome] = self._host.loop.create_future()
@@ -78,6 +86,10 @@ class WorkerThread:
 
     def stop(self) -> None:
         self._queue.put(None)
+
+    def whereabouts(self) -> str:
+        frame = sys._current_frames().get(self.thread.ident or 0)
+        return "".join(traceback.format_stack(frame, limit=6)) if frame else ""
 
     def _serve(self) -> None:
         while (task := self._queue.get()) is not None:
@@ -98,6 +110,13 @@ class WorkerThread:
             callbacks, self._when_idle = self._when_idle, []
             for callback in callbacks:
                 callback()
+
+
+def no_more_threads(stage: str, cause: RuntimeError) -> AsyncDataError:
+    return AsyncDataError(
+        f"the system refused a thread for stage {stage} ({cause}), with "
+        f"{threading.active_count()} running: lower concurrency or cycle_length"
+    )
 
 
 def resolve(future: asyncio.Future[T], value: T) -> None:

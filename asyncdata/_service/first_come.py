@@ -98,9 +98,7 @@ class FirstComeFirstServedTaskRunner(Runner[T]):
             if not self._items:
                 await asyncio.sleep(0)  # One that was served just now may yet be cancelled.
             if not self._items:
-                self._session.put_back(
-                    await anext(self._iterator)
-                )  # It raises the end, or the error.
+                self._session.put_back(await anext(self._iterator))  # Raises the end or the error.
             self._hand_out()
 
     def _fail_waiters(self, error: BaseException) -> None:

@@ -153,10 +153,8 @@ class RoundRobinTaskRunner(Runner[T]):
         asked = self._asked
         self._round = label = min(asked.values()) if self._round is None else self._round + 1
         self._asked = {index: wanted for index, wanted in asked.items() if wanted > label}
-        self._elements, self._unclaimed = (
-            elements,
-            set(range(len(elements))).difference(self._asked),
-        )
+        self._elements = elements
+        self._unclaimed = set(range(len(elements))).difference(self._asked)
         self._dropped += len(elements) - len(self._unclaimed)
         waiters, self._waiters = self._waiters, []
         for wanted, waiter in waiters:

@@ -80,9 +80,7 @@ class Runner(Generic[T]):
 
     async def state_dict(self, drain: bool = True) -> StateDict:
         """The state after the elements that have gone out, for `state=`. As an iterator's."""
-        await asyncio.sleep(
-            0
-        )  # Waiters that were just served take their elements, or give them back.
+        await asyncio.sleep(0)  # Waiters just served take their elements, or give them back.
         return await self._iterator.state_dict(drain)
 
     def stats(self) -> RunnerStats:

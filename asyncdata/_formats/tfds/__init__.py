@@ -45,10 +45,8 @@ def read_tfds(
     config._check()
     checked_split(split)
     prepared = directory.find(checks.instance("name", name, str), data_dir, storage)
-    shuffle_files, decode = (
-        checks.flag("shuffle_files", shuffle_files),
-        checks.flag("decode", decode),
-    )
+    checks.flag("shuffle_files", shuffle_files)
+    checks.flag("decode", decode)
     return read_prepared(prepared, split, storage, config, shuffle_files, decode)
 
 

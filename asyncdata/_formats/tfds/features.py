@@ -33,13 +33,11 @@ class Leaf:
     def __init__(
         self, key: str, depth: int, dtype: str, shape: tuple[int, ...], encoding: str
     ) -> None:
-        self.key, self.depth, self.dtype, self.shape, self.encoding = (
-            key,
-            depth,
-            dtype,
-            shape,
-            encoding,
-        )
+        self.key = key
+        self.depth = depth
+        self.dtype = dtype
+        self.shape = shape
+        self.encoding = encoding
         self.optional = False
 
     def read(self, stored: Mapping[str, Any]) -> Any:

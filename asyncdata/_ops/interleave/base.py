@@ -8,6 +8,7 @@ from asyncdata._ops.indexed import Made
 from asyncdata._ops.interleave.cycle import Cycle
 from asyncdata._ops.interleave.inputs import Input
 from asyncdata._ops.iterable import FromIterable, is_iterable
+from asyncdata._runtime import limits
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending, being_cancelled
 from asyncdata._runtime.errors import Failure
@@ -17,7 +18,7 @@ from asyncdata._runtime.node import Node, Plan
 from asyncdata._runtime.opener import Opener, Raised, is_sequence
 from asyncdata._runtime.options import merge
 from asyncdata._runtime.place import INNER, Place
-from asyncdata._runtime.resource import Scope
+from asyncdata._runtime.resource import Scope, resource_of
 from asyncdata._runtime.stage import Saved, UnaryStage
 
 if TYPE_CHECKING:
@@ -35,16 +36,13 @@ class InterleaveStage(UnaryStage[Any]):
         self.admitted = 0
         self.inner_seed = node.seed.key(ctx, "interleave", selects=False)
         self._node = node
+        self._shares = ctx.shares + node.shares()
         self._opener = Opener(self, node.call.fn, movable=True)
         self._last_arguments: tuple[Any, ...] = ()
 
     async def _enter_resource(self) -> None:
         if (factory := self._node.call.resource) is not None:
-            outcome = await self.ctx.scope.resource(self.host, self._node, factory).entered()
-            if outcome.error is not None:
-                self.ended = True
-                raise self.fail(outcome.error, truncates=True)
-            self._last_arguments = (outcome.value,)
+            self._last_arguments = (await resource_of(self, self._node, factory),)
 
     async def _admit(self, n: int) -> list[Input]:
         """Reads outer elements into the cycle's upcoming inputs."""
@@ -85,6 +83,7 @@ class InterleaveStage(UnaryStage[Any]):
             ctx = self.ctx.at(source.position)
             node: Node
             if isinstance(inner, Plan):
+                self._check_nesting(inner)
                 node = inner._node
                 if inner._options.deterministic is not None:
                     ctx.deterministic = inner._options.deterministic
@@ -98,7 +97,7 @@ class InterleaveStage(UnaryStage[Any]):
                 kind = type(inner).__name__
                 raise TypeError(f"fn must return a Dataset or an iterable, not {kind}")
             ctx.scope = source.scope = Scope()
-            ctx.inner = (self.inner_seed, node)
+            ctx.inner, ctx.shares = (self.inner_seed, node), self._shares
             source.plan = node
             if source.saved is not None:
                 check_fingerprint(source.saved["plan"], fingerprint(node), "inner dataset")
@@ -118,6 +117,12 @@ class InterleaveStage(UnaryStage[Any]):
             source.ended = True
             source.close([])
         return source.stage
+
+    def _check_nesting(self, inner: Plan) -> None:
+        if self.place.nesting >= limits.NESTING or self.place.depth + inner._depth > limits.DEPTH:
+            raise ValueError(
+                f"datasets can be nested {limits.NESTING} levels, and {limits.DEPTH} stages, deep"
+            )
 
     def _close(self, pending: Pending) -> None:
         for source in self.cycle.inputs():

@@ -52,7 +52,11 @@ def _packed_error(error: BaseException) -> bytes:
 def _write(file: int, data: Any, offset: int) -> int:
     view = memoryview(data)
     while view:
-        count = os.pwrite(file, view, offset)
+        try:
+            count = os.pwrite(file, view, offset)
+        except OSError as error:
+            error.add_note(f"there is no room in shared memory for a result of {len(data):,} bytes")
+            raise
         view, offset = view[count:], offset + count
     return offset
 
@@ -135,10 +139,13 @@ class Worker:
         for packed in inputs:
             if header[STOP] or index_at + data_at > ENOUGH_BYTES:
                 break
-            header[STARTED] += 1
             start, failed = perf_counter(), False
             try:
-                result = self._awaited(self._function(pickle.loads(packed), *self._last_arguments))
+                try:
+                    element = pickle.loads(packed)  # Its imports are not held against `timeout`.
+                finally:
+                    header[STARTED] += 1
+                result = self._awaited(self._function(element, *self._last_arguments))
                 body, buffers = self._pack(result)
                 end = data_at
                 for buffer in buffers:
@@ -154,7 +161,7 @@ class Worker:
                 self._index_file, entry + sizes + body, index_at
             )
             header[DONE] += 1
-            buffers, result = [], None
+            buffers, element, result = [], None, None
         header[CPU_MICROSECONDS] += int((process_time() - cpu) * 1e6)
 
 

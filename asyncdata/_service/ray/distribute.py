@@ -31,7 +31,7 @@ from asyncdata._service.ray.cluster import (
     started_ray,
     unpacked,
 )
-from asyncdata._service.ray.dealing import Dealer, Seat
+from asyncdata._service.ray.pieces import Dealer, Seat
 from asyncdata._service.ray.worker import Worker
 
 T = TypeVar("T")

@@ -13,7 +13,8 @@ from asyncdata._runtime.errors import Failure, StateError, WorkerDiedError
 from asyncdata._runtime.pickling import loads
 from asyncdata._runtime.sizes import size_of
 from asyncdata._service.ray.cluster import CHUNK_BYTES, Pingable, packed
-from asyncdata._service.ray.dealing import Seat, Seated, dealt
+from asyncdata._service.ray.dealing import dealt
+from asyncdata._service.ray.pieces import Seat, Seated
 
 _LINGER = 0.05  # For a chunk to fill, after its first element.
 _MOST_ELEMENTS = 32_768

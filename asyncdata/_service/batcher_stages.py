@@ -1,0 +1,116 @@
+"""The two ends of a `Batcher`'s pipeline: where requests come in, and where they are answered."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any, NamedTuple
+
+from asyncdata._ops.map import Map, MapStage
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.errors import Failure
+from asyncdata._runtime.node import Node
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.signal import Signal
+from asyncdata._runtime.stage import Stage
+
+
+class Request(NamedTuple):
+    value: Any
+    answer: asyncio.Future[Any]
+    came_at: float
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Requests(Node):
+    kind = "requests"
+    queue: OrderedDict[asyncio.Future[Any], Request]
+    stages: list[RequestStage]
+
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        self.stages.append(RequestStage(self, ctx, place))
+        return self.stages[-1]
+
+
+class RequestStage(Stage[Request]):
+    timed_by_reads = False
+
+    def __init__(self, node: Requests, ctx: Context, place: Place) -> None:
+        super().__init__(ctx, place)
+        self.arrival = Signal(self.host)
+        self.draining = False
+        self._queue = node.queue
+
+    async def _read(self, n: int) -> list[Request]:
+        await self.arrival.until(lambda: self._queue or self.draining)
+        return [self._queue.popitem(last=False)[1] for _ in range(min(n, len(self._queue)))]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Answer(Map):
+    def open(self, ctx: Context, place: Place) -> Stage[Any]:
+        return AnswerStage(self, ctx, place)
+
+
+class AnswerStage(MapStage):
+    """Its function gets only the values, which can cross to a process; the futures stay here."""
+
+    def __init__(self, node: Answer, ctx: Context, place: Place) -> None:
+        super().__init__(node, ctx, place)
+        self.uses_inputs = True  # type: ignore[misc]
+        self._running: dict[int, tuple[list[Any], list[asyncio.Future[Any]]]] = {}
+
+    def _admit(self, elements: list[Any]) -> None:
+        batches: list[Any] = []
+        for requests in elements:
+            if live := [each for each in requests if not each.answer.done()]:
+                values, answers = [each.value for each in live], [each.answer for each in live]
+                self._running[self.admitted + len(batches)] = (values, answers)
+                batches.append(values)
+        super()._admit(batches)
+
+    def _outputs(self, inputs: list[Any], results: list[Any]) -> list[Any]:
+        for values, given in zip(inputs, results, strict=True):
+            position = next(at for at, entry in self._running.items() if entry[0] is values)
+            answers = self._running[position][1]
+            try:
+                self._answer(position, _as_results(given, len(answers)))
+            except ValueError as error:
+                self.fail(error, position)
+        return [None] * len(results)
+
+    def fail(
+        self, error: BaseException, position: int | None = None, *, truncates: bool = False
+    ) -> Failure:
+        failure = super().fail(error, position, truncates=truncates)
+        failure.delivered = True
+        if not truncates:
+            self.host.post(self._answer, position, repeat(failure.error))
+        return failure
+
+    def _answer(self, position: int, results: Any) -> None:
+        for answer, result in zip(self._running.pop(position, ([], []))[1], results, strict=False):
+            settle(answer, result)
+
+
+def _as_results(given: Any, count: int) -> list[Any]:
+    with suppress(TypeError):
+        if not isinstance(given, Mapping | str | bytes) and len(given) == count:
+            return list(given)
+    found = len(given) if isinstance(given, list | tuple) else f"a {type(given).__name__}"
+    raise ValueError(f"fn must return a list of {count} results, not {found}")
+
+
+def settle(answer: asyncio.Future[Any], result: Any) -> None:
+    if answer.done():
+        return
+    if isinstance(result, StopIteration):
+        result = RuntimeError("the result is a StopIteration")
+    if isinstance(result, BaseException):
+        answer.set_exception(result)
+    else:
+        answer.set_result(result)
