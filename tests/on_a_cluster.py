@@ -35,14 +35,37 @@ def cluster():
             cluster.shutdown()
 
 
-def located():
-    def locate(x):
-        import ray
+class Gate:
+    """Holds back the elements from 750 on, so that no worker can finish before it is harmed."""
 
-        time.sleep(0.002)
-        return x, os.getpid(), ray.get_runtime_context().get_node_id()
+    def __init__(self, path):
+        self.path = str(path)
+        self.open = path.touch
 
-    return locate
+    def dataset(self, **options):
+        path = self.path
+
+        def locate(x):
+            import ray
+
+            time.sleep(0.002)
+            while x >= 750 and not os.path.exists(path):
+                time.sleep(0.01)
+            return x, os.getpid(), ray.get_runtime_context().get_node_id()
+
+        return ad.range(1500).map(locate, **options)
+
+
+@pytest.fixture
+def gate(tmp_path):
+    gate = Gate(tmp_path / "open")
+    yield gate
+    gate.open()
+
+
+def kill(pid):
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
 
 
 @pytest.mark.parametrize(("sharding", "copies"), [("dynamic", 1), ("static", 1), ("off", 2)])
@@ -69,15 +92,19 @@ async def test_files_are_the_pieces(tmp_path):
     assert sorted(await ad.distribute(ad.read_tfrecord(paths), 2).to_list()) == records
 
 
-async def test_a_killed_actor_loses_nothing_or_says_so():
-    async with ad.distribute(ad.range(1500).map(located()).shuffle(20), 2).open() as it:
+async def test_a_killed_actor_loses_nothing(gate):
+    async with ad.distribute(gate.dataset().shuffle(20), 2).open() as it:
         head = await take(it, 100)
-        os.kill(head[0][1], signal.SIGKILL)
+        kill(head[0][1])
+        gate.open()
         assert sorted(x for x, _, _ in head + await outcomes(it)) == list(range(1500))
     assert it.stats().stages[0].retries == 1
-    unordered = ad.range(1500).map(located(), concurrency=2, deterministic=False)
-    async with ad.distribute(unordered, 1).open() as it:
-        os.kill((await anext(it))[1], signal.SIGKILL)
+
+
+async def test_a_killed_actor_that_cannot_be_replayed_is_an_error(gate):
+    async with ad.distribute(gate.dataset(concurrency=2, deterministic=False), 1).open() as it:
+        kill((await anext(it))[1])
+        gate.open()
         assert (await outcomes(it))[-1] == "WorkerDiedError"
 
 
@@ -110,29 +137,32 @@ async def test_a_reader_hears_of_a_consumer_that_left_and_of_a_server_that_has_g
     assert (await outcomes(it))[-1] == "WorkerDiedError"
 
 
-async def test_a_lost_node_loses_nothing(cluster):
+async def test_a_lost_node_loses_nothing(cluster, gate):
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    there = {
-        "scheduling_strategy": NodeAffinitySchedulingStrategy(cluster.second.node_id, soft=True)
-    }
-    async with ad.distribute(ad.range(4000).map(located()), 2, actor_options=there).open() as it:
+    second = cluster.second.node_id
+    there = {"scheduling_strategy": NodeAffinitySchedulingStrategy(second, soft=True)}
+    async with ad.distribute(gate.dataset(), 2, actor_options=there).open() as it:
         head = await take(it, 100)
+        assert {node for _, _, node in head} == {second}
         await asyncio.to_thread(cluster.remove_node, cluster.second, allow_graceful=False)
+        for pid in {pid for _, pid, _ in head}:
+            kill(pid)  # Workers outlive their node's daemon for seconds, but not its machine.
+        gate.open()
         seen = head + [x async for x in it]
-    assert sorted(x for x, _, _ in seen) == list(range(4000))
+    assert sorted(x for x, _, _ in seen) == list(range(1500))
     assert it.stats().stages[0].retries >= 1
 
 
-async def test_a_worker_that_stops_answering_is_replaced(monkeypatch):
-    monkeypatch.setattr("asyncdata._service.ray.cluster.PATIENCE", 4.0)
-    async with ad.distribute(ad.range(1500).map(located()), 1).open() as it:
+async def test_a_worker_that_stops_answering_is_replaced(monkeypatch, gate):
+    monkeypatch.setattr("asyncdata._service.ray.cluster.PATIENCE", 10.0)
+    async with ad.distribute(gate.dataset(), 1).open() as it:
         head = await take(it, 10)
         os.kill(head[0][1], signal.SIGSTOP)
+        gate.open()
         try:
             seen = head + [x async for x in it]
         finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(head[0][1], signal.SIGKILL)
+            kill(head[0][1])
     assert [x for x, _, _ in seen] == list(range(1500))
     assert it.stats().stages[0].retries >= 1

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import io
 import sqlite3
 import threading
@@ -134,13 +135,16 @@ async def test_errors_come_at_their_turn_and_the_other_inputs_go_on(concurrency)
 
 @pytest.mark.parametrize("concurrency", [None, 3])
 async def test_a_cursor_is_made_and_read_on_one_thread(concurrency):
-    def query(x):
-        connection = sqlite3.connect(":memory:")
-        connections.append(connection)
-        return (row[0] for row in connection.execute("select ? union all select ?", (x, x)))
+    class Rows:
+        def __init__(self, x):
+            self.connection = sqlite3.connect(":memory:")
+            self.cursor = self.connection.execute("select ? union all select ?", (x, x))
 
-    connections = []
-    ds = ad.range(30).interleave(query, 3, concurrency=concurrency)
+        def __iter__(self):
+            with contextlib.closing(self.connection):
+                yield from (row[0] for row in self.cursor)
+
+    ds = ad.range(30).interleave(Rows, 3, concurrency=concurrency)
     assert sorted(await ds.to_list()) == sorted([*range(30), *range(30)])
 
 

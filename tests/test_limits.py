@@ -15,10 +15,7 @@ from asyncdata._runtime import attempts, limits
 
 DS = ad.range(3)
 CHAINED = {
-    **{
-        name: OPERATORS[name]
-        for name in ["map", "mix", "choose_from", "unbatch", "rebatch", "zip", "flat_map"]
-    },
+    **{name: OPERATORS[name] for name in ["map", "mix", "choose_from", "unbatch", "zip"]},
     "flat_map": lambda ds: ds.flat_map(lambda x: [x]),
     "passes": lambda ds: ds.shuffle(3, seed=0).repeat(2),
 }

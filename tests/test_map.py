@@ -107,6 +107,24 @@ async def test_callables_that_return_awaitables(concurrency):
         assert await ad.range(9).map(fn, concurrency=concurrency).to_list() == list(range(9))
 
 
+@pytest.mark.parametrize("timeout", [None, 60])
+async def test_a_call_that_wants_a_loop_after_the_others_have_moved_to_it(timeout):
+    others_are_done = threading.Event()
+
+    async def finish(x):
+        if x == 8:
+            others_are_done.set()
+        return x
+
+    def start(x):
+        if x == 0:
+            others_are_done.wait(20)
+        return asyncio.get_running_loop().create_task(finish(x))
+
+    ds = ad.range(9).map(start, concurrency=3, buffer_size=9, timeout=timeout)
+    assert await ds.to_list() == list(range(9))
+
+
 @pytest.mark.virtual_time
 async def test_later_calls_run_behind_a_slow_one_up_to_the_buffer():
     started = Gauge()

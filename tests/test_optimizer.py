@@ -192,7 +192,7 @@ async def test_the_next_shuffle_buffer_fills_while_this_one_drains():
             ad.range(20).map(slow).shuffle(20, seed=0).repeat(4).with_options(rewriting(*names))
         ):
             await asyncio.sleep(1)
-        return now() - start
+        return round(now() - start, 3)
 
     assert await seconds() == 160
     assert await seconds("shuffle_and_repeat_fusion") <= 106

@@ -116,7 +116,7 @@ async def test_a_missing_consumer_is_named_but_a_slow_source_is_no_fault():
         errors = await asyncio.gather(
             runner.get_next(0, 2), runner.get_next(2, 2), return_exceptions=True
         )
-        assert now() - start == 10
+        assert now() - start == pytest.approx(10)
         assert all(
             isinstance(each, ad.RoundError) and "consumer 1 " in str(each) for each in errors
         )

@@ -119,7 +119,9 @@ class Calls:
 
     def moved_by(self, error: BaseException) -> bool:
         """Moves a function to the loop if its first calls fail for want of one."""
-        if self.spec.executor == "auto" and not self.placement.cost and needs_loop(error):
+        # A call that began on a thread may fail after the others have moved, and been timed.
+        first = self.placement.awaits or not self.placement.cost
+        if self.spec.executor == "auto" and first and needs_loop(error):
             self.placement.awaits = True
             return True
         return False
