@@ -92,6 +92,17 @@ async def test_files_are_the_pieces(tmp_path):
     assert sorted(await ad.distribute(ad.read_tfrecord(paths), 2).to_list()) == records
 
 
+async def test_workers_are_spread_over_the_nodes():
+    def node_of_worker(_):
+        import ray
+
+        return ray.get_runtime_context().get_node_id()
+
+    for _ in range(3):  # By chance, they would be every other time.
+        nodes = ad.distribute(ad.range(1).map(node_of_worker), 2, sharding="off")
+        assert len(set(await nodes.to_list())) == 2
+
+
 async def test_a_killed_actor_loses_nothing(gate):
     async with ad.distribute(gate.dataset().shuffle(20), 2).open() as it:
         head = await take(it, 100)

@@ -197,7 +197,8 @@ def distribute(
     checks.one_of("sharding", sharding, ("dynamic", "static", "off"))
     if actor_options is not None and not isinstance(actor_options, Mapping):
         raise TypeError(f"actor_options must be a dict, not {type(actor_options).__name__}")
-    options = {"scheduling_strategy": "SPREAD", **(actor_options or {})}
+    # Ray puts an actor that asks for no resource on a random node, whatever its strategy.
+    options = {"scheduling_strategy": "SPREAD", "memory": 1, **(actor_options or {})}
     if options.get("max_restarts") or options.get("max_task_retries"):
         raise ValueError(
             "actor_options must not restart or retry: distribute replaces lost workers itself"
