@@ -34,6 +34,9 @@ def check(python, package):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as built:
         run(sys.executable, "-m", "build", "--outdir", built, folder=ROOT)
+        packages = sorted(Path(built).iterdir())
+        if (ROOT / ".git").exists():  # A source archive has none.
+            packages.append(f"git+{ROOT.as_uri()}")
         for python in sys.argv[1:]:
-            for package in (*sorted(Path(built).iterdir()), f"git+{ROOT.as_uri()}"):
+            for package in packages:
                 check(python, package)
