@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import children, leftovers, outcomes, resumed, stage_named, until
+from helpers import LAZY, children, leftovers, outcomes, resumed, stage_named, turns, until
 
 import asyncdata as ad
 
@@ -251,3 +251,28 @@ def test_a_timeout_leaves_out_what_unpickling_an_element_takes():
             return time.sleep, (2,)
 
     assert list(ad.from_items([SlowToImport()]).map(str, executor="process", timeout=1)) == ["None"]
+
+
+async def test_closing_waits_for_the_workers_even_if_its_tasks_are_cancelled(tmp_path, caplog):
+    leaving, may_leave = tmp_path / "leaving", tmp_path / "may leave"
+
+    @contextlib.contextmanager
+    def slow_to_leave():
+        yield
+        leaving.touch()
+        while not may_leave.exists():
+            time.sleep(0.005)
+
+    ds = in_processes(ad.range(9), lambda x, _: x, None, resource=slow_to_leave)
+    it = ds.with_options(LAZY).open()
+    await anext(it)
+    closing = asyncio.ensure_future(it.aclose())
+    await until(leaving.exists)
+    for task in leftovers():
+        if isinstance(task, asyncio.Task):
+            task.cancel()  # As the end of `asyncio.run` does.
+    await turns()
+    may_leave.touch()
+    with contextlib.suppress(ad.AsyncDataError):
+        await closing
+    assert not leftovers() and not caplog.messages

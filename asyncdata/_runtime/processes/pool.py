@@ -27,7 +27,6 @@ class ProcessPool:
         self._host, self._place = host, place
         self._idle: list[Process] = []
         self._lock = threading.Lock()
-        self._closed = False
         self.starting = 0
         self.started = 0
         host.scope.resource(host, self, self._closing)
@@ -50,7 +49,8 @@ class ProcessPool:
 
     def give_back(self, process: Process, keep: int) -> None:
         with self._lock:
-            if process.alive and not self._closed and len(self._idle) < keep:
+            # Once the host stops, `_close` may have run already, or may never be entered.
+            if process.alive and not self._host.stopping and len(self._idle) < keep:
                 self._idle.append(process)
                 return
         self._dismiss([process])
@@ -70,7 +70,7 @@ class ProcessPool:
 
     def _close(self) -> None:
         with self._lock:
-            self._closed, idle, self._idle = True, self._idle, []
+            idle, self._idle = self._idle, []
         self._dismiss(idle)
 
     @asynccontextmanager
