@@ -52,6 +52,8 @@ class Pipeline:
     def build(self, wild=None):
         rng = random.Random(f"plan {self.seed}")
         ds = self._source(rng, wild)
+        if self.seed % 5 == 0:  # So that even a short run kills workers.
+            ds = self._map(ds, rng, wild, "process")
         for _ in range(rng.randint(1, 5)):
             step = rng.choice([self._map, self._map, self._operator, self._operator, self._other])
             ds = step(ds, rng, wild)
@@ -60,7 +62,7 @@ class Pipeline:
         return ds.with_options(rewriting() if wild is None else _options(wild))
 
     def _source(self, rng, wild):
-        count, kind = rng.choice([0, 1, 7, 30, 60, 150]), rng.randrange(6)
+        count, kind = rng.choice([0, 1, 7, *[30, 60, 150] * 4]), rng.randrange(6)
         breaks_at = rng.choice([None, None, count // 2])
 
         def numbers():
@@ -89,9 +91,11 @@ class Pipeline:
         files = ad.list_files(self.folder / "*.txt.gz")
         return files.interleave(ad.read_jsonl, 2, concurrency=wild and wild.choice([None, 1, 2]))
 
-    def _map(self, ds, rng, wild):
+    def _map(self, ds, rng, wild, where=None):
         fails, large, pure = rng.choice([0, 0, 11]), rng.random() < 0.3, rng.random() < 0.5
-        where = rng.choice(["async", "async", "auto", "inline", "thread", "thread", "process"])
+        where = where or rng.choice(
+            ["async", "async", "auto", "inline", "thread", "thread", "process"]
+        )
         guards = {
             "timeout": 60 if where != "inline" and rng.random() < 0.2 else None,
             "retry": ad.Retry(20, on=ad.WorkerDiedError, backoff=0) if rng.random() < 0.4 else None,

@@ -4,6 +4,8 @@ import runpy
 from pathlib import Path
 
 import httpx
+import numpy as np
+import pyarrow as pa
 import pytest
 import uvicorn
 from helpers import BoomError, Gauge, leftovers, now, turns, until
@@ -124,3 +126,52 @@ async def test_the_example_service_batches_streams_and_survives_a_disconnect():
     server.should_exit = True
     await serving
     assert not leftovers()
+
+
+class Unreadable:
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, at):
+        raise KeyError(at)
+
+
+@pytest.mark.parametrize(
+    ("result", "error"),
+    [
+        (pa.table({"score": [1, 2]}), "ValueError"),
+        (pa.table({"score": [1, 2], "label": [3, 4]}), "ValueError"),
+        ({1, 2}, "ValueError"),
+        (np.array(2), "ValueError"),
+        (np.zeros(3), "ValueError"),
+        (Unreadable(), "KeyError"),
+    ],
+)
+async def test_a_result_that_is_not_one_for_each_caller_fails_them_all(result, error):
+    async with ad.Batcher(lambda _: result, max_size=2, max_wait=60) as batcher:
+        assert await settled(batcher, 1, 2) == [error, error]
+
+
+async def test_the_advice_tells_of_a_backlog_and_of_refusals():
+    release = asyncio.Event()
+
+    async def stuck(xs):
+        await release.wait()
+        return xs
+
+    async with ad.Batcher(stuck, max_size=1, max_pending=5) as batcher:
+        calls = asyncio.ensure_future(settled(batcher, *range(5)))
+        await turns()
+        waiting = batcher.stats().advice
+        assert await settled(batcher, 5) == ["OverloadedError"]
+        release.set()
+        assert await calls == list(range(5))
+    assert "5 requests wait" in waiting and "refused 1" in batcher.stats().advice
+
+
+async def test_one_that_failed_to_start_cannot_be_entered_again():
+    batcher = ad.Batcher(lambda xs, _: xs, resource=lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        await batcher.__aenter__()
+    with pytest.raises(RuntimeError, match="only once"):
+        await batcher.__aenter__()

@@ -241,3 +241,13 @@ def test_data_that_could_be_changed_still_counts(tmp_path, monkeypatch):
 
 async def test_resuming_after_an_error_that_came_first(path):
     assert await resumed(lambda: ad.range(2).map(fail_on(0)).cache(path), [1]) == ["BoomError", 1]
+
+
+def test_contents_do_not_depend_on_the_rank_that_wrote_them(tmp_path):
+    def draws(rank):
+        inner = ad.range(2).random_map(lambda _, rng: rng.random(), seed=0)
+        return list(
+            ad.range(2).shard(2, rank).flat_map(lambda _: inner.cache(tmp_path / str(rank)))
+        )
+
+    assert draws(0) == draws(1)

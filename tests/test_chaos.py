@@ -32,6 +32,7 @@ class Consumer:
 
     def __init__(self, pipeline, rng):
         self.pipeline, self.rng, self.seen = pipeline, rng, []
+        self.excused = set()  # The errors that the faults so far may cause.
         self.it = self.open(None)
 
     def open(self, state):
@@ -88,6 +89,7 @@ class Consumer:
 
     async def kill_a_worker(self):
         for pid in self.rng.sample(found := children(), min(1, len(found))):
+            self.excused.add("WorkerDiedError")
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
 
@@ -111,6 +113,7 @@ class Consumer:
     async def cancel_a_task_of_the_pipeline(self):
         tasks = [each for each in leftovers() if isinstance(each, asyncio.Task)]
         for task in self.rng.sample(sorted(tasks, key=asyncio.Task.get_name), min(1, len(tasks))):
+            self.excused.add("AsyncDataError")
             task.cancel()
         while self.seen[-1:] != [END]:
             await self.rng.choice([self.read, self.cancel_a_read])()
@@ -145,9 +148,9 @@ class SyncConsumer(Consumer):
         self.it.close()
 
 
-def check(seen, expected, ordered):
+def check(seen, expected, ordered, excused):
     """All of the elements; or the first ones, if it left early or was told of a fault."""
-    told = [at for at, each in enumerate(seen) if each in ("WorkerDiedError", "AsyncDataError")]
+    told = [at for at, each in enumerate(seen) if each in excused]
     seen = seen[: min(told, default=None)]
     complete = seen[-1:] == [END]
     if ordered:
@@ -168,7 +171,7 @@ def test_a_run_gives_the_right_elements_or_a_clear_error_and_leaves_nothing(seed
         consumer = rng.choice([Consumer, Consumer, SyncConsumer])(pipeline, rng)
         async with asyncio.timeout(100):
             await consumer.run()
-        check(consumer.seen, expected, pipeline.ordered)
+        check(consumer.seen, expected, pipeline.ordered, list(consumer.excused))
         await until(lambda: not leftovers())
         assert asyncio.all_tasks() == {asyncio.current_task()}
         assert not pipeline.open.now

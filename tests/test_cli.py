@@ -126,7 +126,7 @@ def test_ctrl_c_prints_what_was_finished():
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as process:
-        assert "async_io" in process.stderr.readline() + process.stderr.readline()
+        assert any("] async_io" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
         output, errors = process.communicate()
     assert process.returncode == 130 and "Traceback" not in errors

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import pytest
+from helpers import DATA
 
 import asyncdata as ad
 
@@ -21,6 +22,7 @@ PAGES = [
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TFDS_DATA_DIR", str(DATA / "tfds" / "data"))
     names = {"ad": ad, "__name__": "docs"}
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     assert blocks

@@ -1,6 +1,7 @@
 """Consuming a dataset: demand, cancellation, closing and sharing the loop."""
 
 import asyncio
+import contextlib
 import subprocess
 import sys
 import threading
@@ -285,3 +286,29 @@ async def test_a_fatal_error_outlasts_a_read_that_is_cancelled_while_the_pipelin
     assert reading.cancel()
     release.set()
     assert await outcomes(it) == ["AsyncDataError"]
+
+
+async def test_a_read_keeps_an_iterator_that_nothing_else_holds():
+    assert await anext(aiter(ad.range(7, 9))) == 7
+    first = iter(ad.range(7, 9)).__next__()
+    assert first == 7
+    await until(lambda: not leftovers())
+
+
+async def test_closing_waits_for_a_resource_that_was_still_being_entered(caplog):
+    entering, steps = asyncio.Event(), []
+
+    @contextlib.asynccontextmanager
+    async def slow():
+        try:
+            entering.set()
+            yield await asyncio.Event().wait()
+        finally:
+            await turns()
+            steps.append("left")
+
+    async with ad.range(3).map(max, resource=slow).open() as it:
+        reading = asyncio.ensure_future(anext(it, None))
+        await entering.wait()
+    assert steps == ["left"] and not leftovers() and not caplog.messages
+    assert await reading is None

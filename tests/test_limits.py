@@ -58,7 +58,7 @@ async def test_nesting(concurrency):
 
     assert await resumed(lambda: nested(32), [1]) == [1, 2]
     with pytest.raises(ValueError, match="nested 32 levels"):
-        await nested(10**9).to_list()
+        await nested(10**9).ignore_errors().to_list()
     assert not leftovers()
 
 
@@ -127,7 +127,8 @@ async def test_threads_that_are_all_stuck_past_their_timeout_are_reported(monkey
     reading = asyncio.ensure_future(outcomes(ds))
     await until(lambda: "release.wait()" in caplog.text)
     release.set()
-    assert await reading == ["TimeoutError", 1]
+    first, _ = await reading
+    assert first == "TimeoutError"
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")

@@ -221,13 +221,14 @@ async def test_large_results_need_no_dev_shm_and_a_lack_of_room_is_a_clear_error
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
         return np.ones(32 << 20, np.uint8)
 
-    before = set(os.listdir("/dev/shm"))
     async with in_processes(
         ad.from_items([64 << 20] * 5 + [1 << 20, 64 << 20]), large
     ).open() as it:
         for _ in range(5):
             assert (await anext(it)).sum() == 32 << 20
-        assert set(os.listdir("/dev/shm")) <= before
+        for pid in children():
+            held = [os.path.realpath(link) for link in Path(f"/proc/{pid}/fd").iterdir()]
+            assert "/dev/shm" not in "".join([Path(f"/proc/{pid}/maps").read_text(), *held])
         with pytest.raises(OSError, match="no room in shared memory"):
             await anext(it)
         assert (await anext(it)).sum() == 32 << 20
@@ -251,6 +252,16 @@ def test_a_timeout_leaves_out_what_unpickling_an_element_takes():
             return time.sleep, (2,)
 
     assert list(ad.from_items([SlowToImport()]).map(str, executor="process", timeout=1)) == ["None"]
+
+
+async def test_a_worker_that_is_stuck_unpickling_is_ended(monkeypatch):
+    class Stuck:
+        def __reduce__(self):
+            return time.sleep, (1000,)
+
+    monkeypatch.setattr("asyncdata._runtime.processes.function._TIME_TO_UNPICKLE", 1.0)
+    ds = ad.from_items([Stuck(), 2]).map(str, executor="process", timeout=1)
+    assert await outcomes(ds) == ["TimeoutError", "2"]
 
 
 async def test_closing_waits_for_the_workers_even_if_its_tasks_are_cancelled(tmp_path, caplog):

@@ -94,6 +94,8 @@ def test_draws_with_no_seed_may_not_decide_a_ranks_share():
         lambda ds: ds.random_map(lambda _, rng: rng.random(), seed=1),
         lambda ds: ds.map(lambda _, u: u, random=ad.RandomUniform(seed=1)),
         lambda ds: ds.flat_map(lambda _: ad.range(2).random_map(lambda _, g: g.random(), seed=1)),
+        lambda ds: ds.global_shuffle(seed=0).random_map(lambda _, rng: rng.random(), seed=1),
+        lambda ds: ds.random_map(lambda _, rng: rng.random(), seed=1).global_shuffle(seed=0),
     ],
 )
 def test_each_rank_augments_with_draws_of_its_own(augmented):

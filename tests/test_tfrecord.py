@@ -142,3 +142,10 @@ def test_brackets_in_a_folder_and_numbered_ranges(tmp_path):
             b"9",
             b"10",
         ]
+
+
+@pytest.mark.parametrize("name", ["a.tfrecord.gz", "a.ZST", "a.zlib"])
+@pytest.mark.parametrize("shards", [1, 2])
+async def test_the_writer_compresses_as_the_reader_will_infer(tmp_path, name, shards):
+    paths = await ad.write_tfrecord(ad.from_items([b"a", b"b"]), tmp_path / name, num_shards=shards)
+    assert await ad.read_tfrecord(paths).to_list() == [b"a", b"b"]

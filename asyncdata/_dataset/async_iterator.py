@@ -40,10 +40,13 @@ class AsyncDatasetIterator(Generic[T_co]):
     async def __anext__(self) -> T_co:
         if self._items:
             return self._items.popleft()
-        reading = _read(self._session, None if self._session.stopped else self._start())
-        # A traceback through this frame must not keep the iterator, and so the pipeline, alive.
-        del self
-        item: T_co = await reading
+        try:
+            item: T_co = await _read(
+                self._session, None if self._session.stopped else self._start()
+            )
+        finally:
+            # A traceback through this frame must not keep the iterator, and so the pipeline, alive.
+            del self
         return item
 
     def _start(self) -> Signal:

@@ -65,6 +65,7 @@ def mix(
 
     Each keeps its own order, and is read on demand. When one has ended the others go on, or with
     `stop="first"` the mix ends. One of weight 0 is never read. An error comes at its turn.
+    It holds at most one read of each.
     """
     parts = _checked(datasets)
     shares = (1.0,) * len(parts) if weights is None else checks.weights("weights", weights)
@@ -79,7 +80,7 @@ def choose_from(
     """For each index in `choices`, the next element of that dataset, read on demand.
 
     Choosing one that has ended ends the stream, or with `stop="all"` is passed over. An index out
-    of range is a `ValueError` in its place.
+    of range is a `ValueError` in its place. It holds at most one read of each.
     """
     if not isinstance(choices, Dataset):
         choices = from_items(checks.integers("choices", choices))

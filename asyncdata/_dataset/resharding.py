@@ -26,7 +26,10 @@ def state_for(plan: Node, states: Sequence[State]) -> State:
     at = max((at for at, line in enumerate(ours) if _SHARD.match(line)), default=None)
     if at is None:
         if len(states) != 1:
-            _refuse(f"there are {len(states)} states, and this pipeline has no shard")
+            raise StateError(
+                f"there are {len(states)} states, and this pipeline has no shard outside inner "
+                "datasets: give each rank its own state"
+            )
         check_fingerprint(states[0].fingerprint, ours)
         return states[0]
     if len(own := [state for state in states if state.fingerprint == ours]) == 1:

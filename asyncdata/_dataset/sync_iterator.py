@@ -48,7 +48,22 @@ class Bridge:
                 "iterate the dataset anew in this process"
             )
 
-    def take(self) -> list[Any] | BaseException:
+    def next(self) -> Any:
+        taken = self._take()
+        if isinstance(taken, BaseException):
+            if taken is self.session.fatal:
+                self.close()
+                self.session.fatal = None
+            try:
+                raise taken
+            finally:
+                del taken
+        if not taken:
+            self.close()
+            raise StopIteration
+        return taken[0]
+
+    def _take(self) -> list[Any] | BaseException:
         self._refuse_a_fork()
         session = self.session
         with self._news:
@@ -116,21 +131,11 @@ class SyncDatasetIterator(Generic[T_co]):
             bridge.start()
         if session.started and not session.stopped and session.run.aborted is None:
             self._items = session.pump.buffer.items
-        # A traceback through this frame must not keep the iterator, and so the pipeline, alive.
-        del self
-        taken = bridge.take()
-        if isinstance(taken, BaseException):
-            if taken is session.fatal:
-                bridge.close()
-                session.fatal = None
-            try:
-                raise taken
-            finally:
-                del taken
-        if not taken:
-            bridge.close()
-            raise StopIteration
-        item: T_co = taken[0]
+        try:
+            item: T_co = bridge.next()
+        finally:
+            # A traceback through this frame must not keep the iterator, and so the pipeline, alive.
+            del self
         return item
 
     def state_dict(self, drain: bool = True) -> StateDict:

@@ -14,7 +14,7 @@ from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.sources import from_items
 from asyncdata._formats.tfrecord import HEADER, masked
 from asyncdata._runtime import checks
-from asyncdata._storage.compression import Codec, compressor
+from asyncdata._storage.compression import Codec, codec_of, compressor
 from asyncdata._storage.paths import Path
 from asyncdata._storage.urls import is_url
 
@@ -77,6 +77,7 @@ async def write_tfrecord(
 
     Several shards are named `PATH-00000-of-00004` and take the records in turn. The files appear
     only when all are complete, so an error or a cancellation leaves older ones as they were.
+    With no `compression`, a suffix such as `.gz` decides, as it does for the readers.
     """
     checks.instance("ds", ds, Dataset)
     count = checks.integer("num_shards", num_shards, 1)
@@ -84,7 +85,7 @@ async def write_tfrecord(
     if is_url(name := os.path.expanduser(os.fsdecode(path))):
         raise ValueError("path must be local: write_tfrecord does not upload")
     paths = [name] if count == 1 else [f"{name}-{i:05d}-of-{count:05d}" for i in range(count)]
-    shards = _Shards(paths, compression)
+    shards = _Shards(paths, compression or codec_of(name, "infer"))
     try:
         await _in_thread(shards.create)
         writes = ds.batch(_RECORDS_A_WRITE, collate=list).map(shards.write, name="write_tfrecord")

@@ -138,14 +138,15 @@ class Host:
         for root in list(self.roots):
             root.close(pending)
         # Parts of the pipeline that were closed earlier may still be cleaning up.
-        pending += [work.done() for work in self.crew.working if work.cancelled]
+        cancelled = {work for work in self.crew.working if work.cancelled}
+        pending += [work.done() for work in cancelled]
         busy = {thread: thread.idle() for thread in self.threads if thread.unfinished}
         await self._wait([*pending, *busy.values()], GRACE)
         stuck = {thread for thread, idle in busy.items() if not idle.done()}
         for child in self.children:
             child.stop()
         self.scope.close([])
-        await self._wait([w.done() for w in self.crew.working if not w.cancelled], GRACE)
+        await self._wait([work.done() for work in self.crew.working - cancelled], GRACE)
         # Threads stop last: until now a task could still give them work, and be cancelled.
         late = [thread for thread in self.threads if thread.unfinished and thread not in stuck]
         await self._wait([thread.idle() for thread in late], GRACE)

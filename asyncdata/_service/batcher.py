@@ -58,9 +58,11 @@ class Batcher(Generic[T, U]):
         self._pending: set[asyncio.Future[Any]] = set()
         self._serving: asyncio.Task[None] | None = None
         self._fault: BaseException | None = None
+        self._refused = 0
+        self._backlog = sizes[0] * (concurrency + 1)  # Every call is busy, and a batch waits.
 
     async def __aenter__(self) -> Self:
-        if self._serving is not None:
+        if self._iterator._session.started:
             raise RuntimeError("a Batcher can be entered only once")
         self._iterator._start()
         try:
@@ -97,6 +99,7 @@ class Batcher(Generic[T, U]):
         if self._serving is None or self._serving.done() or self._requests.stages[0].draining:
             raise RuntimeError("submit works only inside `async with Batcher(...)`")
         if len(self._pending) >= self._max_pending:
+            self._refused += 1
             raise OverloadedError(
                 f"the batcher already has max_pending={self._max_pending} requests"
             )
@@ -115,10 +118,15 @@ class Batcher(Generic[T, U]):
         """The statistics of its three stages: requests, batches and calls."""
         stats = self._iterator.stats()
         calls = stats.stages[-1]
-        if calls.wall_time > _BUSY * calls.concurrency * stats.elapsed:
+        if self._refused:
+            advice = f"it has refused {self._refused:,} so far: raise max_pending or concurrency"
+        elif len(self._pending) > self._backlog:
+            advice = f"{len(self._pending):,} requests wait: raise max_size or concurrency"
+        elif calls.wall_time > _BUSY * calls.concurrency * stats.elapsed:
             advice = f"{calls.name} is rarely free: raise max_size or concurrency"
-            return replace(stats, bottleneck=calls, advice=advice)
-        return replace(stats, bottleneck=None, advice="the batcher keeps up with its callers")
+        else:
+            return replace(stats, bottleneck=None, advice="the batcher keeps up with its callers")
+        return replace(stats, bottleneck=calls, advice=advice)
 
     async def _serve(self) -> None:
         last: BaseException | None = None

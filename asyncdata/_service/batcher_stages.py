@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Set, Sized
 from dataclasses import dataclass
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from asyncdata._ops.map import Map, MapStage
 from asyncdata._runtime.context import Context
@@ -79,7 +78,7 @@ class AnswerStage(MapStage):
             answers = self._running[position][1]
             try:
                 self._answer(position, _as_results(given, len(answers)))
-            except ValueError as error:
+            except Exception as error:
                 self.fail(error, position)
         return [None] * len(results)
 
@@ -98,11 +97,13 @@ class AnswerStage(MapStage):
 
 
 def _as_results(given: Any, count: int) -> list[Any]:
-    with suppress(TypeError):
-        if not isinstance(given, Mapping | str | bytes) and len(given) == count:
-            return list(given)
-    found = len(given) if isinstance(given, list | tuple) else f"a {type(given).__name__}"
-    raise ValueError(f"fn must return a list of {count} results, not {found}")
+    # A table has a length in rows, but iterates over its columns.
+    unlisted = isinstance(given, Mapping | Set | str | bytes) or hasattr(given, "columns")
+    if unlisted or not isinstance(given, Sized) or getattr(given, "ndim", 1) == 0:
+        raise ValueError(f"fn must return a list of {count} results, not a {type(given).__name__}")
+    if len(results := [*cast(Any, given)]) != count:
+        raise ValueError(f"fn must return a list of {count} results, not {len(results)}")
+    return results
 
 
 def settle(answer: asyncio.Future[Any], result: Any) -> None:

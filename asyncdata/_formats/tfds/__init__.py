@@ -39,6 +39,7 @@ def read_tfds(
     `name` is like "digits" or "scenes/small:1.9.0", and `split` like "train[:80%]+test". This call
     blocks while it reads the dataset's description. With `decode=False`, images stay encoded and
     features of other types come as they are stored. Damage is a `DataLossError`, as in `read_tfrecord`.
+    It streams, with a buffer for each open file, unless `try_autocache` keeps a split of up to 250 MB.
     """
     storage = Storage(storage_options)
     config = checks.optional_instance("read_config", read_config, ReadConfig) or ReadConfig()

@@ -9,34 +9,15 @@ from functools import partial
 from typing import Any
 
 from asyncdata._ops.cache.store import Contents, Draft, Store
-from asyncdata._runtime import nest as nest
-from asyncdata._runtime.attempts import is_awaitable as is_awaitable
 from asyncdata._runtime.buffer import pop_many
-from asyncdata._runtime.call_stage import CallNode as CallNode
-from asyncdata._runtime.call_stage import CallStage as CallStage
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending
 from asyncdata._runtime.errors import Failure, StateError
 from asyncdata._runtime.fingerprint import short_hash
-from asyncdata._runtime.node import INFINITE as INFINITE
-from asyncdata._runtime.node import UNKNOWN as UNKNOWN
 from asyncdata._runtime.node import Cardinality, Selection
-from asyncdata._runtime.node import Node as Node
-from asyncdata._runtime.node import OneToOne as OneToOne
-from asyncdata._runtime.node import Shape as Shape
-from asyncdata._runtime.node import UnaryNode as UnaryNode
-from asyncdata._runtime.node import moved_on as moved_on
 from asyncdata._runtime.place import Place
-from asyncdata._runtime.pumped import Gathering as Gathering
-from asyncdata._runtime.randomness import Draws as Draws
-from asyncdata._runtime.randomness import Seed as Seed
-from asyncdata._runtime.randomness import digest as digest
-from asyncdata._runtime.randomness import scramble as scramble
-from asyncdata._runtime.stage import MAX_READ as MAX_READ
 from asyncdata._runtime.stage import Saved, Stage, UnaryStage
-from asyncdata._runtime.stage import unread as unread
 from asyncdata._runtime.threads import WorkerThread
-from asyncdata._runtime.transformer import Transformer as Transformer
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -58,13 +39,13 @@ class Cache(Selection):
 class CacheStage(UnaryStage[Any]):
     """Reads a complete pass from the store, or else its input, which it adds to a draft.
 
-    The input always runs as epoch 0, in order. So the contents do not depend on which pass wrote
-    them, and a position in them can be found again after the cache has gone.
+    The input always runs as epoch 0, in order. So the contents do not depend on which pass or rank
+    wrote them, and a position in them can be found again after the cache has gone.
     """
 
     def __init__(self, node: Cache, ctx: Context, place: Place) -> None:
         before = ctx.copy()
-        before.epoch, before.path, before.in_order = 0, (), True
+        before.epoch, before.path, before.shares, before.in_order = 0, (), (), True
         super().__init__(node, ctx, place, before)
         self._store = node.store
         drawn = [

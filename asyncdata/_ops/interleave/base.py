@@ -120,9 +120,11 @@ class InterleaveStage(UnaryStage[Any]):
 
     def _check_nesting(self, inner: Plan) -> None:
         if self.place.nesting >= limits.NESTING or self.place.depth + inner._depth > limits.DEPTH:
-            raise ValueError(
+            error = ValueError(
                 f"datasets can be nested {limits.NESTING} levels, and {limits.DEPTH} stages, deep"
             )
+            self.ctx.run.abort(error)  # The plan is at fault, so `ignore_errors` must not hide it.
+            raise error
 
     def _close(self, pending: Pending) -> None:
         for source in self.cycle.inputs():

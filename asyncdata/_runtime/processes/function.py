@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _LOOK_EVERY = 0.02  # For results behind a slow call, a timeout, or the close.
 _TIME_TO_FINISH = 0.2  # For a call, once its stage has closed.
+_TIME_TO_UNPICKLE = 60.0  # Beyond a timeout, since an element can import a large library.
 _PLAIN = frozenset({int, float, str, bytes})
 
 
@@ -135,20 +136,21 @@ class ProcessFunction:
         self, process: Process, count: int, interruptible: bool
     ) -> Generator[None, None, None]:
         calls, header, timeout = self._calls, process.header, self._calls.spec.timeout
-        done, since, closed_at = 0, perf_counter(), None
+        progress, since, closed_at = (0, False), perf_counter(), None
         wait = min(_LOOK_EVERY + 2 * count * calls.placement.cost, 5 * _LOOK_EVERY)
         while not process.replied(min(wait, timeout / 4) if timeout else wait):
             now, wait = perf_counter(), _LOOK_EVERY
             if interruptible and header[DONE]:
                 header[STOP] = 1  # It is late, so others had better take the rest.
-            if header[DONE] != done or not process.in_a_call:
-                done, since = header[DONE], now
+            if (latest := (header[DONE], process.in_a_call)) != progress:
+                progress, since = latest, now
             if calls.closed and now - (closed_at := closed_at or now) > _TIME_TO_FINISH:
                 process.terminate()
                 raise ClosedError
-            if timeout is not None and now - since > timeout:
+            what, extra = ("the call", 0.0) if progress[1] else ("unpickling", _TIME_TO_UNPICKLE)
+            if timeout is not None and now - since > timeout + extra:
                 process.terminate()
-                raise TimeoutError(f"the call took more than timeout={timeout:g} s")
+                raise TimeoutError(f"{what} took more than timeout={timeout:g} s")
             yield
         calls.meter.cpu += header[CPU_MICROSECONDS] / 1e6
         header[CPU_MICROSECONDS] = 0
