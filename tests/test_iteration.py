@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import subprocess
 import sys
 import threading
@@ -312,3 +313,35 @@ async def test_closing_waits_for_a_resource_that_was_still_being_entered(caplog)
         await entering.wait()
     assert steps == ["left"] and not leftovers() and not caplog.messages
     assert await reading is None
+
+
+async def test_a_failure_in_read_ahead_that_comes_after_the_close_began_is_dropped():
+    reached, closing = threading.Event(), threading.Event()
+
+    def numbers():
+        yield 0
+        reached.set()
+        closing.wait(20)
+        raise BoomError
+
+    it = ad.from_iterable(numbers).prefetch(5).open()
+    assert await anext(it) == 0
+    await until(reached.is_set)
+    closed = asyncio.ensure_future(it.aclose())
+    await turns()
+    closing.set()
+    await closed
+    assert not leftovers()
+
+
+def test_a_task_that_is_cancelled_before_it_starts_leaves_no_warning(recwarn):
+    async def main():
+        reading = asyncio.ensure_future(outcomes(ad.range(3).map(identity, concurrency=2)))
+        while not (new := [task for task in leftovers() if "worker" in task.get_name()]):
+            await asyncio.sleep(0)
+        new[0].cancel()
+        return await reading
+
+    assert asyncio.run(main()) == ["AsyncDataError"]
+    gc.collect()
+    assert not recwarn.list

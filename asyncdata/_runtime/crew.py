@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -82,6 +82,7 @@ class Crew:
         self._group: TaskGroup | None = None
         self._early: list[Work] = []
         self._idle: list[asyncio.Future[Work | None]] = []
+        self._unstarted: dict[Work, Coroutine[Any, Any, None]] = {}
         self._dismissed = False
 
     def start(self, function: Callable[[], Awaitable[None]]) -> Work:
@@ -102,25 +103,36 @@ class Crew:
 
     async def employ(self, until: Callable[[], Awaitable[None]]) -> None:
         """Owns the task group, in the calling task, until `until` returns and all work has ended."""
-        async with anyio.create_task_group() as group:
-            self._group = group
-            for work in self._early:
-                self._hire(group, work)
-            self._early.clear()
-            try:
-                await until()
-            finally:
-                self._dismissed = True
-                self._group = None
-                for idle in self._idle:
-                    if not idle.done():
-                        idle.set_result(None)
+        try:
+            async with anyio.create_task_group() as group:
+                self._group = group
+                for work in self._early:
+                    self._hire(group, work)
+                self._early.clear()
+                try:
+                    await until()
+                finally:
+                    self._dismiss()
+        finally:
+            # Their tasks were cancelled before the first step, which would be warned about.
+            while self._unstarted:
+                self._unstarted.popitem()[1].close()
+
+    def _dismiss(self) -> None:
+        self._dismissed = True
+        self._group = None
+        for idle in self._idle:
+            if not idle.done():
+                idle.set_result(None)
 
     def _hire(self, group: TaskGroup, work: Work) -> None:
         context = self.host.run.context.copy()
-        context.run(lambda: group.start_soon(self._serve, work, name=self._name))
+        serving = self._unstarted[work] = self._serve(work)
+        context.run(lambda: group.start_soon(lambda: serving, name=self._name))
 
-    async def _serve(self, work: Work | None) -> None:
+    async def _serve(self, first: Work) -> None:
+        work: Work | None = first
+        del self._unstarted[first], first
         task, context = asyncio.current_task(), copy_context()
         with anyio.CancelScope(shield=True):
             try:

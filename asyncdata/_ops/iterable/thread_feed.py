@@ -50,7 +50,8 @@ class ThreadFeed(Feed):
 
     def _returned(self, outcome: Outcome) -> None:
         self.busy = False
-        if outcome.error is not None or (self._spent and not self._closed):
+        # A thread is not cancelled, so after the close its error is an unwanted element's.
+        if not self._closed and (outcome.error is not None or self._spent):
             self._finish(outcome.error)
             self.done = True
         self._start()
