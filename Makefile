@@ -18,7 +18,7 @@ PYTHONS ?= $(PYTHON)
 test-install: $(VENV)/.lint
 	$(BIN)/python scripts/check_install.py $(PYTHONS)
 
-# About an hour. SEEDS=17:18 repeats one run.
+# About two hours. SEEDS=17:18 repeats one run.
 SEEDS ?= 0:10000
 soak: $(VENV)/.test
 	CHAOS_SEEDS=$(SEEDS) $(BIN)/python -m pytest -q tests/test_chaos.py $(ARGS)

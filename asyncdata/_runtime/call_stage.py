@@ -132,6 +132,8 @@ class CallStage(UnaryStage[T]):
         if self._node.call.resource is not None and not self._calls.in_processes:
             value = await resource_of(self, self._node, self._node.call.resource)
             self._calls.fn = lambda element: fn(element, value)
+        if self.closed:  # A Batcher prepares in its user's task, which a close does not cancel.
+            return
         self._started = True
         if self._concurrency is not None:
             self.place.holders.add(self)

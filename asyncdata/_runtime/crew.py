@@ -112,11 +112,15 @@ class Crew:
                 try:
                     await until()
                 finally:
+                    if group.cancel_scope.cancel_called:  # By a task that never took a step.
+                        self.host.cancelled_from_outside()
                     self._dismiss()
         finally:
             # Their tasks were cancelled before the first step, which would be warned about.
             while self._unstarted:
-                self._unstarted.popitem()[1].close()
+                work, serving = self._unstarted.popitem()
+                serving.close()
+                work.finish()
 
     def _dismiss(self) -> None:
         self._dismissed = True

@@ -78,3 +78,7 @@ class Failure(Exception):  # noqa: N818
             error.__cause__ = cause
         add_note(error, f"in stage {stage}, at element {position}", f"in stage {stage}, at ")
         return cls(error, truncates)
+
+
+def cancelled_from_outside() -> AsyncDataError:
+    return AsyncDataError("a task of the pipeline was cancelled from outside")

@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, Protocol
 
 from asyncdata._runtime.crew import Crew, Pending
-from asyncdata._runtime.errors import AsyncDataError, logger
+from asyncdata._runtime.errors import cancelled_from_outside, logger
 from asyncdata._runtime.resource import Scope
 from asyncdata._runtime.signal import Signal
 from asyncdata._runtime.stall import StallClock
@@ -67,10 +67,20 @@ class Host:
 
     def start(self) -> None:
         """Starts the host task on the running loop."""
+        main = self._main_despite_early_cancel()
+        main.send(None)  # Into its `try`: a task cancelled before its first step runs no code.
         self._task = self.loop.create_task(
-            self.main(), name="asyncdata host", context=self.run.context.copy()
+            main, name="asyncdata host", context=self.run.context.copy()
         )
         self._task.add_done_callback(lambda _: self.mark_closed())
+
+    async def _main_despite_early_cancel(self) -> None:
+        try:
+            await asyncio.sleep(0)
+        except asyncio.CancelledError:
+            self.cancelled_from_outside()
+            self.stop()
+        await self.main()
 
     async def main(self) -> None:
         self._task = asyncio.current_task()
@@ -120,7 +130,7 @@ class Host:
         return self._task is not None and self._task.cancelling() > 0
 
     def cancelled_from_outside(self) -> None:
-        self.run.abort(AsyncDataError("a task of the pipeline was cancelled from outside"))
+        self.run.abort(cancelled_from_outside())
 
     def drop(self) -> None:
         """Ends what can still be ended when the loop was closed under a running pipeline."""

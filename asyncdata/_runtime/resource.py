@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 from asyncdata._runtime.crew import Pending, being_cancelled
+from asyncdata._runtime.errors import cancelled_from_outside
 from asyncdata._runtime.signal import Signal
 from asyncdata._runtime.threads import Outcome, resolve
 
@@ -25,6 +26,7 @@ class Resource:
         self._released: asyncio.Future[None] = host.loop.create_future()
         self._users: Pending = []
         self._work = host.crew.start(self._hold)
+        self._work.done().add_done_callback(self._fail_if_never_entered)
 
     async def entered(self) -> Outcome:
         while self._outcome is None:
@@ -65,6 +67,10 @@ class Resource:
         if hasattr(manager, "__enter__"):
             return stack.enter_context(manager)
         raise TypeError(f"resource must return a context manager, not {type(manager).__name__}")
+
+    def _fail_if_never_entered(self, _: object) -> None:
+        if self._outcome is None:
+            self._settle(Outcome(error=self._host.run.aborted or cancelled_from_outside()))
 
     def _settle(self, outcome: Outcome) -> None:
         self._outcome = outcome

@@ -13,7 +13,7 @@ from asyncdata._dataset.dataset import Dataset
 from asyncdata._ops.batch import Batch
 from asyncdata._runtime import checks
 from asyncdata._runtime.call_spec import CallSpec, Executor
-from asyncdata._runtime.errors import Failure, OverloadedError
+from asyncdata._runtime.errors import Failure, OverloadedError, cancelled_from_outside
 from asyncdata._runtime.stats import Stats
 from asyncdata._service.batcher_stages import Answer, AnswerStage, Request, Requests, settle
 
@@ -73,6 +73,7 @@ class Batcher(Generic[T, U]):
                 raise
             raise error.error from error.error.__cause__
         self._serving = asyncio.create_task(self._serve(), name="asyncdata batcher")
+        self._serving.add_done_callback(self._fail_if_cancelled)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -86,7 +87,10 @@ class Batcher(Generic[T, U]):
             try:
                 await self._iterator.aclose()
             finally:
-                await asyncio.shield(self._serving or asyncio.sleep(0))
+                if self._serving is not None:
+                    await asyncio.wait([self._serving])
+                    if not self._serving.cancelled():
+                        self._serving.result()
 
     @property
     def _calls(self) -> AnswerStage:
@@ -94,6 +98,8 @@ class Batcher(Generic[T, U]):
 
     async def submit(self, x: T) -> U:
         """This input's result. Beyond `max_pending` it raises `OverloadedError` at once."""
+        if self._serving is not None and self._serving.cancelled():
+            raise cancelled_from_outside()
         if self._fault is not None:
             raise RuntimeError("the batcher has failed") from self._fault
         if self._serving is None or self._serving.done() or self._requests.stages[0].draining:
@@ -142,7 +148,17 @@ class Batcher(Generic[T, U]):
                     if self._iterator._session.stopped:
                         raise
             self._fault = None if self._requests.stages[0].draining else last
+        except asyncio.CancelledError:
+            last = cancelled_from_outside()
+            raise
         finally:
             await asyncio.sleep(0)
-            for answer in list(self._pending):
-                settle(answer, last or RuntimeError("the batcher was closed"))
+            self._fail_pending(last or RuntimeError("the batcher was closed"))
+
+    def _fail_if_cancelled(self, serving: asyncio.Task[None]) -> None:
+        if serving.cancelled():
+            self._fail_pending(cancelled_from_outside())
+
+    def _fail_pending(self, error: BaseException) -> None:
+        for answer in list(self._pending):
+            settle(answer, error)

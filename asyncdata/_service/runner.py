@@ -12,7 +12,7 @@ from typing import Any, Generic, Self, TypeVar
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.state import StateDict
 from asyncdata._runtime import checks, text
-from asyncdata._runtime.errors import EndOfSequence
+from asyncdata._runtime.errors import EndOfSequence, cancelled_from_outside
 from asyncdata._runtime.stats import Stats
 
 T = TypeVar("T")
@@ -108,6 +108,11 @@ class Runner(Generic[T]):
     def _read_then(self, serve: Any) -> None:
         if self._reader is None or self._reader.done():
             self._reader = asyncio.create_task(self._guarded(serve), name="asyncdata runner")
+            self._reader.add_done_callback(self._end_if_cancelled)
+
+    def _end_if_cancelled(self, reader: asyncio.Task[None]) -> None:
+        if reader.cancelled():
+            self._end(cancelled_from_outside())
 
     async def _guarded(self, serve: Any) -> None:
         try:
