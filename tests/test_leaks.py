@@ -1,13 +1,18 @@
+import asyncio
 import gc
+import inspect
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 import uvloop
-from helpers import fail_on, identity, leftovers, outcomes, until
+from helpers import Gauge, fail_on, identity, leftovers, outcomes, turns, until
 
 import asyncdata as ad
+
+FUSED = ad.Options(optimization=ad.OptimizationOptions(map_fusion=True))
 
 
 def pair(x):
@@ -60,3 +65,32 @@ def test_ten_thousand_iterators_leave_memory_flat():
 
 if __name__ == "__main__":
     uvloop.run(main())
+
+
+@pytest.mark.parametrize(
+    "apply",
+    [
+        lambda ds, fn: ds.map(fn),
+        lambda ds, fn: ds.take_while(fn),
+        lambda ds, fn: ds.scan(0, lambda _, x: fn(x)),
+        lambda ds, fn: ds.map(fn, pure=True).map(abs, pure=True).with_options(FUSED),
+    ],
+    ids=["map", "take_while", "scan", "fused"],
+)
+async def test_a_coroutine_returned_during_the_close_is_closed(apply):
+    release, running, made = threading.Event(), Gauge(), []
+
+    def start(x):
+        with running():
+            release.wait(20)
+        made.append(asyncio.sleep(0, x))
+        return made[-1]
+
+    it = apply(ad.range(3), start).open()
+    read = asyncio.ensure_future(anext(it, None))
+    await until(lambda: running.now)
+    closing = asyncio.ensure_future(it.aclose())
+    await turns()
+    release.set()
+    await asyncio.gather(read, closing)
+    assert [inspect.getcoroutinestate(each) for each in made] == ["CORO_CLOSED"]

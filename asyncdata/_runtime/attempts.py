@@ -39,8 +39,15 @@ def needs_loop(error: BaseException | None) -> bool:
 
 def discard(unsettled: object) -> None:
     """Drops a call's awaitable without a warning that it was never awaited."""
-    if asyncio.iscoroutine(unsettled):
-        unsettled.close()
+    if not asyncio.iscoroutine(unsettled):
+        return
+    frame = getattr(unsettled, "cr_frame", None)
+    if frame is not None and frame.f_globals.get("__name__", "").startswith("asyncdata."):
+        # An operator's own coroutine, whose arguments hold the user's.
+        for held in list(frame.f_locals.values()):
+            for each in held if isinstance(held, list) else [held]:
+                discard(each)
+    unsettled.close()
 
 
 @coroutine
