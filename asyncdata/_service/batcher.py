@@ -58,6 +58,7 @@ class Batcher(Generic[T, U]):
         self._pending: set[asyncio.Future[Any]] = set()
         self._serving: asyncio.Task[None] | None = None
         self._fault: BaseException | None = None
+        self._last_error: Exception | None = None
         self._refused = 0
         self._backlog = sizes[0] * (concurrency + 1)  # Every call is busy, and a batch waits.
 
@@ -73,7 +74,7 @@ class Batcher(Generic[T, U]):
                 raise
             raise error.error from error.error.__cause__
         self._serving = asyncio.create_task(self._serve(), name="asyncdata batcher")
-        self._serving.add_done_callback(self._fail_if_cancelled)
+        self._serving.add_done_callback(self._fail_pending)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -135,30 +136,20 @@ class Batcher(Generic[T, U]):
         return replace(stats, bottleneck=calls, advice=advice)
 
     async def _serve(self) -> None:
-        last: BaseException | None = None
-        try:
-            while True:
-                try:
-                    await anext(self._iterator)
-                    last = None
-                except StopAsyncIteration:
-                    break
-                except Exception as error:  # Its callers have it already, unless it is fatal.
-                    last = error
-                    if self._iterator._session.stopped:
-                        raise
-            self._fault = None if self._requests.stages[0].draining else last
-        except asyncio.CancelledError:
-            last = cancelled_from_outside()
-            raise
-        finally:
-            await asyncio.sleep(0)
-            self._fail_pending(last or RuntimeError("the batcher was closed"))
+        while True:
+            try:
+                await anext(self._iterator)
+                self._last_error = None
+            except StopAsyncIteration:
+                break
+            except Exception as error:  # Its callers have it already, unless it is fatal.
+                self._last_error = error
+                if self._iterator._session.stopped:
+                    raise
+        self._fault = None if self._requests.stages[0].draining else self._last_error
 
-    def _fail_if_cancelled(self, serving: asyncio.Task[None]) -> None:
-        if serving.cancelled():
-            self._fail_pending(cancelled_from_outside())
-
-    def _fail_pending(self, error: BaseException) -> None:
+    def _fail_pending(self, serving: asyncio.Task[None]) -> None:
+        """A callback, since a task that is cancelled before its first step runs no `finally`."""
+        error = cancelled_from_outside() if serving.cancelled() else self._last_error
         for answer in list(self._pending):
-            settle(answer, error)
+            settle(answer, error or RuntimeError("the batcher was closed"))
