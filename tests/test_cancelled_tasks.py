@@ -5,18 +5,12 @@ import itertools
 from contextlib import nullcontext
 
 import pytest
-from helpers import leftovers, turns, until
+from helpers import identity, leftovers, turns, until
 
 import asyncdata as ad
 from asyncdata._runtime import host
 
-
-async def later(x):
-    await asyncio.sleep(0)
-    return x
-
-
-MAPPED = ad.range(6).map(later, concurrency=2)
+MAPPED = ad.range(6).map(identity, concurrency=2)
 
 
 async def mapped():
@@ -25,7 +19,7 @@ async def mapped():
 
 async def interleaved():
     inner = ad.range(3).interleave(
-        lambda x: ad.range(2 * x, 2 * x + 2).map(later), cycle_length=2, concurrency=2
+        lambda x: ad.range(2 * x, 2 * x + 2).map(identity), cycle_length=2, concurrency=2
     )
     return sorted(await inner.to_list())
 
@@ -47,7 +41,7 @@ async def in_the_background():
 
 
 async def with_a_resource():
-    return await MAPPED.map(lambda x, _: later(x), resource=nullcontext).to_list()
+    return await MAPPED.map(lambda x, _: identity(x), resource=nullcontext).to_list()
 
 
 async def first_come():
@@ -61,7 +55,7 @@ async def round_robin():
 
 
 async def batched():
-    async with ad.Batcher(later, max_size=1) as batcher:
+    async with ad.Batcher(identity, max_size=1) as batcher:
         return [await batcher.submit(x) for x in range(6)]
 
 

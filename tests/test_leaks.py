@@ -63,10 +63,6 @@ def test_ten_thousand_iterators_leave_memory_flat():
     assert objects < 2000 and descriptors == 0 and resident < 16 << 20
 
 
-if __name__ == "__main__":
-    uvloop.run(main())
-
-
 @pytest.mark.parametrize(
     "apply",
     [
@@ -94,3 +90,7 @@ async def test_a_coroutine_returned_during_the_close_is_closed(apply):
     release.set()
     await asyncio.gather(read, closing)
     assert [inspect.getcoroutinestate(each) for each in made] == ["CORO_CLOSED"]
+
+
+if __name__ == "__main__":
+    uvloop.run(main())
