@@ -63,9 +63,9 @@ def loops(function, *args):
 TABLE = {
     "remote_file_simulation": loops(interleave, "remote_file_simulation", 5_000),
     "fast_input": loops(interleave, "fast_input", 20_000),
-    "small_chain": {"asyncio": partial(small_chain, asyncio.run)},
+    "small_chain": loops(small_chain),
     "async_io": loops(async_io),
 }
 
 if __name__ == "__main__":
-    w.main(TABLE)
+    w.serve(TABLE)

@@ -1,129 +1,92 @@
-"""Runs asyncdata and each peer in turn, and prints the ratios of their median rates.
+"""Runs asyncdata and each peer in turn, and prints the ratios as a Markdown table.
 
-python bench/compare.py [WORKLOAD ...] [--rounds N]
+With no arguments it runs everything, and redraws the README's chart.
 """
 
 import argparse
-import json
-import statistics
-import subprocess
-import sys
-from contextlib import ExitStack
-from pathlib import Path
+import time
+from statistics import median
 
 from chart import chart
+from costs import costs
+from loaders import HERE, Loader, build_data
 from targets import PEER_NAMES, TARGETS
 
-HERE = Path(__file__).resolve().parent
-WORK = HERE / ".work"
-DATA = WORK / "data"
-ENVIRONMENTS = {
-    "tensorflow": ["tensorflow-cpu", "pillow"],
-    "peers": [
-        "anyio",
-        "cloudpickle",
-        "torch==2.13.0",
-        "grain",
-        "spdl",
-        "aiostream",
-        "streamable",
-        "ray[data]",
-        "uvloop",
-        "pillow",
-        "scikit-image",
-        "scikit-learn",
-        "google-crc32c",
-    ],
-}
-ENVIRONMENT_OF = {"tf_data": "tensorflow", "jpeg": "peers"} | dict.fromkeys(
-    ["torch_loader", "spdl_loader", "grain_loader", "on_ray", "aiostream_ops", "streamable_ops"],
-    "peers",
-)
+SECONDS = 8  # Short workloads get more rounds, until they have run this long.
+COLUMNS = "Workload|asyncdata /s|Peer|Its best setting|Peer /s|Ratio|Target|First|CPU|Memory"
 
 
-def python_of(script):
-    if script not in ENVIRONMENT_OF:
-        return sys.executable
-    folder = WORK / ENVIRONMENT_OF[script]
-    python, installed = folder / "bin" / "python", folder / "installed"
-    if not installed.exists():
-        print(f"installing {folder.name}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run(
-            [python, "-m", "pip", "install", "-q", *ENVIRONMENTS[folder.name]], check=True
-        )
-        installed.touch()
-    return python
+def fastest(loader, variants):
+    loader.run(variants[0])  # To warm up.
+    if len(variants) == 1:
+        return variants[0]
+    trials = [[loader.run(variant)["per_second"] for variant in variants] for _ in range(2)]
+    return max(zip(map(max, *trials), variants, strict=True))[1]
 
 
-def build_data(kind):
-    if not (built := DATA / f"{kind}.built").exists():
-        subprocess.run([python_of(kind), HERE / "workloads.py", kind, DATA], check=True)
-        built.touch()
+def alternate(sides, rounds):
+    """Each round's two runs. The sides take turns at going first."""
+    runs, start = [], time.perf_counter()
+    while len(runs) < rounds or time.perf_counter() - start < SECONDS:
+        step = -1 if len(runs) % 2 else 1
+        runs.append([loader.run(variant) for loader, variant in sides[::step]][::step])
+    return runs
 
 
-class Loaders(ExitStack):
-    """One process for each script, idle between its turns."""
-
-    def __init__(self):
-        super().__init__()
-        self.processes = {}
-
-    def run(self, script, workload, variant):
-        if script not in self.processes:
-            command = [python_of(script), HERE / f"{script}.py", DATA]
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            self.processes[script] = self.enter_context(subprocess.Popen(command, **pipes))
-        process = self.processes[script]
-        print(workload, variant, file=process.stdin, flush=True)
-        for line in process.stdout:
-            if line.startswith("result "):
-                return json.loads(line.removeprefix("result "))
-        sys.exit(f"{script}.py failed on {workload} {variant}")
-
-
-def compare(loaders, target, rounds):
+def compare(target, rounds):
+    """The peer's best setting, both median rates, and our figures over the peer's."""
     if target.data:
         build_data(target.data)
-    sides = [
-        (target.script, target.workload, target.variant),
-        (target.peer, target.peer_workload or target.workload, target.peer_variant),
-    ]
-    _warm_up, *runs = ([loaders.run(*side) for side in sides] for _ in range(1 + rounds))
+    workloads = target.workload, target.peer_workload or target.workload
+    with Loader(target.peer, workloads[1]) as peer:
+        setting = fastest(peer, target.settings or peer.variants)
+    # A new process, so that the other settings leave nothing in its memory.
+    with Loader(target.script, workloads[0]) as ours, Loader(target.peer, workloads[1]) as peer:
+        sides = [(ours, target.variant), (peer, setting)]
+        for loader, variant in sides:
+            loader.run(variant)
+        runs = alternate(sides, rounds)
+        spent = [costs(*side) for side in sides]
+    rates = [median(pair[side]["per_second"] for pair in runs) for side in (0, 1)]
+    # Within each round, since the machine's speed drifts.
+    ratios = {key: median(a[key] / b[key] for a, b in runs) for key in ("per_second", "first_s")}
+    return setting, rates, ratios | {key: spent[0][key] / spent[1][key] for key in spent[0]}
+
+
+def row(target, setting, rates, ratios):
+    ratio = ratios["per_second"]
     return [
-        {key: statistics.median(run[side][key] for run in runs) for key in runs[0][side]}
-        for side in (0, 1)
+        f"`{target.workload}` {target.variant}".removesuffix(" default"),
+        f"{rates[0]:,.0f}",
+        PEER_NAMES[target.peer] + " in C++" * bool(target.peer_workload),
+        setting,
+        f"{rates[1]:,.0f}",
+        f"{ratio:.2f}",
+        f"{target.ratio:g}{' missed' * (ratio < target.ratio)}" if target.ratio else "",
+        # A peer that stays in C++ has no first element to time.
+        "" if target.peer_workload or target.peer == "limits" else f"{ratios['first_s']:.2g}",
+        f"{ratios['cpu']:.2g}",
+        f"{ratios['memory']:.2g}",
     ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--peer", choices=PEER_NAMES, help="only this one")
+    parser.add_argument("--rounds", type=int, default=7, help="at the least")
     arguments = parser.parse_args()
-    print(
-        "| Workload | Variant | asyncdata /s | Peer | Peer /s | Ratio | Target | First | CPU | Memory |"
-    )
-    print("|---|---|---:|---|---:|---:|---:|---:|---:|---:|")
+    print("|", " | ".join(COLUMNS.split("|")), "|\n|---|---:|---|---|" + "---:|" * 6)
     bars = []
-    with Loaders() as loaders:
-        for target in TARGETS:
-            if arguments.workloads and target.workload not in arguments.workloads:
-                continue
-            ours, theirs = compare(loaders, target, arguments.rounds)
-            ratio, peer = ours["per_second"] / theirs["per_second"], PEER_NAMES[target.peer]
-            goal = f"{target.ratio:g}{' missed' * (ratio < target.ratio)}" if target.ratio else ""
-            # A peer that stays in C++ has no first element to time.
-            first = "" if target.peer_workload else f"{ours['first_s'] / theirs['first_s']:.2g}"
-            costs = " | ".join(f"{ours[key] / theirs[key]:.2g}" for key in ("cpu", "memory"))
-            print(
-                f"| `{target.workload}` | {target.variant} | {ours['per_second']:,.0f} | {peer} "
-                f"| {theirs['per_second']:,.0f} | {ratio:.2f} | {goal} | {first} | {costs} |",
-                flush=True,
-            )
-            if target.peer != "limits":
-                bars.append((target.workload, peer, ratio))
-    if not arguments.workloads:
+    for target in TARGETS:
+        wanted = not arguments.workloads or target.workload in arguments.workloads
+        if not wanted or arguments.peer not in (None, target.peer):
+            continue
+        setting, rates, ratios = compare(target, arguments.rounds)
+        print("|", " | ".join(row(target, setting, rates, ratios)), "|", flush=True)
+        if target.peer != "limits":
+            bars.append((target.workload, PEER_NAMES[target.peer], ratios["per_second"]))
+    if not arguments.workloads and not arguments.peer:
         (HERE.parent / "docs" / "ratios.svg").write_text(chart(bars))
 
 

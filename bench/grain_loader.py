@@ -95,4 +95,4 @@ TABLE = {
 
 if __name__ == "__main__":
     flags.FLAGS(sys.argv[:1])
-    w.main(TABLE)
+    w.serve(TABLE)

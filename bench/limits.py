@@ -78,11 +78,11 @@ def async_io(data):
 
 TABLE = {
     "small_chain": {"generators": small_chain},
-    "jpeg": {f"processes{n}": partial(jpeg, n) for n in (2, 1)},
-    "python_cpu": {f"processes{n}": partial(python_cpu, n) for n in (2, 1)},
+    "jpeg": {"processes2": partial(jpeg, 2)},
+    "python_cpu": {"processes2": partial(python_cpu, 2)},
     "records_raw": {"python_loop_with_crc": records_raw},
     "async_io": {"task_window": async_io},
 }
 
 if __name__ == "__main__":
-    w.main(TABLE)
+    w.serve(TABLE)

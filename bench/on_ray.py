@@ -40,9 +40,10 @@ def distributed(data):
 
 
 TABLE = {
-    "jpeg": {"blocks16": partial(jpeg, 16)},
-    "python_cpu": {"blocks16": partial(python_cpu, 16), "distribute": distributed},
+    "jpeg": {f"blocks{n}": partial(jpeg, n) for n in (16, 32)},
+    "python_cpu": {f"blocks{n}": partial(python_cpu, n) for n in (16, 32)},
 }
+TABLE["python_cpu_distributed"] = TABLE["python_cpu"] | {"asyncdata": distributed}
 
 if __name__ == "__main__":
     sys.path += [str(HERE.parent), str(HERE.parent / "tests")]
@@ -56,6 +57,6 @@ if __name__ == "__main__":
         ray.init("local", _node_ip_address="127.0.0.1", include_dashboard=False)
         ray.data.DataContext.get_current().enable_progress_bars = False
         try:
-            w.main(TABLE)
+            w.serve(TABLE)
         finally:
             ray.shutdown()

@@ -32,6 +32,12 @@ def small_chain(pure, data):
     return job(evens.shuffle(w.CHAIN_BUFFER, seed=0).batch(w.CHAIN_BATCH), w.CHAIN_N // 2)
 
 
+def small_chain_vectorised(data):
+    blocks = ad.range(w.CHAIN_N).batch(4096).map(w.add_one, pure=True)
+    evens = blocks.map(lambda block: block[w.is_even(block)], pure=True).unbatch()
+    return job(evens.shuffle(w.CHAIN_BUFFER, seed=0).batch(w.CHAIN_BATCH), w.CHAIN_N // 2)
+
+
 def async_io(data):
     return job(ad.range(w.IO_N).map(w.io_call, concurrency=w.IO_CONCURRENCY), w.IO_N, None)
 
@@ -59,9 +65,23 @@ def remote_50k(data):
     return job(SCENARIOS["remote_file_simulation_core_parallel"].build(None), 50_000, None)
 
 
+def images(ds, decode):
+    return job(ds.map(decode, concurrency=ad.AUTOTUNE).batch(w.JPEG_BATCH).prefetch(), w.JPEG_N)
+
+
 def jpeg(data):
-    images = ad.from_items(w.files(data, "jpeg")).map(w.load_jpeg, concurrency=ad.AUTOTUNE)
-    return job(images.batch(w.JPEG_BATCH).prefetch(), w.JPEG_N)
+    return images(ad.from_items(w.files(data, "jpeg")), w.load_jpeg)
+
+
+def jpeg_tfrecord(data):
+    parse = ad.parse_example({"image": ad.FixedLenFeature([], "bytes")})
+    examples = ad.read_tfrecord(w.files(data, "jpeg_tfrecord")).map(parse)
+    return images(examples, lambda example: w.decode_resize(example["image"]))
+
+
+def jpeg_tar(data):
+    samples = ad.read_webdataset(w.files(data, "jpeg_tar"))
+    return images(samples, lambda sample: w.decode_resize(sample["jpg"]))
 
 
 def python_cpu(data):
@@ -81,11 +101,15 @@ TABLE = {
     "small_chain": {"pure": partial(small_chain, True), "impure": partial(small_chain, False)},
     "async_io": {"default": async_io},
     "remote_50k": {"core_parallel": remote_50k},
+    "small_chain_vectorised": {"default": small_chain_vectorised},
     "jpeg": {"default": jpeg},
+    "jpeg_native": {"default": jpeg},
+    "jpeg_tfrecord": {"default": jpeg_tfrecord},
+    "jpeg_tar": {"default": jpeg_tar},
     "python_cpu": {"default": python_cpu},
     "records_raw": {"default": records_raw},
     "records_parsed": {"default": records_parsed},
 }
 
 if __name__ == "__main__":
-    w.main(TABLE)
+    w.serve(TABLE)

@@ -98,4 +98,4 @@ TABLE = {
 }
 
 if __name__ == "__main__":
-    w.main(TABLE)
+    w.serve(TABLE)

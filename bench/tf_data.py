@@ -84,11 +84,9 @@ def jpeg(kind, decode, data):
     return w.Job(numpy(ds.batch(w.JPEG_BATCH).prefetch(AUTO)), w.JPEG_N)
 
 
-def records_raw(data, batch=True, reads=None):
+def records_raw(data, reads=None):
     ds = tf.data.TFRecordDataset(w.files(data, "records"), num_parallel_reads=reads)
-    if batch:
-        return w.Job(numpy(ds.batch(w.RECORDS_BATCH).prefetch(AUTO)), w.RECORDS_N)
-    return w.Job(numpy(ds), PYTHON_ELEMENTS, w.one)
+    return w.Job(numpy(ds.batch(w.RECORDS_BATCH).prefetch(AUTO)), w.RECORDS_N)
 
 
 def records_parsed(data, by_shard=False, calls=AUTO):
@@ -119,11 +117,6 @@ CALLS = {
     "single_parallel_call": {"core_parallel": 1},
     "long_cycle": PARALLEL,
 }
-DECODERS = {
-    "native": decode_native,
-    "native_antialias": partial(decode_native, antialias=True),
-    "pillow": decode_pillow,
-}
 TABLE = {
     **{
         name + suffix: {v: partial(interleave, name, c, bool(suffix)) for v, c in calls.items()}
@@ -133,16 +126,18 @@ TABLE = {
     "small_chain": {
         "fused_one_thread": partial(small_chain, fuse=True),
         "default": small_chain,
-        "rewritten_vectorised": partial(small_chain, fuse=True, vectorised=True, n=w.CHAIN_N),
     },
-    **{
-        kind: {v: partial(jpeg, kind, decode) for v, decode in DECODERS.items()}
-        for kind in ("jpeg", "jpeg_tfrecord")
+    "small_chain_vectorised": {
+        "fused_one_thread": partial(small_chain, fuse=True, vectorised=True, n=w.CHAIN_N)
+    },
+    **{kind: {"pillow": partial(jpeg, kind, decode_pillow)} for kind in ("jpeg", "jpeg_tfrecord")},
+    "jpeg_native": {
+        "antialias": partial(jpeg, "jpeg", partial(decode_native, antialias=True)),
+        "aliased": partial(jpeg, "jpeg", decode_native),
     },
     "records_raw": {
         "batch256": records_raw,
         "batch256_parallel_reads": partial(records_raw, reads=2),
-        "one_by_one": partial(records_raw, batch=False),
     },
     "records_parsed": {
         "batch_parse": records_parsed,
@@ -151,4 +146,4 @@ TABLE = {
 }
 
 if __name__ == "__main__":
-    w.main(TABLE)
+    w.serve(TABLE)

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import workloads as w
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 
 class Mapped:
@@ -20,11 +20,16 @@ class Mapped:
 
 class Chain(IterableDataset):
     def __iter__(self):
-        return w.shuffled(filter(w.is_even, map(w.add_one, range(w.CHAIN_N))))
+        numbers = range(w.CHAIN_N)
+        if worker := get_worker_info():
+            share = w.CHAIN_N // worker.num_workers
+            numbers = range(worker.id * share, (worker.id + 1) * share)
+        return w.shuffled(filter(w.is_even, map(w.add_one, numbers)))
 
 
-def small_chain(data):
-    return w.Job(DataLoader(Chain(), w.CHAIN_BATCH, collate_fn=np.array), w.CHAIN_N // 2)
+def small_chain(workers, data):
+    loader = DataLoader(Chain(), w.CHAIN_BATCH, num_workers=workers, collate_fn=np.array)
+    return w.Job(loader, w.CHAIN_N // 2)
 
 
 def jpeg(workers, data):
@@ -38,10 +43,10 @@ def python_cpu(workers, data):
 
 
 TABLE = {
-    "small_chain": {"workers0": small_chain},
+    "small_chain": {f"workers{n}": partial(small_chain, n) for n in (0, 2)},
     "jpeg": {f"workers{n}": partial(jpeg, n) for n in (2, 3)},
     "python_cpu": {f"workers{n}": partial(python_cpu, n) for n in (2, 3)},
 }
 
 if __name__ == "__main__":
-    w.main(TABLE)
+    w.serve(TABLE)

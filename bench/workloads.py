@@ -1,21 +1,15 @@
-"""Framework-free workloads: sizes, user functions, data builders and the timer.
-
-`python workloads.py records DIR` builds one kind of data; `jpeg` needs pillow, scikit-image and
-scikit-learn.
-"""
+"""Framework-free workloads: sizes, user functions and the timer."""
 
 import asyncio
 import gc
 import io
 import json
-import os
 import random
 import struct
 import sys
-import tarfile
 import time
+import warnings
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -127,89 +121,9 @@ def files(data, kind):
     return sorted(str(path) for path in Path(data, kind).iterdir())
 
 
-def _varint(n):
-    return bytes([n]) if n < 128 else bytes([n & 127 | 128]) + _varint(n >> 7)
-
-
-def _field(number, payload):
-    return bytes([number << 3 | 2]) + _varint(len(payload)) + payload
-
-
-def _example(**features):
-    entries = b""
-    for key, value in features.items():
-        if isinstance(value, bytes):
-            feature = _field(1, _field(1, value))
-        elif isinstance(value, int):
-            feature = _field(3, _field(1, _varint(value)))
-        else:
-            feature = _field(2, _field(1, value.astype("<f4").tobytes()))
-        entries += _field(1, _field(1, key.encode()) + _field(2, feature))
-    return _field(1, entries)
-
-
 def masked_crc(payload, crc32c):
     crc = crc32c(payload)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
-
-
-def _write_shards(folder, records):
-    from google_crc32c import value as crc32c
-
-    folder.mkdir(parents=True, exist_ok=True)
-    for shard in range(SHARDS):
-        with open(folder / f"{shard}.tfrecord", "wb") as file:
-            for record in records[shard::SHARDS]:
-                for part in (struct.pack("<Q", len(record)), record):
-                    file.write(part + masked_crc(part, crc32c))
-
-
-def _photos():
-    from PIL import Image
-
-    bundled = {
-        ("skimage", "data"): "astronaut.png chelsea.png coffee.png ihc.png "
-        "motorcycle_left.png rocket.jpg hubble_deep_field.jpg retina.jpg",
-        ("sklearn", "datasets/images"): "china.jpg flower.jpg",
-    }
-    return [
-        Image.open(Path(find_spec(package).origin).parent / folder / name).convert("RGB")
-        for (package, folder), names in bundled.items()
-        for name in names.split()
-    ]
-
-
-def build_jpeg(data):
-    rng, photos, samples = random.Random(0), _photos(), []
-    for kind in ("jpeg", "jpeg_tar"):
-        Path(data, kind).mkdir(parents=True, exist_ok=True)
-    for i in range(JPEG_N):
-        label = rng.randrange(len(photos))
-        photo = photos[label]
-        size = rng.randint(480, 520), rng.randint(360, 390)
-        scale = min(photo.width / size[0], photo.height / size[1]) * rng.uniform(0.7, 0.99)
-        w, h = size[0] * scale, size[1] * scale
-        x, y = rng.uniform(0, photo.width - w), rng.uniform(0, photo.height - h)
-        path = Path(data, "jpeg", f"{i:05d}_{label}.jpg")
-        photo.resize(size, box=(x, y, x + w, y + h)).save(path, quality=90)
-        samples.append((i, path.read_bytes(), label))
-    examples = [_example(image=jpeg, label=label) for _, jpeg, label in samples]
-    _write_shards(Path(data, "jpeg_tfrecord"), examples)
-    for shard in range(SHARDS):
-        with tarfile.open(Path(data, "jpeg_tar", f"{shard}.tar"), "w") as tar:
-            for i, jpeg, label in samples[shard::SHARDS]:
-                for suffix, payload in (("jpg", jpeg), ("cls", b"%d" % label)):
-                    info = tarfile.TarInfo(f"{i:05d}.{suffix}")
-                    info.size = len(payload)
-                    tar.addfile(info, io.BytesIO(payload))
-
-
-def build_records(data):
-    values = np.random.default_rng(0).random((RECORDS_N, 16))
-    examples = [
-        _example(label=i % 1000, values=row, text=b"%040d" % i) for i, row in enumerate(values)
-    ]
-    _write_shards(Path(data, "records"), examples)
 
 
 # Timing
@@ -261,35 +175,21 @@ async def measure_async(job):
     return seen, total_s, head, first_s
 
 
-def main(table):
-    """Serves compare.py: each input line names a workload and a variant, and gets one run back.
+def serve(table):
+    """For `loaders.Loader`: replies with a workload's variants, then runs each that a line names.
 
-    `table[workload][variant](data)` is a Job. per_second counts output elements over the whole
-    run, except for jpeg* and python_cpu, where it starts at the first batch so as to leave out
-    worker start-up.
+    `table[workload][variant](data)` is a Job. The rate is over the whole run, except for jpeg* and
+    python_cpu*, where it starts at the first batch so as to leave out the start of the workers.
     """
-    data = Path(sys.argv[1])
+    warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # Pillow's, in torch.
+    data, workload = Path(sys.argv[1]), sys.argv[2]
+    print("reply", json.dumps(list(table[workload])), flush=True)
     for line in sys.stdin:
-        workload, variant = line.split()
-        job = table[workload][variant](data)
-        Path("/proc/self/clear_refs").write_text("5")  # The peak starts again.
-        cpu = sum(os.times()[:4])
-        seen, total_s, head, first_s = measure(job)
-        del job
+        elements, seconds, head, first_s = measure(table[workload][line.strip()](data))
         gc.collect()
-        status = Path("/proc/self/status").read_text().split()
-        costs = {
-            "cpu": (sum(os.times()[:4]) - cpu) / seen,
-            "memory": int(status[status.index("VmHWM:") + 1]),
-        }
         if workload.startswith(("jpeg", "python_cpu")):
-            seen, total_s = seen - head, total_s - first_s
-        print(
-            "result",
-            json.dumps({"per_second": seen / total_s, "first_s": first_s, **costs}),
-            flush=True,
-        )
-
-
-if __name__ == "__main__":
-    {"jpeg": build_jpeg, "records": build_records}[sys.argv[1]](Path(sys.argv[2]))
+            rate = (elements - head) / (seconds - first_s)
+        else:
+            rate = elements / seconds
+        result = {"elements": elements, "per_second": rate, "first_s": first_s}
+        print("reply", json.dumps(result), flush=True)

@@ -1,0 +1,85 @@
+"""Installs each loader's environment, and runs its script in a process of its own."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+WORK = HERE / ".work"
+DATA = WORK / "data"
+ENVIRONMENTS = {
+    "tensorflow": ["tensorflow-cpu", "pillow"],
+    "peers": [
+        "anyio",
+        "cloudpickle",
+        "torch==2.13.0",
+        "grain",
+        "spdl",
+        "aiostream",
+        "streamable",
+        "webdataset",
+        "tfrecord",
+        "ray[data]",
+        "uvloop",
+        "pillow",
+        "scikit-image",
+        "scikit-learn",
+        "google-crc32c",
+    ],
+}
+# The rest run in the project's own.
+ENVIRONMENT_OF = {"tf_data": "tensorflow"} | dict.fromkeys(
+    [
+        "build_data",
+        "torch_loader",
+        "spdl_loader",
+        "grain_loader",
+        "on_ray",
+        "aiostream_ops",
+        "streamable_ops",
+        "webdataset_loader",
+        "tfrecord_reader",
+    ],
+    "peers",
+)
+
+
+def python_of(script):
+    if script not in ENVIRONMENT_OF:
+        return sys.executable
+    folder = WORK / ENVIRONMENT_OF[script]
+    python, installed = folder / "bin" / "python", folder / "installed"
+    packages = ENVIRONMENTS[folder.name]
+    if not installed.exists() or installed.read_text().split() != packages:
+        print(f"installing {folder.name}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True)
+        installed.write_text("\n".join(packages))
+    return python
+
+
+def build_data(kind):
+    if not (built := DATA / f"{kind}.built").exists():
+        subprocess.run([python_of("build_data"), HERE / "build_data.py", kind, DATA], check=True)
+        built.touch()
+
+
+class Loader(subprocess.Popen):
+    """A script that serves one workload, and is idle between its turns."""
+
+    def __init__(self, script, workload):
+        command = [python_of(script), HERE / f"{script}.py", DATA, workload]
+        super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self.name = f"{script}.py {workload}"
+        self.variants = self._reply()
+
+    def run(self, variant):
+        print(variant, file=self.stdin, flush=True)
+        return self._reply()
+
+    def _reply(self):
+        for line in self.stdout:
+            if line.startswith("reply "):
+                return json.loads(line.removeprefix("reply "))
+        sys.exit(f"{self.name} failed")
