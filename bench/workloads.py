@@ -181,7 +181,7 @@ def serve(table):
     `table[workload][variant](data)` is a Job. The rate is over the whole run, except for jpeg* and
     python_cpu*, where it starts at the first batch so as to leave out the start of the workers.
     """
-    warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # Pillow's, in torch.
+    warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # Pillow's.
     data, workload = Path(sys.argv[1]), sys.argv[2]
     print("reply", json.dumps(list(table[workload])), flush=True)
     for line in sys.stdin:
