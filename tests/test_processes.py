@@ -45,6 +45,23 @@ async def test_arrays_come_back_writable_whatever_their_size():
         assert made["fixed"].flags.writeable and made["turned"].flags.writeable
 
 
+@pytest.mark.parametrize("shape", [(), (0, 3), (2, 3), (100, 200)])
+@pytest.mark.parametrize("beside", [None, lambda: "needs cloudpickle"], ids=["plain", "closure"])
+async def test_arrays_keep_their_dtype_and_layout(shape, beside):
+    def make(_):
+        numbers = np.arange(np.prod(shape)).reshape(shape)
+        kinds = [*"?bBhiqLefdgFD", ">i4", "M8[s]", "U3", "O", "i2,f4"]
+        arrays = [numbers.astype(kind) for kind in kinds]
+        arrays += [numbers.astype(np.dtype("f4", metadata={"unit": "m"})), numbers.T]
+        return [*arrays, np.ma.masked_equal(numbers, 1)], beside
+
+    got, _ = await in_processes(ad.range(1), make).first()
+    for there, here in zip(got, make(0)[0], strict=True):
+        assert type(there) is type(here) and there.tolist() == here.tolist()
+        assert (there.dtype, there.dtype.metadata) == (here.dtype, here.dtype.metadata)
+        assert there.flags.f_contiguous == here.flags.f_contiguous and there.flags.writeable
+
+
 async def test_a_worker_inherits_no_descriptor_and_runs_one_blas_thread(monkeypatch):
     def look(_):
         return len(os.listdir("/proc/self/fd")), os.environ["OPENBLAS_NUM_THREADS"]

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from asyncdata._runtime.processes.function import ProcessFunction
     from asyncdata._runtime.stage import Stage
 
-_RUN_SECONDS = 0.02  # Makes the trip to a process about 1% of its work.
+_RUN_SECONDS = 0.04  # Makes the trip to a process about 2% of its work.
 _RUN_BYTES = 1 << 22
 
 

@@ -29,14 +29,31 @@ ENOUGH_BYTES = 1 << 23  # Of results, after which the rest of the inputs go back
 _SMALL_BUFFER = 2048
 
 
-def _pickler_class() -> Any:
+def _reduce_array(array: Any) -> Any:
+    if not array.flags.writeable:
+        array = array.copy()  # Pickle would keep it read-only, as Pillow makes them.
+    dtype = array.dtype
+    numbers = dtype.kind in "biufc" and dtype.isbuiltin == 1 and dtype.metadata is None
+    if numbers and array.flags.c_contiguous and array.size:
+        # NumPy's own way pickles the dtype as an object, which takes twice as long at both ends.
+        return type(array), (array.shape, dtype.char, pickle.PickleBuffer(array))
+    return array.__reduce_ex__(5)
+
+
+class _PlainPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is getattr(sys.modules.get("numpy"), "ndarray", None):
+            return _reduce_array(value)
+        return NotImplemented
+
+
+def _cloud_pickler() -> Any:
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
             if type(value) is getattr(sys.modules.get("numpy"), "ndarray", None):
-                # Pickle would keep an array read-only, as Pillow makes them.
-                return NotImplemented if value.flags.writeable else value.copy().__reduce_ex__(5)
+                return _reduce_array(value)
             return super().reducer_override(value)
 
     return Pickler
@@ -69,13 +86,12 @@ class Worker:
     def __init__(self, index_file: int, data_file: int) -> None:
         self._index_file, self._data_file = index_file, data_file
         self._header = memoryview(mmap.mmap(index_file, HEADER_BYTES)).cast("q")
-        self._pickler = _pickler_class()
+        self._pickler: Any = _PlainPickler  # Much quicker, for as long as it will do.
         self._function: Callable[..., Any] = print
         self._resource: bytes | None = None
         self._last_arguments: tuple[Any, ...] = ()
         self._held = ExitStack()
         self._runner: Any = None
-        self._plain = True  # The standard pickler, which is much quicker, has done so far.
 
     def _awaited(self, value: Any) -> Any:
         if not hasattr(type(value), "__await__"):
@@ -118,19 +134,17 @@ class Worker:
         buffers: list[memoryview] = []
 
         def in_band(buffer: pickle.PickleBuffer) -> bool:
-            if (raw := buffer.raw()).readonly and self._plain:
-                raise pickle.PicklingError
-            if raw.nbytes > _SMALL_BUFFER:
+            if (raw := buffer.raw()).nbytes > _SMALL_BUFFER:
                 buffers.append(raw)
             return raw.nbytes <= _SMALL_BUFFER
 
-        if self._plain:
-            try:
-                return pickle.dumps(result, 5, buffer_callback=in_band), buffers
-            except Exception:
-                self._plain = False
-                buffers.clear()
-        self._pickler(stream := io.BytesIO(), 5, in_band).dump(result)
+        try:
+            self._pickler(stream := io.BytesIO(), 5, buffer_callback=in_band).dump(result)
+        except Exception:
+            if self._pickler is not _PlainPickler:
+                raise
+            self._pickler = _cloud_pickler()
+            return self._pack(result)
         return stream.getvalue(), buffers
 
     def run(self, inputs: list[bytes]) -> None:
