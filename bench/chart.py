@@ -2,7 +2,7 @@
 
 import math
 
-ROW, LABELS, ONE, DOUBLING = 24, 300, 380, 80
+ROW, LABELS, ONE, DOUBLING = 24, 330, 440, 70
 
 
 def chart(bars):

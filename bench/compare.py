@@ -58,7 +58,7 @@ def row(target, setting, rates, ratios):
     return [
         f"`{target.workload}` {target.variant}".removesuffix(" default"),
         f"{rates[0]:,.0f}",
-        PEER_NAMES[target.peer] + " in C++" * bool(target.peer_workload),
+        target.peer_name,
         setting,
         f"{rates[1]:,.0f}",
         f"{ratio:.2f}",
@@ -85,7 +85,7 @@ def main():
         setting, rates, ratios = compare(target, arguments.rounds)
         print("|", " | ".join(row(target, setting, rates, ratios)), "|", flush=True)
         if target.peer != "limits":
-            bars.append((target.workload, PEER_NAMES[target.peer], ratios["per_second"]))
+            bars.append((target.workload, target.peer_name, ratios["per_second"]))
     if not arguments.workloads and not arguments.peer:
         (HERE.parent / "docs" / "ratios.svg").write_text(chart(bars))
 

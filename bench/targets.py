@@ -13,6 +13,10 @@ class Target(NamedTuple):
     script: str = "ours"
 
     @property
+    def peer_name(self):
+        return PEER_NAMES[self.peer] + " in C++" * bool(self.peer_workload)
+
+    @property
     def data(self):
         return next((kind for kind in ("jpeg", "records") if self.workload.startswith(kind)), None)
 

@@ -5,15 +5,21 @@ from __future__ import annotations
 import asyncio
 import threading
 from functools import cache
-from typing import Any
+from pickle import PickleBuffer
+from typing import Any, TypeAlias
 
+from asyncdata._runtime import machine
 from asyncdata._runtime.errors import Failure, add_note
 from asyncdata._runtime.extras import require
 from asyncdata._runtime.pickling import dumps, loads
 
 CHUNK_BYTES = 1 << 22  # Ray moves megabytes ten times as fast as kilobytes.
+_LARGE_BUFFER = 1 << 14
 
 PATIENCE = 300.0
+
+# A pickle, and the memory of its large arrays, which Ray copies straight into its store.
+Packed: TypeAlias = tuple[bytes, list[PickleBuffer]]
 
 _lock = threading.Lock()
 
@@ -75,12 +81,24 @@ def losses() -> tuple[type[Exception], ...]:
     )
 
 
-def packed(outputs: list[Any]) -> bytes:
+def packed(outputs: list[Any]) -> Packed:
     """Ray's own way would give read-only arrays, and wrap errors."""
+    machine.widen_the_heap()
     try:
-        return dumps(outputs)
+        return _pickled(outputs)
     except Exception:
-        return dumps(list(map(_or_its_error, outputs)))
+        return _pickled(list(map(_or_its_error, outputs)))
+
+
+def _pickled(outputs: list[Any]) -> Packed:
+    large: list[PickleBuffer] = []
+
+    def in_band(buffer: PickleBuffer) -> bool:
+        if (raw := buffer.raw()).nbytes >= _LARGE_BUFFER:
+            large.append(PickleBuffer(raw))
+        return raw.nbytes < _LARGE_BUFFER
+
+    return dumps(outputs, in_band), large
 
 
 def _or_its_error(output: Any) -> Any:
@@ -92,6 +110,9 @@ def _or_its_error(output: Any) -> Any:
     return output
 
 
-def unpacked(data: bytes) -> list[Any]:
-    outputs: list[Any] = loads(data)
+def unpacked(chunk: Packed) -> list[Any]:
+    machine.widen_the_heap()
+    body, large = chunk
+    # Copies, so that arrays are writable and hold no room in Ray's store.
+    outputs: list[Any] = loads(body, list(map(bytearray, large)))
     return outputs

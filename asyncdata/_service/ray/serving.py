@@ -25,6 +25,7 @@ from asyncdata._runtime.threads import call_on_thread
 from asyncdata._service.first_come import FirstComeFirstServedTaskRunner
 from asyncdata._service.ray.cluster import (
     CHUNK_BYTES,
+    Packed,
     Pingable,
     actor_class,
     answer,
@@ -61,7 +62,7 @@ class Server(Pingable):
             return f"it serves rounds, so give a consumer_index below {self._runner._count}"
         return self._runner._next_round_of(index)
 
-    async def take(self, n: int, index: int | None, round_index: int) -> bytes:
+    async def take(self, n: int, index: int | None, round_index: int) -> Packed:
         runner, outputs = self._runner, []
         try:
             outputs.append(

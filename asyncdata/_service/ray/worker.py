@@ -12,7 +12,7 @@ from asyncdata._dataset.state import StateDict
 from asyncdata._runtime.errors import Failure, StateError, WorkerDiedError
 from asyncdata._runtime.pickling import loads
 from asyncdata._runtime.sizes import size_of
-from asyncdata._service.ray.cluster import CHUNK_BYTES, Pingable, packed
+from asyncdata._service.ray.cluster import CHUNK_BYTES, Packed, Pingable, packed
 from asyncdata._service.ray.dealing import dealt
 from asyncdata._service.ray.pieces import Seat, Seated
 
@@ -22,7 +22,7 @@ _CHECKPOINT_EVERY = 5.0
 
 
 class Pulled(NamedTuple):
-    data: bytes
+    data: Packed
     ended: bool
     state: StateDict | None  # After this chunk, now and then: a replacement starts from there.
 
