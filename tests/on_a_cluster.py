@@ -70,7 +70,12 @@ def kill(pid):
 
 @pytest.mark.parametrize(("sharding", "copies"), [("dynamic", 1), ("static", 1), ("off", 2)])
 async def test_every_element_arrives_with_errors_in_place_and_arrays_writable(sharding, copies):
-    ds = ad.range(500).global_shuffle().map(lambda x: np.full(10_000, x + 0 // (x != 7))).repeat(2)
+    def make(x):
+        array = np.full(10_000 if x % 3 else 10, x + 0 // (x != 7))
+        array.flags.writeable = bool(x % 2)
+        return array
+
+    ds = ad.range(500).global_shuffle().map(make).repeat(2)
     seen = []
     async with ad.distribute(ds, 2, sharding=sharding).open() as it:
         while True:

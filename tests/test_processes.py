@@ -62,6 +62,30 @@ async def test_arrays_keep_their_dtype_and_layout(shape, beside):
         assert there.flags.f_contiguous == here.flags.f_contiguous and there.flags.writeable
 
 
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda a: {"x": a, "twice": a, "other": a.astype(">i8")},
+        lambda a: {"x": a.repeat(2)[::2], "other": a.astype("U8")},
+        lambda a: {"x": a, "other": [a]},
+        lambda a: {"x": a, "other": np.ma.masked_less(a, 0)},
+    ],
+    ids=["twice", "strided", "in a list", "subclass"],
+)
+async def test_an_array_that_stays_out_of_its_batch_is_not_overwritten(arrange):
+    ds = in_processes(ad.range(300), lambda x: arrange(np.full(4096, x))).batch(100)
+    batches = await ds.to_list()
+    for key in ("x", "other"):
+        firsts = [int(np.ravel(row)[0]) for batch in batches for row in batch[key]]
+        assert firsts == list(range(300))
+
+
+async def test_large_arrays_go_straight_from_a_worker_to_their_batch(monkeypatch):
+    monkeypatch.setattr("asyncdata._ops.batch.call_on_thread", None)  # It would stack them.
+    ds = in_processes(ad.range(64), lambda x: {"x": np.full(50_000, x), "label": x}).batch(32)
+    assert [batch["x"][-1, -1] for batch in await ds.to_list()] == [31, 63]
+
+
 async def test_a_worker_inherits_no_descriptor_and_runs_one_blas_thread(monkeypatch):
     def look(_):
         return len(os.listdir("/proc/self/fd")), os.environ["OPENBLAS_NUM_THREADS"]

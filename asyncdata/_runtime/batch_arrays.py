@@ -35,9 +35,9 @@ class BatchArrays:
     def align(self, position: int, output: int) -> None:
         self._shift = position - output
 
-    def place(self, position: int, result: Any) -> tuple[Any, int]:
-        """The result as it is now, and how many of its arrays have moved."""
-        shift, moved = self._shift, 0
+    def place(self, position: int, result: Any) -> Any:
+        """The result as it is now."""
+        shift, moved = self._shift, False
         number, row = divmod(position - shift, self._size)
         numpy: Any = sys.modules.get("numpy")
 
@@ -54,14 +54,14 @@ class BatchArrays:
             if array.shape[1:] != leaf.shape or array.dtype != leaf.dtype:
                 return leaf
             array[row] = leaf
-            moved += 1
+            moved = True
             return array[row]
 
         try:
             placed = nest.map_leaves(move, result)
         except Exception:  # Collating it will say what is wrong.
-            return result, 0
-        return placed if moved else result, moved
+            return result
+        return placed if moved else result
 
     def _whole(self, column: list[Any]) -> Any:
         base = getattr(column[0], "base", None)

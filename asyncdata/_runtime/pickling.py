@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import io
 import pickle
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 _FILLS_A_CLASS = "_class_setstate"
 
 
-def dumps(value: Any, buffer_callback: Callable[[pickle.PickleBuffer], Any] | None = None) -> bytes:
+def dumps(value: Any) -> bytes:
     import cloudpickle
 
-    data: bytes = cloudpickle.dumps(value, 5, buffer_callback)
+    data: bytes = cloudpickle.dumps(value, 5)
     return data
 
 

@@ -75,4 +75,4 @@ class Slicer:
                 calls.meter.element_bytes = size_of(results[-1])
             if calls.arrays is not None and on_thread and calls.meter.element_bytes >= LARGE:
                 for at in range(max(done, job.taken), done + made):
-                    results[at] = calls.arrays.place(job.position + at, results[at])[0]
+                    results[at] = calls.arrays.place(job.position + at, results[at])

@@ -9,6 +9,7 @@ import struct
 import subprocess
 import sys
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import cache
@@ -37,7 +38,7 @@ _THREAD_COUNTS = [
 _TIME_TO_EXIT = 2.0
 
 
-Place: TypeAlias = Callable[[Any], tuple[Any, int]]  # As `BatchArrays.place`, for one position.
+Place: TypeAlias = Callable[[Any], Any]  # As `BatchArrays.place`, for one position.
 
 
 class Result(NamedTuple):
@@ -168,13 +169,18 @@ class Process:
 
     def _in_place(self, body: bytes, sizes: tuple[int, ...], place: Place) -> list[Any]:
         """The result, if all its arrays could go straight from the shared file to their batch."""
+        if (numpy := sys.modules.get("numpy")) is None:
+            return []
         ends = list(accumulate(sizes, initial=self._data_at))
         if len(self._data) < ends[-1]:
             self._data = memoryview(mmap.mmap(self._files[1], 0))
         with suppress(Exception):
-            shared = loads(body, buffers=[self._data[a:b] for a, b in pairwise(ends)])
-            value, moved = place(shared)
-            if moved == len(sizes):
+            shared = numpy.frombuffer(self._data, numpy.uint8)
+            value = place(loads(body, buffers=[shared[a:b] for a, b in pairwise(ends)]))
+            # The next run overwrites the file, and any view of it would keep `shared` alive.
+            in_use = weakref.ref(shared)
+            del shared
+            if in_use() is None:
                 self._data_at = ends[-1]
                 return [value]
         return []

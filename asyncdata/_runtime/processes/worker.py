@@ -18,6 +18,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import cache
 from multiprocessing.connection import Connection
 from time import perf_counter, process_time
 from typing import Any
@@ -47,7 +48,8 @@ class _PlainPickler(pickle.Pickler):
         return NotImplemented
 
 
-def _cloud_pickler() -> Any:
+@cache
+def cloud_pickler() -> Any:
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -57,6 +59,19 @@ def _cloud_pickler() -> Any:
             return super().reducer_override(value)
 
     return Pickler
+
+
+def pickled_apart(value: Any, pickler: Any) -> tuple[bytes, list[memoryview]]:
+    """The pickle, and the memory of the large arrays that it leaves out."""
+    buffers: list[memoryview] = []
+
+    def in_band(buffer: pickle.PickleBuffer) -> bool:
+        if (raw := buffer.raw()).nbytes > _SMALL_BUFFER:
+            buffers.append(raw)
+        return raw.nbytes <= _SMALL_BUFFER
+
+    pickler(stream := io.BytesIO(), 5, buffer_callback=in_band).dump(value)
+    return stream.getvalue(), buffers
 
 
 def _packed_error(error: BaseException) -> bytes:
@@ -131,21 +146,13 @@ class Worker:
         self._held.close()
 
     def _pack(self, result: Any) -> tuple[bytes, list[memoryview]]:
-        buffers: list[memoryview] = []
-
-        def in_band(buffer: pickle.PickleBuffer) -> bool:
-            if (raw := buffer.raw()).nbytes > _SMALL_BUFFER:
-                buffers.append(raw)
-            return raw.nbytes <= _SMALL_BUFFER
-
         try:
-            self._pickler(stream := io.BytesIO(), 5, buffer_callback=in_band).dump(result)
+            return pickled_apart(result, self._pickler)
         except Exception:
             if self._pickler is not _PlainPickler:
                 raise
-            self._pickler = _cloud_pickler()
-            return self._pack(result)
-        return stream.getvalue(), buffers
+        self._pickler = cloud_pickler()
+        return pickled_apart(result, self._pickler)
 
     def run(self, inputs: list[bytes]) -> None:
         header, index_at, data_at = self._header, HEADER_BYTES, 0

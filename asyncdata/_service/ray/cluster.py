@@ -12,9 +12,9 @@ from asyncdata._runtime import machine
 from asyncdata._runtime.errors import Failure, add_note
 from asyncdata._runtime.extras import require
 from asyncdata._runtime.pickling import dumps, loads
+from asyncdata._runtime.processes.worker import cloud_pickler, pickled_apart
 
 CHUNK_BYTES = 1 << 22  # Ray moves megabytes ten times as fast as kilobytes.
-_LARGE_BUFFER = 1 << 14
 
 PATIENCE = 300.0
 
@@ -91,14 +91,8 @@ def packed(outputs: list[Any]) -> Packed:
 
 
 def _pickled(outputs: list[Any]) -> Packed:
-    large: list[PickleBuffer] = []
-
-    def in_band(buffer: PickleBuffer) -> bool:
-        if (raw := buffer.raw()).nbytes >= _LARGE_BUFFER:
-            large.append(PickleBuffer(raw))
-        return raw.nbytes < _LARGE_BUFFER
-
-    return dumps(outputs, in_band), large
+    body, large = pickled_apart(outputs, cloud_pickler())
+    return body, list(map(PickleBuffer, large))
 
 
 def _or_its_error(output: Any) -> Any:
