@@ -89,6 +89,15 @@ def test_examples_are_counted_in_any_form_of_batch_and_prints_stay_out(chain, tm
     assert row["wall_time"] * row["avg_exp_per_second"] == pytest.approx(15)
 
 
+def test_what_a_worker_process_prints_stays_out(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import asyncdata as ad\nds = ad.range(9).map(lambda x: print('hello'), executor='process')\n"
+    )
+    command = [sys.executable, "-m", "asyncdata", "bench", f"{tmp_path}/mine.py:ds", *SHORT]
+    done = subprocess.run([*command, "--format", "json"], capture_output=True, text=True)
+    assert len(json.loads(done.stdout)) == 1 and "hello" in done.stderr
+
+
 @pytest.mark.parametrize("scenario", ["packed_text", "jpeg"])
 def test_files_that_do_not_suit_the_scenario_are_refused(scenario, tmp_path, capsys):
     (path := tmp_path / ("a.dat" if scenario == "jpeg" else "a.jsonl")).write_text("1\n")
@@ -103,6 +112,7 @@ def test_files_that_do_not_suit_the_scenario_are_refused(scenario, tmp_path, cap
         "--platform tpu", "--compare absent.json", "--dataset-file-path absent.csv",
         "--synthetic --dataset-file-path x", "fast_input --dataset-file-path x", ".relative:make",
         "file*", "digits --compression gzip", "os:makedirs --length 3", "os:makedirs --synthetic",
+        "os:makedirs",
     ],
 )  # fmt: skip
 def test_a_bad_setting_is_one_line_and_status_2(arguments, capsys, monkeypatch):
@@ -110,6 +120,12 @@ def test_a_bad_setting_is_one_line_and_status_2(arguments, capsys, monkeypatch):
     assert main(["bench", *arguments.split()]) == 2
     output, errors = capsys.readouterr()
     assert not output and errors.count("\n") == 1
+
+
+def test_an_empty_file_is_status_1(tmp_path, capsys):
+    (path := tmp_path / "a.jsonl").touch()
+    assert main(["bench", "--dataset-file-path", str(path)]) == 1
+    assert "ended after 0 steps" in capsys.readouterr().err
 
 
 def test_ctrl_c_prints_what_was_finished():

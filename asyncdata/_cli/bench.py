@@ -6,7 +6,8 @@ import argparse
 import asyncio
 import os
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
@@ -74,10 +75,12 @@ def run(arguments: argparse.Namespace) -> None:
     names = select(arguments.names or (["files"] if path else DEFAULT_SET))
     columns = results.chosen_columns(arguments.columns)
     old = None if arguments.compare is None else results.old_rates(arguments.compare)
-    with redirect_stdout(sys.stderr):  # What the user's code prints is no part of the results.
+    with _prints_to_stderr():
         own = {name: targets.load(name) for name in names if name not in SCENARIOS}
     for name in names:
         _refuse_unused(name, own.get(name), arguments)
+    for target in own.values():
+        targets.arguments_for(target, _passed(arguments))  # To refuse it before anything runs.
     files = _files(names, arguments)
     backend = backends.choose(arguments.backend, arguments.platform)
     factory = new_event_loop if arguments.loop == "uvloop" else asyncio.new_event_loop
@@ -85,11 +88,28 @@ def run(arguments: argparse.Namespace) -> None:
     try:
         for number, name in enumerate(names, 1):
             print(f"[{number}/{len(names)}] {printable(name)}", file=sys.stderr)
-            with redirect_stdout(sys.stderr), asyncio.Runner(loop_factory=factory) as runner:
+            with _prints_to_stderr(), asyncio.Runner(loop_factory=factory) as runner:
                 rows.append(runner.run(_measured(name, own.get(name), files, backend, arguments)))
     finally:
         if rows:  # Also after Ctrl-C, or an error.
             results.show(rows, columns, old, arguments)
+
+
+@contextmanager
+def _prints_to_stderr() -> Iterator[None]:
+    """What the user's code prints, also in a worker process, is no part of the results."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
+def _passed(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {key: value for key in _PASSED if (value := getattr(arguments, key)) is not None}
 
 
 def _files(names: list[str], arguments: argparse.Namespace) -> tuple[str, Dataset[Any]] | None:
@@ -133,8 +153,7 @@ async def _measured(
         ds = scenario.build(Settings(size, length or 0, arguments.synthetic, files))
         warmup, timed = scenario.warmup_iterations, scenario.iterations
     else:
-        given = {key: getattr(arguments, key) for key in _PASSED}
-        ds = await targets.build(own, {k: v for k, v in given.items() if v is not None})
+        ds = await targets.build(own, _passed(arguments))
         batched, (warmup, timed) = await batches.delivers_batches(ds), _OWN_STEPS
         ds = ds.repeat()
         if batched and size and not targets.takes(own, "batch_size"):

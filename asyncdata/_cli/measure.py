@@ -12,7 +12,6 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from asyncdata._cli.arguments import UsageError
 from asyncdata._dataset.dataset import Dataset
 
 
@@ -54,7 +53,7 @@ async def measure(ds: Dataset[Any], steps: Steps) -> dict[str, Any]:
                 break
         bottleneck = elements.stats().bottleneck
     if len(times) < steps.warmup + steps.timed:
-        raise UsageError(f"the pipeline ended after {len(times)} steps")
+        raise ValueError(f"the pipeline ended after {len(times)} steps")
     timed = times[steps.warmup :]
     return {
         "wall_time": sum(times),

@@ -45,16 +45,22 @@ def takes(found: Target, name: str) -> bool:
     return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
-async def build(found: Target, settings: Mapping[str, Any]) -> Dataset[Any]:
-    """The function gets those of the settings that it has parameters for."""
+def arguments_for(found: Target, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the settings that the function has parameters for."""
     if isinstance(found, Dataset):
-        return found
+        return {}
     given = {name: value for name, value in settings.items() if takes(found, name)}
     try:
         inspect.signature(found).bind(**given)
     except TypeError as error:
         raise UsageError(f"cannot call the pipeline's function: {error}") from None
-    made = found(**given)
+    return given
+
+
+async def build(found: Target, settings: Mapping[str, Any]) -> Dataset[Any]:
+    if isinstance(found, Dataset):
+        return found
+    made = found(**arguments_for(found, settings))
     ds = await made if inspect.isawaitable(made) else made
     if not isinstance(ds, Dataset):
         raise UsageError(f"the function must return a Dataset, not {type(ds).__name__}")
