@@ -13,7 +13,7 @@ from loaders import HERE, Loader, build_data
 from targets import PEER_NAMES, TARGETS
 
 SECONDS = 8  # Short workloads get more rounds, until they have run this long.
-COLUMNS = "Workload|asyncdata /s|Peer|Its best setting|Peer /s|Ratio|Target|First|CPU|Memory"
+COLUMNS = "Workload|asyncdata /s|Peer|Its setting|Peer /s|Ratio|Target|First|CPU|Memory"
 
 
 def fastest(loader, variants):

@@ -72,14 +72,15 @@ REMOTE = partial(interleave, "remote_file_simulation", 5_000)
 FAST = partial(interleave, "fast_input", 20_000)
 TABLE = {
     "remote_file_simulation": {
-        "ahead20_buffer100": partial(REMOTE, ahead=20, buffer=100),
+        **{f"ahead{n}_buffer100": partial(REMOTE, ahead=n, buffer=100) for n in (20, 40)},
         "ahead20_buffer2": partial(REMOTE, ahead=20, buffer=2),
         "default": REMOTE,
     },
     "remote_50k": {
-        "ahead20_buffer100": partial(
-            interleave, "remote_file_simulation", 50_000, ahead=20, buffer=100
+        f"ahead{n}_buffer100": partial(
+            interleave, "remote_file_simulation", 50_000, ahead=n, buffer=100
         )
+        for n in (40, 80, 160)
     },
     "fast_input": {"buffer128": partial(FAST, buffer=128), "default": FAST},
     "small_chain": {

@@ -27,6 +27,12 @@ def scenario(name, data):
     return job(SCENARIOS[name].build(None), SCENARIOS[name].batch_size, None)
 
 
+def fast_input_from(file, data):
+    spec = w.INTERLEAVE["fast_input"]
+    files = ad.range(1).repeat().interleave(lambda _: file(spec), spec.cycle_length, concurrency=10)
+    return job(files, spec.elements, None)
+
+
 def small_chain(pure, data):
     evens = ad.range(w.CHAIN_N).map(w.add_one, pure=pure).filter(w.is_even, pure=pure)
     return job(evens.shuffle(w.CHAIN_BUFFER, seed=0).batch(w.CHAIN_BATCH), w.CHAIN_N // 2)
@@ -109,6 +115,10 @@ TABLE = {
     "python_cpu": {"default": python_cpu},
     "records_raw": {"default": records_raw},
     "records_parsed": {"default": records_parsed},
+}
+TABLE["fast_input"] |= {
+    "generators": partial(fast_input_from, w.fake_file),
+    "async_generators": partial(fast_input_from, w.fake_file_async),
 }
 
 if __name__ == "__main__":

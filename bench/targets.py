@@ -1,5 +1,6 @@
 """What is compared with what, and the ratio that asyncdata should reach."""
 
+from ctypes.util import find_library
 from typing import NamedTuple
 
 
@@ -46,18 +47,20 @@ PEER_NAMES = {
 TIE = 0.95
 TARGETS = [
     *(in_cpp("fast_input", variant, 4) for variant in PARALLEL),
-    *against("fast_input", "core_parallel", tf_data=0, grain_loader=0, aiostream_ops=0),
+    Target("fast_input", "core_parallel", "tf_data"),
+    Target("fast_input", "generators", "grain_loader", TIE),
+    Target("fast_input", "async_generators", "aiostream_ops", TIE),
     in_cpp("single_cycle", "non_parallel", 1.5),
     *(in_cpp("single_cycle", variant, 5) for variant in PARALLEL),
     in_cpp("single_parallel_call", "core_parallel", 2),
     *(in_cpp("long_cycle", variant, 2) for variant in PARALLEL),
-    *(in_cpp("remote_file_simulation", variant, 1.2) for variant in PARALLEL),
+    *(in_cpp("remote_file_simulation", each, 1.2)._replace(settings=()) for each in PARALLEL),
     *against("remote_file_simulation", "core_parallel", tf_data=0, grain_loader=0, aiostream_ops=0),
     Target("remote_50k", "core_parallel", "tf_data", 2, peer_workload="remote_50k_skip"),
     Target("remote_50k", "core_parallel", "grain_loader", 1.5),
-    Target("small_chain", "impure", "limits", 0.35),
-    *against("small_chain", "pure", limits=0.9, torch_loader=TIE, aiostream_ops=TIE),
-    *against("small_chain", "pure", spdl_loader=TIE, grain_loader=TIE, tf_data=TIE),
+    *against("small_chain", "pure", limits=0.9, torch_loader=TIE),
+    *against("small_chain", "impure", limits=0.35, torch_loader=TIE, aiostream_ops=TIE),
+    *against("small_chain", "impure", spdl_loader=TIE, grain_loader=TIE, tf_data=TIE),
     Target("small_chain_vectorised", "default", "tf_data"),
     *against("async_io", "default", limits=0.95, streamable_ops=TIE),
     *against("async_io", "default", aiostream_ops=TIE, spdl_loader=TIE),
@@ -68,6 +71,7 @@ TARGETS = [
     Target("jpeg_tfrecord", "default", "tf_data", TIE),
     Target("jpeg_tar", "default", "webdataset_loader", TIE),
     *(Target("jpeg_native", "default", "tf_data", 0, (way,)) for way in ("antialias", "aliased")),
+    *[Target("jpeg_native", "default", "spdl_loader")] * bool(find_library("avcodec")),
     *against("python_cpu", "default", limits=0.9, torch_loader=TIE, spdl_loader=TIE),
     *against("python_cpu", "default", grain_loader=TIE, on_ray=TIE),
     Target(
