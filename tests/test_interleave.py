@@ -81,6 +81,23 @@ async def test_inputs_are_opened_ahead_of_their_turn(ahead, seconds):
 
 
 @pytest.mark.virtual_time
+@pytest.mark.parametrize("deterministic", [True, False])
+async def test_an_early_input_that_goes_quiet_gives_what_it_has_at_its_turn(deterministic):
+    async def file(x):
+        for i in range(3):
+            await asyncio.sleep(1 if x else 10)
+            yield x, i
+        await asyncio.sleep(1000 * x)
+
+    ds = ad.range(2).interleave(
+        file, 1, concurrency=1, prefetch_input_elements=1, deterministic=deterministic
+    )
+    async with ds.open() as it:
+        assert await take(it, 6) == [(x, i) for x in range(2) for i in range(3)]
+        assert now() == 30
+
+
+@pytest.mark.virtual_time
 async def test_queues_are_bounded():
     reads = Gauge()
     ds = ad.range(100).parallel_interleave(

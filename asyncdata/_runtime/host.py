@@ -58,6 +58,7 @@ class Host:
         self.children: list[LoopThread] = []
         self.resumed = Signal(self)
         self.deadline = 0.0
+        self.turns = 0  # Of the loop, counted once a slice.
         self.closed: concurrent.futures.Future[None] = concurrent.futures.Future()
         self.closed.set_running_or_notify_cancel()  # So that no waiter can cancel it.
         self._turned = True
@@ -118,6 +119,7 @@ class Host:
             self.loop.call_soon(self._turn)
 
     def _turn(self) -> None:
+        self.turns += 1
         self._turned = True
 
     @property

@@ -107,6 +107,9 @@ class Stage(Generic[T]):
         """Whether user code is still running for a read that has returned."""
         return False
 
+    def set_patient(self, patient: bool) -> None:
+        """While nobody needs its elements yet, a read may wait for more than the first."""
+
     def for_pump(self) -> Stage[T]:
         """The stage for a pump to read, which joins small reads by itself."""
         return self

@@ -62,6 +62,8 @@ class InterleaveStage(UnaryStage[Any]):
         stage = source.stage or await self._open(source)
         if stage is None:
             return
+        if source.early:
+            stage.set_patient(True)
         try:
             if items := await stage.read(n):
                 source.put(items)

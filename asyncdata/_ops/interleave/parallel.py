@@ -128,6 +128,8 @@ class ParallelInterleave(InterleaveStage):
     def _promote(self, source: Input) -> None:
         source.early = False
         self._due += 1
+        if source.stage is not None:
+            source.stage.set_patient(False)
         if source.filling:
             source.permit = True
             self._permits += 1

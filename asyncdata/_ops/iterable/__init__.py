@@ -82,12 +82,18 @@ class IterableStage(Stage[Any]):
         self._feed: Feed | None = None
         self._thread = node.thread
         self._passed = 0
+        self._patient = False
         self._may_start_at_end = False
         self._source_state: list[Any] = []  # Holds it, if the source has one.
 
     @property
     def busy(self) -> bool:
         return self._feed is not None and self._feed.busy
+
+    def set_patient(self, patient: bool) -> None:
+        self._patient = patient
+        if self._feed is not None:
+            self._feed.set_patient(patient)
 
     async def _read(self, n: int) -> list[Any]:
         feed = self._feed
@@ -99,6 +105,7 @@ class IterableStage(Stage[Any]):
                     raise
                 self.ended = True
                 raise self.fail(Raised(error).error, truncates=True) from None
+            feed.set_patient(self._patient)
         await feed.advance_to(self._passed + n)
         if feed.items:
             items = pop_many(feed.items, n)

@@ -47,6 +47,9 @@ class Feed:
         """Returns once there is an item, or the iterator is done."""
         raise NotImplementedError
 
+    def set_patient(self, patient: bool) -> None:
+        """As `Stage.set_patient`."""
+
     def interrupt(self) -> None:
         if self.stateful is not None:
             self._bell.interrupt()

@@ -9,7 +9,10 @@ from typing import Any
 from asyncdata._ops.iterable.feed import Feed
 from asyncdata._runtime.crew import Pending, Work, being_cancelled
 from asyncdata._runtime.signal import Signal
+from asyncdata._runtime.sizes import size_of
 from asyncdata._runtime.stage import Stage
+
+_PATIENCE_BYTES = 1 << 14  # Few, so that its reader soon sees when elements grow.
 
 
 class TaskFeed(Feed):
@@ -18,6 +21,12 @@ class TaskFeed(Feed):
         self._demand = Signal(stage.host)
         self._idle = Signal(stage.host)
         self._work: Work | None = None
+        self._patience = 0  # Bytes that may still come before the reader is woken.
+
+    def set_patient(self, patient: bool) -> None:
+        self._patience = _PATIENCE_BYTES if patient else 0
+        if self.items:
+            self._bell.notify()
 
     async def advance_to(self, target: int) -> None:
         self._target = target
@@ -48,14 +57,16 @@ class TaskFeed(Feed):
 
     async def _advance(self, iterator: Any) -> None:
         host, bell, items = self._host, self._bell, self.items
+        turns = host.turns
         while not self._closed:
             if self._produced >= self._target or bell.interrupted:
                 await self._demand.wait()
                 continue
-            # Items that pile up show a generator that does not let the loop turn.
-            if (len(items) > 1 or self._to_skip) and perf_counter() > host.deadline:
+            # Items that pile up within one turn show a generator that never suspends.
+            piling = self._to_skip or (len(items) > 1 and turns == host.turns)
+            if piling and perf_counter() > host.deadline:
                 await host.breathe()
-            self.busy = True
+            self.busy, turns = True, host.turns
             item = await anext(iterator)
             self.busy = False
             if self._to_skip:
@@ -63,7 +74,10 @@ class TaskFeed(Feed):
             else:
                 items.append(item)
                 self._produced += 1
-                bell.notify()
+                if self._patience > 0:
+                    self._patience -= size_of(item)
+                if self._patience <= 0 or self._produced >= self._target:
+                    bell.notify()
             if bell.interrupted:
                 self._idle.notify()
 
