@@ -86,6 +86,31 @@ async def test_large_arrays_go_straight_from_a_worker_to_their_batch(monkeypatch
     assert [batch["x"][-1, -1] for batch in await ds.to_list()] == [31, 63]
 
 
+def disguising_interrupts(mark):
+    def hang(*_):
+        try:
+            mark.touch()
+            time.sleep(60)
+        except BaseException:
+            raise ImportError("as NumPy's import does") from None
+
+    return hang
+
+
+async def test_a_close_that_interrupts_a_workers_start_is_no_error(tmp_path):
+    ds = in_processes(ad.range(1), max, 1, resource=disguising_interrupts(tmp_path / "in"))
+    async with ds.open() as it:
+        reading = asyncio.ensure_future(anext(it, None))
+        await until((tmp_path / "in").exists)
+    assert await reading is None and not leftovers()
+
+
+async def test_a_timeout_stays_one_when_the_call_disguises_it(tmp_path):
+    ds = in_processes(ad.range(1), disguising_interrupts(tmp_path / "in"), 1, timeout=0.3)
+    with pytest.raises(TimeoutError):
+        await ds.first()
+
+
 async def test_a_worker_inherits_no_descriptor_and_runs_one_blas_thread(monkeypatch):
     def look(_):
         return len(os.listdir("/proc/self/fd")), os.environ["OPENBLAS_NUM_THREADS"]

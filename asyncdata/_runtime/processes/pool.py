@@ -56,9 +56,11 @@ class ProcessPool:
         self._dismiss([process])
 
     def _dismiss(self, processes: list[Process]) -> None:
-        for process in processes:
+        # One that was terminated may have left the reply to an earlier request unread.
+        living = [process for process in processes if process.alive]
+        for process in living:
             process.send("leave")
-        for process in processes:
+        for process in living:
             try:
                 with suppress(WorkerDiedError):
                     process.replied(_TIME_TO_LEAVE)

@@ -94,7 +94,13 @@ def _write(file: int, data: Any, offset: int) -> int:
 
 
 class Terminated(BaseException):
-    pass
+    sent = False
+
+    @classmethod
+    def again(cls) -> None:
+        """User code, or an import, may have swallowed it or turned it into another error."""
+        if cls.sent:
+            raise cls
 
 
 class Worker:
@@ -172,10 +178,10 @@ class Worker:
                 for buffer in buffers:
                     end = _write(self._data_file, buffer, end)
                 data_at = end
-            except Terminated:
-                raise
             except BaseException as error:
+                Terminated.again()
                 body, buffers, failed = _packed_error(error), [], True
+            Terminated.again()
             sizes = struct.pack(f"<{len(buffers)}Q", *(buffer.nbytes for buffer in buffers))
             entry = ENTRY.pack(failed, perf_counter() - start, len(buffers), len(body))
             header[INDEX_BYTES] = index_at = _write(
@@ -201,6 +207,7 @@ def _die_with_parent(lifeline: int) -> None:
 
 def _terminate(*_: object) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    Terminated.sent = True
     raise Terminated
 
 
@@ -220,9 +227,11 @@ def main() -> None:
         while True:
             method, *arguments = parent.recv()
             try:
-                parent.send(getattr(worker, method)(*arguments))
+                reply = getattr(worker, method)(*arguments)
             except Exception as error:
-                parent.send(_packed_error(error))
+                reply = _packed_error(error)
+            Terminated.again()
+            parent.send(reply)
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, ValueError):
             stream.flush()
