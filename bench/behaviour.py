@@ -4,10 +4,12 @@ python bench/behaviour.py [NAME ...]
 """
 
 import asyncio
+import os
 import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 
 import uvloop
@@ -105,7 +107,16 @@ async def ten_times():
         yield f"{name}: {times[2] / times[1] / 10:.2f}"
 
 
-MEASUREMENTS = [blocking_step, loop_lag, flat_memory, restore_time, ten_times]
+async def import_time():
+    """`import asyncdata` in a new interpreter, from bytecode as after an install."""
+    code = "from time import perf_counter as now; t = now(); import asyncdata; print(now() - t)"
+    with tempfile.TemporaryDirectory() as cache:
+        env = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        times = [subprocess.check_output([sys.executable, "-c", code], env=env) for _ in range(21)]
+    yield f"{statistics.median(map(float, times[1:])) * 1e3:.0f} ms (target: 200)"
+
+
+MEASUREMENTS = [blocking_step, loop_lag, flat_memory, restore_time, ten_times, import_time]
 
 
 async def main(names):
