@@ -109,11 +109,15 @@ async def ten_times():
 
 async def import_time():
     """`import asyncdata` in a new interpreter, from bytecode as after an install."""
-    code = "from time import perf_counter as now; t = now(); import asyncdata; print(now() - t)"
+    code = (
+        "from time import perf_counter as now; t = now(); import asyncio; part = now() - t;"
+        "import asyncdata; print(now() - t, part)"
+    )
     with tempfile.TemporaryDirectory() as cache:
         env = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
         times = [subprocess.check_output([sys.executable, "-c", code], env=env) for _ in range(21)]
-    yield f"{statistics.median(map(float, times[1:])) * 1e3:.0f} ms (target: 200)"
+    whole, part = (statistics.median(float(t.split()[at]) for t in times[1:]) for at in (0, 1))
+    yield f"{whole * 1e3:.0f} ms (target: 200), of which asyncio takes {part * 1e3:.0f}"
 
 
 MEASUREMENTS = [blocking_step, loop_lag, flat_memory, restore_time, ten_times, import_time]

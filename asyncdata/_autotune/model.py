@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from asyncdata._autotune.observation import Knob, Reading, StageReading
 
@@ -20,8 +20,7 @@ def stall(stage: StageReading) -> float:
     return lost if lost > 0.05 else 0.0
 
 
-@dataclass(frozen=True)
-class Model:
+class Model(NamedTuple):
     reading: Reading
     concurrency: Mapping[Hashable, Knob]  # What each may be set to in this round.
     buffers: Mapping[Hashable, Knob]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 
@@ -13,8 +12,7 @@ class Knob(NamedTuple):
     most: int
 
 
-@dataclass(frozen=True, kw_only=True)
-class StageReading:
+class StageReading(NamedTuple):
     """Shares are of the stretch's length."""
 
     key: Hashable
@@ -31,8 +29,7 @@ class StageReading:
     buffer: Knob | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Reading:
+class Reading(NamedTuple):
     seconds: float
     stages: list[StageReading]
     consumer_waits: float

@@ -12,7 +12,6 @@ from asyncdata._dataset.selecting import Selecting
 from asyncdata._ops import concatenate
 from asyncdata._ops.background import Background
 from asyncdata._ops.cache import Cache
-from asyncdata._ops.cache.disk import DiskStore
 from asyncdata._ops.cache.memory import MemoryStore
 from asyncdata._ops.devices import ToJax, ToTorch, library
 from asyncdata._ops.enumerate import Enumerate
@@ -91,6 +90,8 @@ class Dataset(Calling[T], Batching[T], Selecting[T]):
             raise TypeError(f"path must be a path, not {type(path).__name__}")
         if not (folder := os.fspath(path)) or "://" in folder:
             raise ValueError(f"path must be a local folder, not {folder!r}")
+        from asyncdata._ops.cache.disk import DiskStore  # Late, to keep our import quick.
+
         store = DiskStore(os.path.abspath(os.path.expanduser(folder)), self._node)
         return self._then(Cache(self._node, store))
 

@@ -15,7 +15,7 @@ from asyncdata._runtime import checks
 from asyncdata._runtime.call_spec import CallSpec
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import DataLossError
-from asyncdata._runtime.node import Node
+from asyncdata._runtime.node import Node, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage
 from asyncdata._storage.access import Access
@@ -29,7 +29,7 @@ _SHUFFLE_BUFFER = 1_000_000  # Not the count of files, which a store tells only 
 _FIRST_RANGE = 1 << 24
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class FileList(Items):
     kind = "list_files"
 
@@ -38,7 +38,7 @@ class FileList(Items):
         return f"{self.kind}({describe(self.items)})"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Listing(Node):
     """Asks the store at the start of each pass, so that building a pipeline blocks no loop."""
 

@@ -15,7 +15,7 @@ from asyncdata._runtime import checks
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending
 from asyncdata._runtime.errors import DataLossError, StateError
-from asyncdata._runtime.node import Node
+from asyncdata._runtime.node import Node, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage
 from asyncdata._runtime.threads import Outcome, WorkerThread
@@ -75,7 +75,7 @@ def read_as(format: Format, paths: Paths, storage_options: StorageOptions) -> Da
     )
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class ReadRecords(Node):
     kind = "read"
     files: tuple[str, ...]

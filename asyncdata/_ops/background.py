@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
-from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._ops.prefetch import Prefetch, PrefetchStage
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending
 from asyncdata._runtime.loop_thread import LoopThread
+from asyncdata._runtime.node import plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.resource import Scope
 from asyncdata._runtime.signal import Deferred
 from asyncdata._runtime.stage import Stage
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Background(Prefetch):
     kind = "background"
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -11,7 +10,15 @@ from typing import Any
 from asyncdata._ops.map import MapStage
 from asyncdata._runtime.batch_arrays import LARGE, BatchArrays
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Shape, UnaryNode, moved_on
+from asyncdata._runtime.node import (
+    INFINITE,
+    UNKNOWN,
+    Cardinality,
+    Shape,
+    UnaryNode,
+    moved_on,
+    plan_node,
+)
 from asyncdata._runtime.parallel_copy import collate_in_parallel
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.pumped import Gathering
@@ -22,7 +29,7 @@ from asyncdata._runtime.threads import call_on_thread
 THREAD_BYTES = 1 << 20  # Copying more than this on the loop would hold it up.
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Batch(UnaryNode):
     kind = "batch"
     sizes: tuple[int, ...]  # Used in rotation.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import compress, islice
 from operator import countOf, index
 from typing import Any
@@ -13,7 +12,7 @@ from asyncdata._runtime.buffer import pop_many
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
 from asyncdata._runtime.junction import Junction
-from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Node, total
+from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Node, plan_node, total
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.pumped import Gathering
 from asyncdata._runtime.randomness import Draws, Seed
@@ -74,7 +73,7 @@ class Choosing(Junction):
         return self._take_held(n)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Mix(Node):
     kind = "mix"
     parts: tuple[Node, ...]
@@ -135,7 +134,7 @@ class MixStage(Choosing):
         self._drawn = saved["drawn"]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class ChooseFrom(Node):
     kind = "choose_from"
     parts: tuple[Node, ...]  # The last gives the choices.

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Cardinality, Node, Shape, moved_on, total
+from asyncdata._runtime.node import Cardinality, Node, Shape, moved_on, plan_node, total
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage
 from asyncdata._runtime.succession import Succession
@@ -14,7 +13,7 @@ from asyncdata._runtime.succession import Succession
 _WARM_PARTS = 4  # Parts that keep their threads for the next pass.
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Concatenate(Node):
     kind = "concatenate"
     parts: tuple[Node, ...]

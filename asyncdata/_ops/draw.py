@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Conduit, Shape
+from asyncdata._runtime.node import Conduit, Shape, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.random_arguments import RandomUniform
 from asyncdata._runtime.randomness import Seed
@@ -16,7 +15,7 @@ from asyncdata._runtime.stage import Saved, Stage, UnaryStage
 _MOST_NUMBERS = 1 << 16  # In one read.
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Draw(Conduit):
     """Gives `(element, draw)`."""
 

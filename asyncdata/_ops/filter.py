@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
 from asyncdata._runtime.call_stage import CallNode, CallStage
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import UNKNOWN, Cardinality, Shape
+from asyncdata._runtime.node import UNKNOWN, Cardinality, Shape, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.random_arguments import RandomPredicate
 from asyncdata._runtime.randomness import Seed
 from asyncdata._runtime.stage import Stage
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Filter(CallNode):
     kind = "filter"
 
@@ -29,7 +28,7 @@ class Filter(CallNode):
         return FilterStage(self, ctx, place)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class RandomFilter(Filter):
     """`filter(RandomUniform() < limit)`. Its function compares a draw."""
 

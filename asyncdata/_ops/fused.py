@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from asyncdata._ops.map import Map, MapStage
 from asyncdata._runtime.attempts import is_awaitable
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure, add_note
-from asyncdata._runtime.node import UNKNOWN, Cardinality
+from asyncdata._runtime.node import UNKNOWN, Cardinality, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage
 
@@ -77,7 +76,7 @@ class AsyncChain(Chain):
         return await result if is_awaitable(result) else result
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Fused(Map):
     steps: tuple[Step, ...] = ()
 

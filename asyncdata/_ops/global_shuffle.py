@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._ops.shuffle import Reordering
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import OneToOne
+from asyncdata._runtime.node import OneToOne, plan_node
 from asyncdata._runtime.permutation import Permutation
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.randomness import Seed
 from asyncdata._runtime.stage import Saved, Stage, UnaryStage
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Permute(Reordering, OneToOne):
     kind = "global_shuffle"
     length: int

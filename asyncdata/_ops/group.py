@@ -12,14 +12,14 @@ from asyncdata._ops.keyed import hashable
 from asyncdata._runtime import checks
 from asyncdata._runtime.call_spec import PureFunction
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Node, UnaryNode
+from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Node, UnaryNode, plan_node
 from asyncdata._runtime.padding import Padding
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage
 from asyncdata._runtime.transformer import Transformer
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Group(UnaryNode):
     """Its input is `Keyed`."""
 
@@ -89,7 +89,7 @@ class GroupStage(Grouping):
         self.hold((group,))
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Buckets(UnaryNode):
     """Gives `(bucket, elements)`, for `PadBucket`. Its input is `Keyed` by length."""
 

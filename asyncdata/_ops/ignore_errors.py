@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure, StateError, add_note, logger
-from asyncdata._runtime.node import Selection
+from asyncdata._runtime.node import Selection, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage, UnaryStage
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class IgnoreErrors(Selection):
     kind = "ignore_errors"
     types: tuple[type[BaseException], ...]

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
 from asyncdata._runtime import nest
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.fingerprint import sample_of
-from asyncdata._runtime.node import Node, Shape, moved_on
+from asyncdata._runtime.node import Node, Shape, moved_on, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage
 
@@ -39,7 +38,7 @@ class Indexed(Node):
         return IndexedStage(self, ctx, place)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Range(Indexed):
     kind = "range"
     values: range
@@ -59,7 +58,7 @@ class Range(Indexed):
         return (self.values.start, self.values.stop, self.values.step)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Indices(Range):
     """The indices that `from_source` looks up."""
 
@@ -68,7 +67,7 @@ class Indices(Range):
         return ""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Items(Indexed):
     kind = "from_items"
     items: Sequence[Any]
@@ -94,7 +93,7 @@ class Items(Indexed):
         return (self.items,)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Made(Items):
     """A list from an interleave's function, which might not make the same one again."""
 
@@ -106,7 +105,7 @@ class Made(Items):
         return self.kind
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Arrays(Indexed):
     kind = "from_arrays"
     structure: Any

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime import nest
 from asyncdata._runtime.call_stage import CallNode, CallStage
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Cardinality
+from asyncdata._runtime.node import Cardinality, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Keyed(CallNode):
     """Gives `(fn(element), element)`."""
 

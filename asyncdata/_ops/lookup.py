@@ -26,14 +26,14 @@ from asyncdata._ops.zip import Zip
 from asyncdata._runtime import limits
 from asyncdata._runtime.call_spec import CallSpec
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Conduit, Node, OneToOne, Shape, UnaryNode
+from asyncdata._runtime.node import Conduit, Node, OneToOne, Shape, UnaryNode, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage, UnaryStage
 
 _MEMBER_BLOCK = 1 << 16
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Gather(OneToOne):
     """The elements of a source in memory, at the indices of its input."""
 
@@ -59,7 +59,7 @@ class Gather(OneToOne):
         return BulkStage(self, self.source.at, ctx, place)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Reindex(OneToOne):
     kind = "reindex"
     convert: Callable[[int], Any]

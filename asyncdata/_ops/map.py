@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,14 +11,14 @@ from asyncdata._runtime.call_stage import CallNode, CallStage
 from asyncdata._runtime.checks import AUTOTUNE
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import Cardinality
+from asyncdata._runtime.node import Cardinality, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.random_arguments import RandomArgument
 from asyncdata._runtime.randomness import Seed
 from asyncdata._runtime.stage import Saved, Stage
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Map(CallNode):
     kind = "map"
     draws_select = False

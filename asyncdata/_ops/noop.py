@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._ops.prefetch import Prefetch
@@ -13,12 +12,12 @@ from asyncdata._ops.shuffle import Shuffle
 from asyncdata._ops.skip import Skip
 from asyncdata._ops.take import Take
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Conduit, Node, UnaryNode
+from asyncdata._runtime.node import Conduit, Node, UnaryNode, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage, UnaryStage
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class NoOp(Conduit):
     kind = "noop"
     stands_for: Node

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, UnaryNode
+from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, UnaryNode, plan_node
 from asyncdata._runtime.padding import fitting
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage
 from asyncdata._runtime.transformer import Transformer
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Pack(UnaryNode):
     kind = "pack"
     length: int

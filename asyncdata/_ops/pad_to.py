@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.copying import copies
-from asyncdata._runtime.node import Cardinality, UnaryNode
+from asyncdata._runtime.node import Cardinality, UnaryNode, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage, UnaryStage
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class PadTo(UnaryNode):
     kind = "pad_to"
     count: int

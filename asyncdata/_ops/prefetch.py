@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.checks import AUTOTUNE
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Conduit
+from asyncdata._runtime.node import Conduit, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.pump import Pump
 from asyncdata._runtime.pumped import PumpedStage
@@ -16,7 +15,7 @@ from asyncdata._runtime.stage import Stage
 _DEFAULT_SIZE = 8
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Prefetch(Conduit):
     kind = "prefetch"
     buffer_size: int

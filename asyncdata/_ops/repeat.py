@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,7 @@ from asyncdata._ops.indexed import Indexed
 from asyncdata._ops.shuffle import ShuffleStage
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending, Work
-from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Positional, moved_on
+from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Positional, moved_on, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.pumped import Gathering
 from asyncdata._runtime.stage import Saved, Stage
@@ -19,7 +18,7 @@ from asyncdata._runtime.succession import Succession
 _SHORT_PASS = 64
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Repeat(Positional):
     kind = "repeat"
     count: int | None

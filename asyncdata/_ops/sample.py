@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Selection
+from asyncdata._runtime.node import Selection, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.random_arguments import RandomUniform
 from asyncdata._runtime.randomness import Draws, Seed
 from asyncdata._runtime.stage import Stage, UnaryStage
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Sample(Selection):
     kind = "sample"
     rate: float

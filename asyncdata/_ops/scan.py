@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.attempts import is_awaitable
 from asyncdata._runtime.call_stage import CallNode, CallStage
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import Cardinality
+from asyncdata._runtime.node import Cardinality, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Scan(CallNode):
     kind = "scan"
     initial: Any

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending
 from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import Cardinality, Node, Selection
+from asyncdata._runtime.node import Cardinality, Node, Selection, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.randomness import Draws, Seed
 from asyncdata._runtime.sizes import size_of
@@ -30,7 +29,7 @@ class Reordering(Node):
         return self.reshuffle
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Shuffle(Reordering, Selection):
     kind = "shuffle"
     buffer_size: int

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import Cardinality, Positional, moved_on
+from asyncdata._runtime.node import Cardinality, Positional, moved_on, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage, UnaryStage
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Skip(Positional):
     kind = "skip"
     count: int  # -1 skips all.

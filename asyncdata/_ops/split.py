@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import UNKNOWN, Cardinality, Selection
+from asyncdata._runtime.node import UNKNOWN, Cardinality, Selection, plan_node
 from asyncdata._runtime.permutation import Permutation
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.randomness import Draws, digest
 from asyncdata._runtime.stage import Stage, UnaryStage
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Split(Selection):
     """The elements whose rank, a random function of their position, is in `[low, high)`."""
 

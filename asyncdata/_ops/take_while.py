@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import takewhile
 from operator import itemgetter
 from typing import Any
@@ -10,13 +9,13 @@ from typing import Any
 from asyncdata._ops.keyed import Keyed, KeyedStage
 from asyncdata._runtime.attempts import is_awaitable
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import UnaryNode
+from asyncdata._runtime.node import UnaryNode, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage
 from asyncdata._runtime.transformer import Transformer
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Verdicts(Keyed):
     """Calls the predicate until it is false once, and no further."""
 
@@ -44,7 +43,7 @@ class VerdictStage(KeyedStage):
         return judge
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class TakeWhile(UnaryNode):
     kind = "take_while"
 

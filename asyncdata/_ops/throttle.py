@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Conduit
+from asyncdata._runtime.node import Conduit, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage, UnaryStage, unread
 
@@ -15,7 +14,7 @@ _TICK = 0.001  # Timers are no finer, so that much leaves together.
 _CATCH_UP = 0.005  # Lateness up to this is made good. A longer pause earns no burst.
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Throttle(Conduit):
     kind = "throttle"
     per_second: float

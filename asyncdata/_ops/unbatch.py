@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from asyncdata._ops.batch import Batch
 from asyncdata._runtime import nest
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Shape, UnaryNode
+from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Shape, UnaryNode, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import MAX_READ, Stage
 from asyncdata._runtime.transformer import Transformer
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Unbatch(UnaryNode):
     kind = "unbatch"
 

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._ops.keyed import hashable
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import UnaryNode
+from asyncdata._runtime.node import UnaryNode, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage
 from asyncdata._runtime.transformer import Transformer
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Unique(UnaryNode):
     kind = "unique"
     keyed: bool

@@ -9,7 +9,6 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,7 +19,7 @@ from asyncdata._runtime.call_spec import is_ufunc
 from asyncdata._runtime.collate import collate
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import Cardinality, Conduit, Shape
+from asyncdata._runtime.node import Cardinality, Conduit, Shape, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage
 from asyncdata._runtime.transformer import Transformer
@@ -28,7 +27,7 @@ from asyncdata._runtime.transformer import Transformer
 _TRIALS = 3  # Of each form.
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Runs(Batch):
     """Lists of elements. An error ends a run, since the results before it have to come first."""
 
@@ -125,7 +124,7 @@ def _collated(results: list[Any]) -> Mapped:
     return Mapped(len(results), singly=results)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Mend(Conduit):
     kind = "mend"
     batch: Batch

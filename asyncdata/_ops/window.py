@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Cardinality, UnaryNode
+from asyncdata._runtime.node import Cardinality, UnaryNode, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import MAX_READ, Stage, UnaryStage
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Window(UnaryNode):
     kind = "window"
     size: int

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._runtime.buffer import pop_many
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
 from asyncdata._runtime.junction import Junction
-from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Node, Shape, moved_on
+from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Node, Shape, moved_on, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Zip(Node):
     kind = "zip"
     parts: tuple[Node, ...]

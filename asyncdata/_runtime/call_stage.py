@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from asyncdata._runtime.call_spec import CallSpec, is_async
@@ -12,7 +11,7 @@ from asyncdata._runtime.checks import AUTOTUNE
 from asyncdata._runtime.crew import Pending, Work
 from asyncdata._runtime.errors import Failure
 from asyncdata._runtime.job import Job, part
-from asyncdata._runtime.node import UnaryNode
+from asyncdata._runtime.node import UnaryNode, plan_node
 from asyncdata._runtime.resource import resource_of
 from asyncdata._runtime.signal import LINGER, Signal
 from asyncdata._runtime.sizes import size_of
@@ -33,7 +32,7 @@ _JOB_SECONDS = 0.01  # Makes a hand-off about 1% of a sequential job.
 _WINDOW_SECONDS = 0.05
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class CallNode(UnaryNode):
     call: CallSpec
 

@@ -5,33 +5,34 @@ from __future__ import annotations
 import math
 import os
 from functools import cache
-from pathlib import Path
+from itertools import accumulate
+from os.path import join  # Importing pathlib would take as long as ten of our modules.
 
-_CGROUP = Path("/sys/fs/cgroup")
-_MEMBERSHIP = Path("/proc/self/cgroup")
+_CGROUP = "/sys/fs/cgroup"
+_MEMBERSHIP = "/proc/self/cgroup"
 _ASSUMED_MEMORY = 8 << 30  # Where the system does not say.
 
 
-def _words(path: Path) -> list[str]:
+def _words(path: str) -> list[str]:
     try:
-        return path.read_text().split()
+        with open(path) as file:
+            return file.read().split()
     except OSError:
         return []
 
 
-def _groups(controller: str) -> list[Path]:
+def _groups(controller: str) -> list[str]:
     """This process's control group and those around it, in both versions' layouts."""
-    folders = [_CGROUP, _CGROUP / controller]
+    folders = [_CGROUP, join(_CGROUP, controller)]
     for line in _words(_MEMBERSHIP):
         _, names, path = [*line.split(":", 2), "", ""][:3]
         if not names or controller in names.split(","):
-            own = Path(path.lstrip("/"))
-            folders += [folders[bool(names)] / each for each in (own, *own.parents)]
+            folders += accumulate(filter(None, path.split("/")), join, initial=folders[bool(names)])
     return list(dict.fromkeys(folders))
 
 
-def _numbers(folder: Path, *names: str) -> list[int]:
-    return [int(word) for name in names for word in _words(folder / name) if word.isdigit()]
+def _numbers(folder: str, *names: str) -> list[int]:
+    return [int(word) for name in names for word in _words(join(folder, name)) if word.isdigit()]
 
 
 @cache
@@ -50,19 +51,18 @@ def cores() -> float:
     return min(allowed or 1, _quota())
 
 
-def _field(path: Path, name: str) -> list[int]:
+def _field(path: str, name: str) -> list[int]:
     words = _words(path)
     return [int(words[words.index(name) + 1])] if name in words else []
 
 
 def available_memory() -> int:
-    known = [kilobytes << 10 for kilobytes in _field(Path("/proc/meminfo"), "MemAvailable:")]
+    known = [kilobytes << 10 for kilobytes in _field("/proc/meminfo", "MemAvailable:")]
     for group in _groups("memory"):
         for limit in _numbers(group, "memory.max", "memory.limit_in_bytes"):
             # Not `memory.current`, which counts cached files that the system would give up.
-            used = _field(group / "memory.stat", "anon") or _field(
-                group / "memory.stat", "total_rss"
-            )
+            usage = join(group, "memory.stat")
+            used = _field(usage, "anon") or _field(usage, "total_rss")
             known.append(max(limit - sum(used), limit // 16))
     return min(known, default=_ASSUMED_MEMORY)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Final, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Final, TypeAlias, TypeVar, dataclass_transform
 
 if TYPE_CHECKING:
     from asyncdata._runtime.context import Context
@@ -35,8 +35,21 @@ def total(counts: list[Cardinality]) -> Cardinality:
     return UNKNOWN if UNKNOWN in counts else sum(c for c in counts if isinstance(c, int))
 
 
+N = TypeVar("N", bound="Node")
+
+
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
+def plan_node(kind: type[N]) -> type[N]:
+    """A dataclass that only the type checker keeps frozen.
+
+    Compiling a `__repr__` and the guards of `frozen=True` for each would add half to our import.
+    """
+    kind.__doc__ = kind.__doc__ or kind.__name__  # Or `dataclass` would work one out.
+    return dataclass(slots=True, eq=False, repr=False)(kind)
+
+
 class Node:
-    """One operator and its arguments. Subclasses are frozen dataclasses."""
+    """One operator and its arguments. Subclasses are marked `@plan_node`."""
 
     __slots__ = ()
 
@@ -141,7 +154,7 @@ class Node:
         yield self
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class UnaryNode(Node):
     input: Node
 
@@ -150,7 +163,7 @@ class UnaryNode(Node):
         return (self.input,)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Selection(UnaryNode):
     """Gives elements of its input, unchanged."""
 
@@ -158,7 +171,7 @@ class Selection(UnaryNode):
         return self.input.shape()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Positional(Selection):
     """A selection that can be worked out from positions alone."""
 
@@ -166,7 +179,7 @@ class Positional(Selection):
         return self.input.addressed(deterministic)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class OneToOne(UnaryNode):
     """Gives one element for each of its input's, in the same position."""
 
@@ -181,7 +194,7 @@ class OneToOne(UnaryNode):
         return moved_on(cursor, moved, input=before), moved
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Conduit(OneToOne):
     """Changes only when elements come, so it leaves no trace in a saved state."""
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 import asyncio
 from collections import OrderedDict
 from collections.abc import Mapping, Set, Sized
-from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, NamedTuple, cast
 
 from asyncdata._ops.map import Map, MapStage
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import Node
+from asyncdata._runtime.node import Node, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.signal import Signal
 from asyncdata._runtime.stage import Stage
@@ -24,7 +23,7 @@ class Request(NamedTuple):
     came_at: float
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Requests(Node):
     kind = "requests"
     queue: OrderedDict[asyncio.Future[Any], Request]
@@ -49,7 +48,7 @@ class RequestStage(Stage[Request]):
         return [self._queue.popitem(last=False)[1] for _ in range(min(n, len(self._queue)))]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Answer(Map):
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
         return AnswerStage(self, ctx, place)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,13 +13,13 @@ from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending
 from asyncdata._runtime.errors import Failure, StateError
 from asyncdata._runtime.fingerprint import short_hash
-from asyncdata._runtime.node import Cardinality, Selection
+from asyncdata._runtime.node import Cardinality, Selection, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage, UnaryStage
 from asyncdata._runtime.threads import WorkerThread
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Cache(Selection):
     kind = "cache"
     store: Store

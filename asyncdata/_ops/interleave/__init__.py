@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._ops.interleave.parallel import ParallelInterleave
@@ -11,14 +10,14 @@ from asyncdata._ops.interleave.sequential import SequentialInterleave
 from asyncdata._runtime.call_stage import CallNode
 from asyncdata._runtime.checks import AUTOTUNE
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality
+from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.pumped import Gathering
 from asyncdata._runtime.randomness import Seed
 from asyncdata._runtime.stage import Stage
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Interleave(CallNode):
     kind = "interleave"
     draws_select = False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from asyncdata._ops.iterable.feed import Feed, is_stateful
@@ -14,7 +14,7 @@ from asyncdata._runtime.call_spec import name_of
 from asyncdata._runtime.context import Context, Run
 from asyncdata._runtime.crew import Pending, being_cancelled
 from asyncdata._runtime.errors import Failure, StateError
-from asyncdata._runtime.node import Node
+from asyncdata._runtime.node import Node, plan_node
 from asyncdata._runtime.opener import Opener, Raised
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage
@@ -29,7 +29,7 @@ def is_iterator(value: object) -> bool:
     return hasattr(type(value), "__next__") or hasattr(type(value), "__anext__")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class FromIterable(Node):
     kind = "from_iterable"
     source: Any

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from asyncdata._dataset.dataset import Dataset
@@ -15,7 +14,7 @@ from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending
 from asyncdata._runtime.errors import Failure, StateError, WorkerDiedError
 from asyncdata._runtime.extras import check_installed
-from asyncdata._runtime.node import Node
+from asyncdata._runtime.node import Node, plan_node
 from asyncdata._runtime.options import Options
 from asyncdata._runtime.pickling import dumps
 from asyncdata._runtime.place import Place
@@ -41,7 +40,7 @@ _TIME_TO_START = 300.0
 _TIME_TO_CLOSE = 3.0
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Distributed(Node):
     kind = "distribute"
     plan: Node

@@ -8,7 +8,7 @@ from typing import Any
 
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import Conduit, UnaryNode
+from asyncdata._runtime.node import Conduit, UnaryNode, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage, UnaryStage
 
@@ -35,7 +35,7 @@ class Seat:
     dealer: Any  # None for a fixed share.
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Dealt(UnaryNode):
     """Every worker goes through the same input, and keeps its own runs of `size` elements."""
 
@@ -88,7 +88,7 @@ class DealtStage(UnaryStage[Any]):
                 return items
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Seated(Conduit):
     """Gives each worker random draws of its own."""
 

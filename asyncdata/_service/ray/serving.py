@@ -6,7 +6,6 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,7 +15,7 @@ from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Pending
 from asyncdata._runtime.errors import EndOfSequence, Failure, StateError, WorkerDiedError
 from asyncdata._runtime.extras import check_installed
-from asyncdata._runtime.node import Node
+from asyncdata._runtime.node import Node, plan_node
 from asyncdata._runtime.pickling import dumps, loads
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.sizes import size_of
@@ -115,7 +114,7 @@ async def serve(
             started_ray().kill(actor)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@plan_node
 class Connection(Node):
     kind = "connect"
     name: str
