@@ -239,6 +239,13 @@ async def test_a_consumer_that_blocks_the_loop_is_told():
     assert "blocks the loop" in it.stats().advice and ".background()" in it.stats().advice
 
 
+async def test_a_stage_that_blocks_the_loop_is_not_blamed_on_the_consumer():
+    async with ad.range(10).map(lambda _: time.sleep(0.03), executor="inline").open() as it:
+        async for _ in it:
+            pass
+    assert "the consumer blocks" not in it.stats().advice
+
+
 def test_profile_prints_the_table_and_writes_a_trace(tmp_path, capsys, monkeypatch):
     (tmp_path / "mine.py").write_text(
         "import asyncio, asyncdata as ad\n"

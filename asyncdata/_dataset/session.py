@@ -218,6 +218,7 @@ class Session:
             return snapshot(self.run, ConsumerTimes())
         now, lag = self._now(), self._driver.lag
         elapsed, waited = now - self._started_at, self._consumer_waited()
-        # A consumer that awaits before it blocks shows only in the timer's lateness.
-        held = max(self._held_loop, min(lag.busy, elapsed - waited))
+        # A consumer that awaits before it blocks shows only in the timer's lateness. Both measures
+        # take in the pipeline's own work on the loop, which falls in the consumer's waits.
+        held = min(max(self._held_loop, lag.busy), elapsed - waited)
         return snapshot(self.run, ConsumerTimes(now, elapsed, waited, held, lag.latency(0.99)))
