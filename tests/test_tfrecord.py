@@ -149,3 +149,14 @@ def test_brackets_in_a_folder_and_numbered_ranges(tmp_path):
 async def test_the_writer_compresses_as_the_reader_will_infer(tmp_path, name, shards):
     paths = await ad.write_tfrecord(ad.from_items([b"a", b"b"]), tmp_path / name, num_shards=shards)
     assert await ad.read_tfrecord(paths).to_list() == [b"a", b"b"]
+
+
+async def test_a_long_file_resumes_anywhere_though_its_blocks_grow(tmp_path):
+    records = [b"%d" % i * (50 + i % 90) for i in range(10_000)]
+    [path] = await ad.write_tfrecord(ad.from_items(records), tmp_path / "long")
+    ds = ad.read_tfrecord(path)
+    for stop in (700, 2500, 4900, 9999):
+        async with ds.open() as it:
+            head = [await anext(it) for _ in range(stop)]
+            state = await it.state_dict()
+        assert head + await outcomes(ds.open(state=state)) == records

@@ -27,6 +27,9 @@ from asyncdata._storage.paths import Paths
 HEADER = struct.Struct("<QI")
 FRAMING = HEADER.size + 4
 _KNOWN_HEADERS = 8192
+# Each block costs two thread wake-ups, so blocks grow; but many records keep the GIL for long.
+_LARGEST_BLOCK = 4 * BLOCK
+_MANY_RECORDS = 4096
 
 
 def masked(crc: int, lanes: int = 1) -> int:
@@ -45,15 +48,17 @@ class TFRecord(Format):
         offset, path = cursor or 0, file.name
         read = reader(file, self.compression, offset)
         lengths: dict[bytes, int] = {}  # By verified header.
-        block, missing = b"", 0
+        block, missing, size = b"", 0, BLOCK
+        largest = BLOCK if file.access.one_of_many else _LARGEST_BLOCK
         while True:
             before = len(block)
-            block = read_fully(read, missing, block) if missing > BLOCK else block + read(BLOCK)
+            block = read_fully(read, missing, block) if missing > size else block + read(size)
             if len(block) == before:
                 break
             records, checksums, used = self._split(block, lengths)
             yield from _verified(records, checksums, path, offset, offset + used)
             block, offset, missing = block[used:], offset + used, 0
+            size = min(2 * size, largest) if len(records) < _MANY_RECORDS else size
             if len(block) >= HEADER.size:
                 if (length := _length(block[: HEADER.size])) is None:
                     raise DataLossError(
@@ -71,16 +76,19 @@ class TFRecord(Format):
     ) -> tuple[list[bytes], list[bytes], int]:
         """The block's whole records, their checksums, and the bytes that they take up."""
         stream = io.BytesIO(block)
-        take, known = stream.read, lengths.get
+        take = stream.read
         records, checksums = [], []
         while True:
-            if (length := known(header := take(12))) is None:
+            try:
+                records.append(take(lengths[take(12)]))
+            except KeyError as unknown:
+                [header] = unknown.args
                 if (length := _length(header)) is None or length > self.limit:
                     break
                 if len(lengths) == _KNOWN_HEADERS:
                     lengths.clear()
                 lengths[header] = length
-            records.append(take(length))
+                records.append(take(length))
             checksums.append(take(4))
         used = stream.tell() - len(header)
         if checksums and len(checksums[-1]) < 4:
@@ -129,8 +137,9 @@ def read_tfrecord(
 ) -> Dataset[bytes]:
     """The records of TFRecord files, in order, with both checksums verified.
 
-    It holds two blocks of 256 kB. Damage is a `DataLossError` with the file and the offset, after
-    the good records before it. Reading then goes on with the next record that can be found.
+    It holds two blocks of up to 1 MB, or of 256 kB inside an interleave. Damage is a
+    `DataLossError` with the file and the offset, after the good records before it. Reading then
+    goes on with the next record that can be found.
     """
     return read_as(
         TFRecord(compression=compression, limit=max_record_bytes), paths, storage_options

@@ -51,6 +51,8 @@ def wait_before_retry(retry: Retry, failed_attempts: int) -> float:
 class PureFunction:
     """Marks the library's own functions as free of side effects."""
 
+    _only_computes = False  # It waits for nothing but the GIL.
+
     def _for_a_batch(self) -> Callable[[Any], Any] | None:
         """The function that gives, for collated elements, their collated results."""
         return None

@@ -43,7 +43,8 @@ class Slicer:
         done = len(results)
         count = max(1, min(calls.placement.calls_in(calls.slice), calls.calls_allowed(job)))
         due, start = part(job.inputs, done, count), perf_counter()
-        cpu = thread_time() if on_thread else 0.0
+        computes = isinstance(calls.fn, PureFunction) and calls.fn._only_computes
+        cpu = thread_time() if on_thread or computes else 0.0
         if len(due) > 1 and isinstance(calls.fn, PureFunction):
             with suppress(Exception):
                 results += calls.fn._call_many(due) or ()
@@ -66,10 +67,12 @@ class Slicer:
             calls.failed(job, error)
         if made := len(results) - done:
             seconds = perf_counter() - start
+            cpu = thread_time() - cpu if on_thread or computes else seconds
             cheap_below = CHEAP_CALL if calls.concurrent else CHEAP_LONE_CALL
-            calls.placement.record(made, seconds, cheap_below)
+            # Counting a parser's waits for the GIL would shrink its slices, and so add waits.
+            calls.placement.record(made, cpu if computes else seconds, cheap_below)
             calls.meter.time(made, seconds)
-            calls.meter.cpu += thread_time() - cpu if on_thread else seconds
+            calls.meter.cpu += cpu
             unmeasured = not calls.concurrent or not calls.meter.element_bytes
             if self._quick_size is not None and unmeasured:
                 calls.meter.element_bytes = size_of(results[-1])

@@ -35,6 +35,7 @@ class Access:
     def __init__(self, stage: Stage[Any], storage: Storage) -> None:
         machine.widen_the_heap()
         self.closed = False
+        self.one_of_many = stage.place.nesting > 0  # An interleave may hold hundreds open.
         self._host, self._place = stage.host, stage.place
         self._storage = storage
         self._running: dict[concurrent.futures.Future[Any], Work] = {}

@@ -38,6 +38,7 @@ def results(columns: Mapping[str, Column], features: Features | None) -> dict[st
 
 class ExampleParser(PureFunction):
     __name__ = "parse_example"
+    _only_computes = True
 
     def __init__(self, features: Features | None) -> None:
         self.features = features
