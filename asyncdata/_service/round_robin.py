@@ -74,7 +74,8 @@ class RoundRobinTaskRunner(Runner[T]):
             round_index = checks.integer("round_index", round_index, 0)
         stats = self._consumers[consumer_index]
         if round_index != self._round:
-            loop = asyncio.get_running_loop()
+            # Asking for the loop is a system call before Python 3.12.
+            loop = self._waiters[0][1].get_loop() if self._waiters else asyncio.get_running_loop()
             start = loop.time()
             self._ask(consumer_index, round_index, start)
             if round_index != self._round:
@@ -156,6 +157,9 @@ class RoundRobinTaskRunner(Runner[T]):
         self._elements = elements
         self._unclaimed = set(range(len(elements))).difference(self._asked)
         self._dropped += len(elements) - len(self._unclaimed)
+        # First, so that the next round is read before the consumers are back for it.
+        if len(self._items) < self._count and not self._session.stopped:
+            self._session.ask(self._count)
         waiters, self._waiters = self._waiters, []
         for wanted, waiter in waiters:
             if wanted > label:
@@ -163,8 +167,6 @@ class RoundRobinTaskRunner(Runner[T]):
                 self._waiting_since = waiter.get_loop().time()
             elif not waiter.done():
                 waiter.set_result(None)
-        if len(self._items) < self._count and not self._session.stopped:
-            self._session.ask(self._count)
         if self._waiters:
             self._watch(asyncio.get_running_loop())
 
