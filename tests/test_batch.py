@@ -69,6 +69,15 @@ async def test_unlike_elements_are_an_error_that_names_the_field(items, message)
         await batched(items)
 
 
+@pytest.mark.parametrize(
+    "items", [[1, -(2**63)], [1, True], [1, np.int8(2)], [1, 2.5], [1, 1j], [2**63, 2**63]], ids=str
+)
+async def test_a_batch_that_starts_with_an_int_is_what_numpy_makes(items):
+    batch = await ad.from_items(items).batch(2).first()
+    assert (batch.dtype, batch.tolist()) == (np.array(items).dtype, items)
+    assert batch.flags.writeable
+
+
 async def test_a_bad_batch_fails_alone():
     ds = ad.from_items([[1], [2], [3], [4, 4], [5], [6]]).batch(2)
     assert await outcomes(ds) == [[[1], [2]], "ValueError", [[5], [6]]]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import struct
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from asyncdata._runtime import nest
@@ -79,6 +81,12 @@ def stack(column: list[Any], path: str) -> Any:
     import numpy as np
 
     first = column[0]
+    if type(first) is int:
+        # Three times as fast as `np.array`, which goes over them twice.
+        with suppress(struct.error, TypeError):
+            batch = np.empty(len(column), np.int64)
+            struct.pack_into(f"{len(column)}q", batch.data, 0, *column)
+            return batch
     if is_tensor(first):
         if any(not is_tensor(item) or item.shape != first.shape for item in column):
             raise _unlike(column, path, _shape)
