@@ -6,6 +6,7 @@ python bench/tuning.py [NAME ...]
 import asyncio
 import hashlib
 import random
+import statistics
 import sys
 import time
 
@@ -19,6 +20,7 @@ from asyncdata._cli.scenarios.interleave import remote_file
 AUTO = ad.AUTOTUNE
 ENDLESS = ad.range(10**12)
 BLOCK = bytes(2_000_000)
+ROUNDS = 5
 ALGORITHMS = {"hill climbing": False, "gradient descent": True}
 
 
@@ -39,7 +41,7 @@ async def heavy_tailed(x):
 
 # Each has a function from a hand setting, or AUTO, to a pipeline; and the grid.
 PIPELINES = {
-    "waiting": (lambda c: ENDLESS.map(w.io_call, concurrency=c), [256, 1024, 2048, 4096]),
+    "waiting": (lambda c: ENDLESS.map(w.io_call, concurrency=c), [256, 512, 1024, 2048]),
     "gil_releasing": (lambda c: ENDLESS.map(digest, concurrency=c), [2, 4, 8]),
     "gil_bound": (
         lambda c: ENDLESS.map(
@@ -53,10 +55,15 @@ PIPELINES = {
         ),
         [2, 4, 8],
     ),
-    "heavy_tailed": (lambda c: ENDLESS.map(heavy_tailed, concurrency=c), [256, 1024, 4096]),
+    "heavy_tailed": (
+        lambda c: ENDLESS.map(
+            heavy_tailed, concurrency=c, buffer_size=None if c == AUTO else 32 * c
+        ),
+        [256, 512, 1024, 2048],
+    ),
     "remote_interleave": (
         lambda c: ENDLESS.interleave(remote_file, 10, concurrency=AUTO, prefetch_input_elements=c),
-        [64, 256, 1024],
+        [128, 256, 512, 1024],
     ),
 }
 
@@ -83,17 +90,27 @@ async def rate(ds, start, stop, at_start=lambda: None):
 
 
 async def grid(name):
-    """Each tuned run has a run of the grid's best right beside it, since the machine's speed drifts."""
+    """Each tuned run lies between two of the grid's best, since the machine's speed drifts."""
     make, values = PIPELINES[name]
-    rates = {c: (await rate(tuned(make(c), autotune=False), 1, 2.5))[0] for c in values}
-    best = max(rates, key=rates.get)
-    for algorithm, buffers in ALGORITHMS.items():
-        before, _ = await rate(tuned(make(best), autotune=False), 1, 3)
-        ours, chosen = await rate(tuned(make(AUTO), autotune_buffers=buffers), 3, 6)
-        after, _ = await rate(tuned(make(best), autotune=False), 1, 3)
-        by_hand = (before + after) / 2
+
+    async def by_hand(setting):
+        return (await rate(tuned(make(setting), autotune=False), 3, 6))[0]
+
+    trials = [[await by_hand(setting) for setting in values] for _ in range(3)]
+    _, best = max(zip(map(statistics.median, zip(*trials, strict=True)), values, strict=True))
+    runs, before = {algorithm: [] for algorithm in ALGORITHMS}, await by_hand(best)
+    for _ in range(ROUNDS):
+        for algorithm, buffers in ALGORITHMS.items():
+            ours, chosen = await rate(tuned(make(AUTO), autotune_buffers=buffers), 3, 6)
+            after = await by_hand(best)
+            runs[algorithm].append((2 * ours / (before + after), ours, chosen))
+            before = after
+    for algorithm, each in runs.items():
+        share, ours, chosen = statistics.median_low(each)
         print(
-            f"{name}, {algorithm}: {ours:,.0f}/s with {chosen}; {ours / by_hand:.0%} of {by_hand:,.0f}/s with {best} (target 90%)"
+            f"{name}, {algorithm}: {ours:,.0f}/s with {chosen}; {share:.0%} of the rate with {best} "
+            f"(target 90%; {min(each)[0]:.0%} to {max(each)[0]:.0%})",
+            flush=True,
         )
 
 

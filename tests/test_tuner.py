@@ -181,6 +181,28 @@ def test_the_cpu_budget_counts_what_is_really_used(algorithm):
     assert rounds[-1][0] <= 4 and rounds[2][1] == ["map"]
 
 
+@pytest.mark.parametrize("algorithm", [hill_climb, descend])
+@pytest.mark.parametrize("timed", [True, False], ids=["map", "interleave"])
+def test_it_stays_near_what_fills_the_loop_while_the_machines_speed_jumps(algorithm, timed):
+    """Calls of 20 ms, on a loop that can make 30,000 a second, and at times only half of that."""
+    shares, peaks = [], []
+    for seed in range(30):
+        chance, tuner, workers, seen = random.Random(seed), Tuner(algorithm, Budget(2, 2)), 32, []
+        for _ in range(100):
+            most = 30_000 * chance.choice([0.5, 0.9, 1, 1])
+            speed = min(workers / 0.02, most)
+            stage = StageReading(
+                key="map", workers=workers, load=workers, need=workers, rate=speed,
+                latency=timed * workers / speed, loop_use=speed / most,
+                concurrency=Knob(workers, 1, 8192),
+            )  # fmt: skip
+            seen.append((speed / most, workers))
+            workers = tuner.choose(Reading(0.15, [stage], consumer_waits=1)).concurrency["map"]
+        shares.append(np.mean(seen[20:], axis=0)[0])
+        peaks.append(np.max(seen[20:], axis=0)[1])
+    assert min(shares) > 0.9 and np.median(peaks) < 3 * 600
+
+
 @pytest.mark.one_loop
 async def test_a_budget_of_one_core_makes_one_call_at_a_time():
     gauge = Gauge()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from time import process_time
+from time import process_time, thread_time
 from typing import cast
 
 from asyncdata._autotune.gradient_descent import descend
@@ -46,7 +46,7 @@ class Driver:
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
         self._active_at = self._due = self._since = self._settled_at = 0.0
-        self._waited = self._cpu = 0.0
+        self._waited = self._cpu = self._loop_cpu = 0.0
         self._moved = -1
         self._started = 0
         self._totals: dict[Place, Totals] = {}
@@ -69,7 +69,8 @@ class Driver:
 
     def _begin(self, now: float) -> None:
         self._since, self._settled_at = now, 0.0
-        self._waited, self._cpu = self._consumer_waited(), process_time()
+        self._waited = self._consumer_waited()
+        self._cpu, self._loop_cpu = process_time(), thread_time()
         self._totals = {place: totals(place, now) for place in self._run.place.walk()}
 
     def _tick(self) -> None:
@@ -108,9 +109,10 @@ class Driver:
             return
         # A stage inside an interleave is part of that one's load, unless it has workers of its own.
         counted = [p for p in places if p in concurrent or not p.nesting]
+        loop_use = (thread_time() - self._loop_cpu) / seconds
         reading = Reading(
             seconds=seconds,
-            stages=[reading_of(p, self._run, changes[p], seconds) for p in counted],
+            stages=[reading_of(p, self._run, changes[p], seconds, loop_use) for p in counted],
             consumer_waits=min(1.0, (self._consumer_waited() - self._waited) / seconds),
             process_cpu=(process_time() - self._cpu) / seconds,
         )

@@ -2,11 +2,15 @@
 
 Latency alone cannot show that, since a server may also slow down by itself. So this tries a change,
 and asks how much of it came back as throughput: 1 if all, 0 if none.
+
+Where the event loop is the limit, throughput follows the machine's changing speed more than it does
+the setting. Whether the loop has time to spare is then the better evidence.
 """
 
 from __future__ import annotations
 
 import math
+from operator import attrgetter
 
 from asyncdata._autotune.observation import StageReading
 
@@ -30,6 +34,11 @@ def _return_on(before: StageReading, after: StageReading) -> float:
     return min(1 - math.log(after.latency / before.latency) / change, by_rate + _RATE_NOISE)
 
 
+def _stride(now: StageReading) -> int:
+    """No further than a little beyond what would fill the loop."""
+    return math.ceil(now.workers * max(_STEP, _MARGIN / max(now.loop_use, _MARGIN / _STRIDE)))
+
+
 class Knee:
     def __init__(self, concurrency: int) -> None:
         self.limit = math.ceil(concurrency * _STRIDE)
@@ -40,6 +49,8 @@ class Knee:
         self._rest = _FIRST_REST
         self._rested_rate = 0.0
         self._next_is_down = True
+        self._at_loops_limit = False
+        self._best: StageReading | None = None  # Of this rest.
 
     def observe(self, now: StageReading, seconds: float, lowest: int) -> None:
         """Sets `limit`. It tries nothing below `lowest`."""
@@ -49,6 +60,7 @@ class Knee:
         elif (
             before is not None
             and now.rate > 0
+            and now.blocked < 1 - _BUSY  # Or only its slowest calls would be in the reading.
             and now.load > 1.15 * before.load
             and now.workers > before.workers
         ):
@@ -62,14 +74,18 @@ class Knee:
             self._judge_fall(before, now, lowest)
         else:
             self._before = now if busy else None
-            self.limit = math.ceil(now.workers * (_STEP if self.found else _STRIDE))
+            self._at_loops_limit |= now.loop_full
+            if self._at_loops_limit and not busy:
+                self.limit = now.workers
+            else:
+                self.limit = math.ceil(now.workers * _STEP) if self.found else _stride(now)
 
     def _judge_rise(self, before: StageReading, now: StageReading, lowest: int) -> None:
-        gain = _return_on(before, now)
+        gain, self._at_loops_limit = _return_on(before, now), now.loop_full
         if gain >= _WORTH_MORE:
             self._before, self.found, self._rest = now, False, _FIRST_REST
-            self.limit = math.ceil(now.workers * _STRIDE)
-        elif gain >= _WORTH_KEEPING:
+            self.limit = _stride(now)
+        elif gain >= _WORTH_KEEPING or now.loop_full > before.loop_full:
             self._settle(now.workers)
         else:
             jumped = now.workers > 1.1 * _STEP * before.workers and before.workers >= 8
@@ -79,8 +95,11 @@ class Knee:
     def _judge_fall(self, before: StageReading, now: StageReading, lowest: int) -> None:
         fell = now.load < 0.95 * before.load
         kept = (now.load / before.load) ** _return_on(before, now) if fell else 1.0
-        if kept < 1 - _TOLERATED_LOSS:
+        self._at_loops_limit = before.loop_full
+        if kept < 1 - _TOLERATED_LOSS or now.loop_full < before.loop_full:
             self._settle(self._last_good)
+        elif now.loop_full and not now.latency:  # By the rate alone, chance would lead far down.
+            self._settle(now.workers)
         else:
             self._step_down(now.workers, lowest)
 
@@ -93,6 +112,7 @@ class Knee:
 
     def _settle(self, limit: int) -> None:
         self.limit, self._before, self._rested_rate = limit, None, 0.0
+        self._best = None
         self._resting = self._rest if self.found else 1e-9  # The first look down comes at once.
         self._rest = min(2 * self._rest, _LONGEST_REST) if self.found else self._rest
         self.found = True
@@ -102,15 +122,19 @@ class Knee:
         if not busy or now.workers < self.limit:
             return
         self._rested_rate = self._rested_rate or now.rate
-        shifted = not 1 / _SHIFT < now.rate / self._rested_rate < _SHIFT
-        if self._resting > 1e-9 and not shifted:
+        best = self._best = max(self._best or now, now, key=attrgetter("rate"))
+        held = self._at_loops_limit and now.loop_full
+        freed = self._at_loops_limit and not held
+        shifted = not held and not 1 / _SHIFT < now.rate / self._rested_rate < _SHIFT
+        if self._resting > 1e-9 and not shifted and not freed:
             return
         self._resting, self._before = 0.0, now
-        down = now.rate > self._rested_rate if shifted else self._next_is_down
+        down = not freed and (now.rate > self._rested_rate if shifted else self._next_is_down)
         self._next_is_down = not down
         if shifted:
             self._rest = _FIRST_REST
         if down and now.workers > lowest:
             self._step_down(now.workers, lowest)
         else:
+            self._before = best if held else now  # Any rise beats a stretch with a pause in it.
             self.limit = math.ceil(now.workers * _STEP)

@@ -56,7 +56,9 @@ def workers(place: Place) -> int:
     return place.number("concurrency", 1) + place.number("look_ahead")
 
 
-def reading_of(place: Place, run: Run, change: Totals, seconds: float) -> StageReading:
+def reading_of(
+    place: Place, run: Run, change: Totals, seconds: float, loop_use: float
+) -> StageReading:
     copies = max(1, len(place.holders))
     count, interleaves = workers(place), "look_ahead" in place.settings
     load = min(change.worked / seconds / copies, count)
@@ -82,6 +84,7 @@ def reading_of(place: Place, run: Run, change: Totals, seconds: float) -> StageR
         executor=executor,
         reader_waits=waited,
         blocked=blocked,
+        loop_use=loop_use if executor == "inline" else 0.0,
         concurrency=_inputs_knob(place, executor) if interleaves else _calls_knob(place, run),
         buffer=None if interleaves else _buffer_knob(place, run),
     )
