@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from asyncdata._runtime import limits
+from asyncdata._runtime import limits, machine
 from asyncdata._runtime.attempts import discard, needs_loop
 from asyncdata._runtime.batch_arrays import BatchArrays
 from asyncdata._runtime.call_spec import CallSpec, PureFunction, is_async
@@ -73,6 +73,8 @@ class Calls:
         self.placement.movable = self._movable and spec.resource is None and concurrency is not None
         if is_async(spec.fn):
             self.placement.awaits = True
+        elif self.concurrent:
+            machine.widen_the_heap()
 
     @property
     def in_processes(self) -> bool:
