@@ -3,6 +3,7 @@
 python bench/stores.py
 """
 
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -46,9 +47,12 @@ async def interleaving(folder):
         read = reader(endpoint)
         await read(urls[0]).first()
         one_by_one = await seconds(read(urls))
-        together = await seconds(ad.from_items(urls).interleave(read, concurrency=ad.AUTOTUNE))
+        interleaved = ad.from_items(urls).interleave(read, concurrency=ad.AUTOTUNE)
+        passes = [await seconds(interleaved) for _ in range(7)]
+    together = statistics.median(passes)
     print(f"64 shards of 500 kB, 50 ms a request: {one_by_one:.2f} s one by one, {together:.2f} s")
     print(f"  interleaved: {one_by_one / together:.1f} times as fast (target 10)")
+    print(f"  in the first pass, which opens the connections: {one_by_one / passes[0]:.1f}")
 
 
 async def memory(folder):
