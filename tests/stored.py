@@ -102,6 +102,9 @@ SAVED = {
     "generator": lambda: ad.from_iterable(lambda: (x for x in range(9))),
     "own state": lambda: ad.from_iterable(Counter()),
     "rewritten": rewritten,
+    "datasets as elements": lambda: ad.from_items(
+        [ad.range(n, 9).map(abs).shuffle(3, seed=n).batch(2) for n in range(4)]
+    ).flat_map(lambda inner: inner),
 }
 CACHED = {
     **READERS,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Final, TypeAlias, TypeVar, dataclass_transform
 
 if TYPE_CHECKING:
@@ -55,6 +55,14 @@ class Node:
 
     kind: ClassVar[str]
     draws_select: ClassVar[bool] = True  # Whether its `seeds` pick or order the elements.
+
+    def __getstate__(self: Any) -> list[Any]:
+        """Saved states hold this form, where a buffered element is a dataset."""
+        return [getattr(self, each.name) for each in fields(self)]
+
+    def __setstate__(self: Any, values: list[Any]) -> None:
+        for each, value in zip(fields(self), values, strict=True):
+            setattr(self, each.name, value)
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -209,9 +217,16 @@ class Conduit(OneToOne):
         return self.input.advanced(cursor, count)
 
 
-def moved_on(cursor: Saved, moved: int, **fields: Any) -> Saved:
+def moved_on(cursor: Saved, moved: int, **changes: Any) -> Saved:
     position = cursor.get("position", 0) + moved
-    return {**cursor, "position": position, "held": [], "ended": False, "is_cursor": True, **fields}
+    return {
+        **cursor,
+        "position": position,
+        "held": [],
+        "ended": False,
+        "is_cursor": True,
+        **changes,
+    }
 
 
 class Plan:
