@@ -200,7 +200,26 @@ def test_it_stays_near_what_fills_the_loop_while_the_machines_speed_jumps(algori
             workers = tuner.choose(Reading(0.15, [stage], consumer_waits=1)).concurrency["map"]
         shares.append(np.mean(seen[20:], axis=0)[0])
         peaks.append(np.max(seen[20:], axis=0)[1])
-    assert min(shares) > 0.9 and np.median(peaks) < 3 * 600
+    assert np.mean(shares) > 0.97 and np.median(peaks) < 3 * 600
+
+
+@pytest.mark.parametrize("timed", [True, False], ids=["map", "interleave"])
+@pytest.mark.parametrize("loop_uses", [[1], [0.9, 1], [0.6, *[1] * 9]], ids=str)
+def test_it_backs_off_from_a_server_while_other_work_keeps_the_loop_busy(timed, loop_uses):
+    """The server has 200 slots, and after half a minute 32."""
+    for seed in range(10):
+        chance, tuner, workers, seen = random.Random(seed), Tuner(hill_climb, Budget(2, 2)), 32, []
+        for slots in [200] * 200 + [32] * 400:
+            speed = min(workers, slots) / 0.05 * chance.uniform(0.99, 1.01)
+            stage = StageReading(
+                key="map", workers=workers, load=workers, need=workers, rate=speed,
+                latency=timed * workers / speed, loop_use=chance.choice(loop_uses),
+                concurrency=Knob(workers, 1, 8192),
+            )  # fmt: skip
+            seen.append(workers)
+            workers = tuner.choose(Reading(0.15, [stage], consumer_waits=1)).concurrency["map"]
+        assert 0.9 * 200 <= np.median(seen[100:200]) <= 2 * 200
+        assert 0.9 * 32 <= np.median(seen[400:]) <= 3 * 32
 
 
 @pytest.mark.one_loop

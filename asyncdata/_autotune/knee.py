@@ -22,6 +22,8 @@ _STRIDE, _STEP = 2.0, 1.4
 _MARGIN = 1.25  # Above a knee that a stride has jumped over.
 _FIRST_REST, _LONGEST_REST = 1.0, 8.0
 _SHIFT = 1.6  # A change in throughput that means that the world has changed.
+_SHIFT_ON_A_FULL_LOOP = 4.0
+_LATELY = 1.0  # Seconds.
 _RATE_NOISE = 0.25
 
 
@@ -50,11 +52,13 @@ class Knee:
         self._rested_rate = 0.0
         self._next_is_down = True
         self._at_loops_limit = False
+        self._since_loop_full = math.inf
         self._best: StageReading | None = None  # Of this rest.
 
     def observe(self, now: StageReading, seconds: float, lowest: int) -> None:
         """Sets `limit`. It tries nothing below `lowest`."""
         busy, before = now.load >= _BUSY * now.workers and now.rate > 0, self._before
+        self._since_loop_full = 0.0 if now.loop_full else self._since_loop_full + seconds
         if self._resting > 0:
             self._keep_resting(now, seconds, busy, lowest)
         elif (
@@ -74,18 +78,19 @@ class Knee:
             self._judge_fall(before, now, lowest)
         else:
             self._before = now if busy else None
-            self._at_loops_limit |= now.loop_full
-            if self._at_loops_limit and not busy:
+            if self._since_loop_full < _LATELY and not busy:
                 self.limit = now.workers
             else:
                 self.limit = math.ceil(now.workers * _STEP) if self.found else _stride(now)
 
     def _judge_rise(self, before: StageReading, now: StageReading, lowest: int) -> None:
-        gain, self._at_loops_limit = _return_on(before, now), now.loop_full
+        gain = _return_on(before, now)
+        # If it gained nothing from the loop's spare time, its limit lies elsewhere.
+        self._at_loops_limit = now.loop_full and (before.loop_full or gain >= _WORTH_KEEPING)
         if gain >= _WORTH_MORE:
             self._before, self.found, self._rest = now, False, _FIRST_REST
             self.limit = _stride(now)
-        elif gain >= _WORTH_KEEPING or now.loop_full > before.loop_full:
+        elif gain >= _WORTH_KEEPING:
             self._settle(now.workers)
         else:
             jumped = now.workers > 1.1 * _STEP * before.workers and before.workers >= 8
@@ -98,7 +103,8 @@ class Knee:
         self._at_loops_limit = before.loop_full
         if kept < 1 - _TOLERATED_LOSS or now.loop_full < before.loop_full:
             self._settle(self._last_good)
-        elif now.loop_full and not now.latency:  # By the rate alone, chance would lead far down.
+        elif now.loop_full and not now.latency:  # Judged by the rate alone, so a step at a time.
+            self._rest, self._next_is_down = _FIRST_REST, True
             self._settle(now.workers)
         else:
             self._step_down(now.workers, lowest)
@@ -125,7 +131,8 @@ class Knee:
         best = self._best = max(self._best or now, now, key=attrgetter("rate"))
         held = self._at_loops_limit and now.loop_full
         freed = self._at_loops_limit and not held
-        shifted = not held and not 1 / _SHIFT < now.rate / self._rested_rate < _SHIFT
+        shift = _SHIFT_ON_A_FULL_LOOP if held else _SHIFT
+        shifted = not 1 / shift < now.rate / self._rested_rate < shift
         if self._resting > 1e-9 and not shifted and not freed:
             return
         self._resting, self._before = 0.0, now
