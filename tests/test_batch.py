@@ -40,6 +40,7 @@ async def test_collates_through_structures():
         [b"a\0", b"b"],
         [1, "a"],
         [1, None],
+        [1, type("Row", (), {"__index__": lambda _: 3})()],
         [2**63, -1],
         [10**30, 1],
         [["a"], ["b", "c"]],
@@ -70,7 +71,9 @@ async def test_unlike_elements_are_an_error_that_names_the_field(items, message)
 
 
 @pytest.mark.parametrize(
-    "items", [[1, -(2**63)], [1, True], [1, np.int8(2)], [1, 2.5], [1, 1j], [2**63, 2**63]], ids=str
+    "items",
+    [[1, -(2**63)], [1, True], [1, np.uint64(2)], [1, 2.5], [1, 1j], [2**63, 2**63]],
+    ids=str,
 )
 async def test_a_batch_that_starts_with_an_int_is_what_numpy_makes(items):
     batch = await ad.from_items(items).batch(2).first()

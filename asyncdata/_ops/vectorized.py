@@ -16,7 +16,7 @@ from asyncdata._ops.batch import Batch, BatchStage
 from asyncdata._runtime import nest
 from asyncdata._runtime.attempts import discard, is_awaitable
 from asyncdata._runtime.call_spec import is_ufunc
-from asyncdata._runtime.collate import collate
+from asyncdata._runtime.collate import collate, of_one_type
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
 from asyncdata._runtime.node import Cardinality, Conduit, Shape, plan_node
@@ -78,7 +78,7 @@ class MapRun:
 
 def _alike_numbers(run: list[Any]) -> bool:
     """Otherwise stacking first would change their type, or put a tuple's fields on another axis."""
-    if len(set(map(type, run))) > 1:
+    if not of_one_type(run):
         return False
     if hasattr(run[0], "dtype"):
         return len({each.dtype for each in run}) == 1

@@ -6,6 +6,7 @@ import struct
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from operator import countOf
 from typing import Any
 
 from asyncdata._runtime import nest
@@ -32,9 +33,13 @@ def by_field(items: list[Any], join: Callable[[list[Any], str], Any], path: str 
     return level.rebuild([by_field(column, join, level.path(path, key)) for key, column in fields])
 
 
+def of_one_type(items: list[Any]) -> bool:
+    return countOf(map(type, items), type(items[0])) == len(items)
+
+
 def _check_alike(items: list[Any], path: str) -> None:
     first = items[0]
-    if len(set(map(type, items))) > 1:
+    if not of_one_type(items):
         if len({_outline(item) for item in items}) > 1:
             raise _unlike(items, path)
     elif isinstance(first, tuple | Mapping) and len(set(map(len, items))) > 1:
@@ -81,9 +86,8 @@ def stack(column: list[Any], path: str) -> Any:
     import numpy as np
 
     first = column[0]
-    if type(first) is int:
-        # Three times as fast as `np.array`, which goes over them twice.
-        with suppress(struct.error, TypeError):
+    if type(first) is int and of_one_type(column):
+        with suppress(struct.error):  # Quicker than `np.array`, for those that fit 64 bits.
             batch = np.empty(len(column), np.int64)
             struct.pack_into(f"{len(column)}q", batch.data, 0, *column)
             return batch

@@ -77,6 +77,7 @@ def ranks() -> int:
 def widen_the_heap() -> None:
     """glibc gives a freed block back to the system unless it has seen a larger one freed.
 
-    Faulting each block's pages in anew would take a quarter of a reader's time.
+    Faulting each block's pages in anew would take a quarter of a reader's time, and some of a
+    parallel map's. This holds for the whole process.
     """
     bytes(1 << 23)
