@@ -12,6 +12,8 @@ import uvloop
 
 import asyncdata as ad
 
+ROUNDS = 7
+
 
 async def count(consumer):
     total = 0
@@ -27,8 +29,11 @@ async def timed(consumers):
 
 
 async def first_come():
-    async with ad.FirstComeFirstServedTaskRunner(ad.range(1_000_000)) as runner:
-        rate, shares = await timed([runner.consumer() for _ in range(8)])
+    runs = []
+    for _ in range(ROUNDS):
+        async with ad.FirstComeFirstServedTaskRunner(ad.range(1_000_000)) as runner:
+            runs.append(await timed([runner.consumer() for _ in range(8)]))
+    rate, shares = statistics.median_low(runs)
     print(
         f"first-come, 8 consumers: {rate:,.0f}/s (target 600,000), shares {min(shares):,} to {max(shares):,}"
     )
@@ -36,8 +41,11 @@ async def first_come():
 
 async def round_robin():
     for consumers, target in ((8, "100,000"), (1000, "half of that rate")):
-        async with ad.RoundRobinTaskRunner(ad.range(300_000), consumers) as runner:
-            rate, _ = await timed([runner.consumer(i) for i in range(consumers)])
+        runs = []
+        for _ in range(ROUNDS):
+            async with ad.RoundRobinTaskRunner(ad.range(300_000), consumers) as runner:
+                runs.append(await timed([runner.consumer(i) for i in range(consumers)]))
+        rate, _ = statistics.median_low(runs)
         print(f"round-robin, {consumers} consumers: {rate:,.0f}/s (target {target})")
 
 
