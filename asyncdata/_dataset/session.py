@@ -104,6 +104,13 @@ class Session:
         self._driver.wake()
         self.pump.ask(n)
 
+    def ask_ahead(self, at_least: int) -> None:
+        """Asks for the demand, for a consumer that does not wait for it."""
+        demand = self.begin_wait()
+        self.end_wait()
+        self.interrupted = False
+        self.ask(max(at_least, demand))
+
     def note_turn(self) -> None:
         """Called on the loop's first turn after a consumer there has had its element."""
         self._held_loop += self._clock() - self._resumed_at

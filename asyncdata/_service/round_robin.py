@@ -28,10 +28,10 @@ class RoundRobinTaskRunner(Runner[T]):
     """Moves consumers in lockstep. Use it with `async with`, on one event loop.
 
     A round starts once every consumer has asked for it, and gives the i-th of the next
-    `num_consumers` elements to consumer i. It holds this round and the next. Round numbers are
-    labels: if the first requests span two neighbouring ones, the lower is served to those who asked
-    for it, and its other slots are dropped. An incomplete last round is kept, dropped, or padded with
-    None, by `remainder`.
+    `num_consumers` elements to consumer i. It holds this round and the next, or about a millisecond's
+    worth if that is more. Round numbers are labels: if the first requests span two neighbouring
+    ones, the lower is served to those who asked for it, and its other slots are dropped. An
+    incomplete last round is kept, dropped, or padded with None, by `remainder`.
 
     A consumer that is missing for `timeout` seconds, or has closed its iterator, gives those who wait
     a `RoundError`. After an error in the pipeline everyone gets that error.
@@ -159,7 +159,7 @@ class RoundRobinTaskRunner(Runner[T]):
         self._dropped += len(elements) - len(self._unclaimed)
         # First, so that the next round is read before the consumers are back for it.
         if len(self._items) < self._count and not self._session.stopped:
-            self._session.ask(self._count)
+            self._session.ask_ahead(self._count)
         waiters, self._waiters = self._waiters, []
         for wanted, waiter in waiters:
             if wanted > label:
