@@ -103,8 +103,10 @@ async def ten_times():
         ("fast_input", pipeline, 200_000, None),
         ("small_chain", chain, w.CHAIN_N, len),
     ):
-        times = [(await w.measure_async(job(ds, n * elements, count)))[1] for n in (1, 1, 10)]
-        yield f"{name}: {times[2] / times[1] / 10:.2f}"
+        sizes = [*[1] * 5, 10, *[1] * 5]  # The usual ones on both sides, against the drift.
+        await w.measure_async(job(ds, elements, count))
+        times = [(await w.measure_async(job(ds, n * elements, count)))[1] for n in sizes]
+        yield f"{name}: {times.pop(5) / sum(times):.2f}"
 
 
 async def import_time():
