@@ -250,7 +250,9 @@ async def leave_open():
     run = subprocess.run(
         [sys.executable, "-X", "dev", "-c", program], capture_output=True, text=True
     )
-    assert (run.returncode, run.stderr) == (0, "")
+    # Debug mode also reports each step over 100 ms, which depends on the machine.
+    complaints = [line for line in run.stderr.splitlines() if not line.startswith("Executing <")]
+    assert (run.returncode, complaints) == (0, [])
 
 
 def test_import_starts_nothing_and_loads_nothing_heavy():
