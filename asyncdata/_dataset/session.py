@@ -84,16 +84,19 @@ class Session:
         return self.stopped or self.run.aborted is not None or self.pump.buffer.ready()
 
     def begin_wait(self) -> int:
-        """Returns the demand: what the consumer uses in a millisecond of its own time.
+        """Returns the demand."""
+        self._waiting_since, self.interrupted = self._clock(), True
+        return self._demand_at(self._waiting_since)
+
+    def _demand_at(self, now: float) -> int:
+        """What the consumer uses in a millisecond of its own time.
 
         That is at most twice what came lately. Twice the last read alone would stay tiny behind a
         pipeline that shares the loop, and so delivers each half millisecond.
         """
-        now = self._waiting_since = self._clock()
         used = self.pump.buffer.added - self._taken_then
         kept = max(0.0, 1 - (now - self._asked_at) / _LATELY)
         self._lately, self._asked_at = used + kept * self._lately, now
-        self.interrupted = True
         if used:
             soon = used * _READ_AHEAD_SECONDS / max(now - self._resumed_at, 1e-9)
             self._demand = max(1, int(min(soon, 2 * self._lately, self.run.max_read_ahead)))
@@ -106,8 +109,8 @@ class Session:
 
     def ask_ahead(self, at_least: int) -> None:
         """Asks for the demand, for a consumer that does not wait for it."""
-        demand = self.begin_wait()
-        self.end_wait()
+        demand = self._demand_at(now := self._clock())
+        self._count_from(now)
         self.interrupted = False
         self.ask(max(at_least, demand))
 
@@ -116,12 +119,15 @@ class Session:
         self._held_loop += self._clock() - self._resumed_at
 
     def end_wait(self) -> None:
-        self._resumed_at = self._clock()
+        self._count_from(self._clock())
         if self._waiting_since is not None:
             self._waited += self._resumed_at - self._waiting_since
         self._waiting_since = None
-        self._taken_then = self.pump.buffer.added - len(self.pump.buffer.items)
         self.interrupted = not self.ready()
+
+    def _count_from(self, now: float) -> None:
+        self._resumed_at = now
+        self._taken_then = self.pump.buffer.added - len(self.pump.buffer.items)
 
     def take(self) -> list[Any] | BaseException:
         """For a session that is `ready`: one element, an error to raise, or [] at the end."""
