@@ -65,7 +65,7 @@ class Driver:
 
     def _sleep(self) -> None:
         self._due = self._host.clock() + _TICK
-        self._timer = self._host.loop.call_later(_TICK, self._tick)
+        self._timer = self._host.call_later(_TICK, self._tick)
 
     def _begin(self, now: float) -> None:
         self._since, self._settled_at = now, 0.0

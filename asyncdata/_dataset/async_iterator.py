@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import weakref
 from collections import deque
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 import anyio
@@ -56,7 +57,7 @@ class AsyncDatasetIterator(Generic[T_co]):
         if self._news is None:
             host = Host(session.run, loop)
             self._news = Signal(host)
-            session.start(host, self._news.notify)
+            session.start(host, self._news.notify, partial(host.post, self._news.notify))
             host.start()
             if session.run.aborted is None:
                 self._items = session.pump.buffer.items
@@ -102,7 +103,7 @@ async def _read(session: Session, news: Signal | None) -> Any:
             await news.wait()
         finally:
             session.end_wait()
-        session.host.loop.call_soon(session.note_turn)
+        session.host.call_soon(session.note_turn)
     taken = session.take()
     if isinstance(taken, BaseException):
         if taken is session.fatal:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -26,6 +27,11 @@ from asyncdata._runtime.stats import Stats
 
 _READ_AHEAD_SECONDS = 0.001
 _LATELY = 0.01
+
+
+def _stop_at_once(host: Host, alarm: Callable[[], object]) -> None:
+    host.post(host.stop)  # A save may be waiting for a call that will now never end.
+    alarm()
 
 
 class Session:
@@ -63,13 +69,17 @@ class Session:
         self._demand = 1
         self._held_loop = 0.0
 
-    def start(self, host: Host, wake: Callable[[], None]) -> None:
-        """Builds the stages. `wake` is called on the host's loop when there is news."""
+    def start(self, host: Host, wake: Callable[[], None], alarm: Callable[[], object]) -> None:
+        """Builds the stages.
+
+        Both functions wake the consumer: `wake` is called on the host's loop when there is news, and
+        `alarm` on any thread when the run has failed.
+        """
         self.host, self._clock = host, host.clock
         self._started_at = self._resumed_at = host.clock()
         self._driver = Driver(host, self._consumer_waited)
         self.started = True
-        self.run.on_abort = lambda: host.post(wake)
+        self.run.on_abort = partial(_stop_at_once, host, alarm)
         try:
             stage = self._plan.open(Context(self.run, host, host.scope), self.run.place)
             if self._restored:
@@ -133,6 +143,9 @@ class Session:
         """For a session that is `ready`: one element, an error to raise, or [] at the end."""
         if not self.stopped:
             self.fatal = self.run.aborted
+            if self.fatal is not None:  # This read raises it, so the close must not.
+                errors = self.run.cleanup_errors
+                errors[:] = [each for each in errors if each is not self.fatal]
         if self.stopped or self.fatal is not None:
             return [] if self.fatal is None else self.fatal
         try:

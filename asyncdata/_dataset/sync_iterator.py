@@ -35,7 +35,7 @@ class Bridge:
             if self._loop_thread is None and not self.session.stopped:
                 self._loop_thread, self._process = LoopThread(self.session.run), os.getpid()
                 host = self._loop_thread.host
-                self.session.start(host, Deferred(host, self._announce))
+                self.session.start(host, Deferred(host, self._announce), self._announce)
 
     def _announce(self) -> None:
         with self._news:

@@ -201,5 +201,5 @@ class RecordsStage(ListsFiles):
         self._access.close(pending)
         if self._thread is not None:
             if self._chunks is not None:
-                self._thread.submit(self._chunks.close)
+                self._thread.clean_up(self._chunks.close)
             self._thread.give_back(pending)

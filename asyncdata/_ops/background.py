@@ -62,10 +62,12 @@ class BackgroundStage(PrefetchStage):
     def _close_there(self, closed: concurrent.futures.Future[None]) -> None:
         pending: Pending = []
         self._there.roots.discard(self.pump)
-        self.pump.close(pending)
-        if self._inner_scope is not None:
-            self._inner_scope.close(pending)
-        if pending:
-            asyncio.gather(*pending).add_done_callback(lambda _: closed.set_result(None))
-        else:
-            closed.set_result(None)
+        try:
+            self.pump.close(pending)
+            if self._inner_scope is not None:
+                self._inner_scope.close(pending)
+        finally:
+            if pending:
+                self._there.when_done(asyncio.gather(*pending), lambda: closed.set_result(None))
+            else:
+                closed.set_result(None)

@@ -236,7 +236,7 @@ class CallStage(UnaryStage[T]):
             self._calls.bytes_allowed = self._bytes_taken + self.ctx.run.byte_limit(self.place)
             self._calls.staff()
             # A turn later the consumer has these elements, so `buffer_size` is never exceeded.
-            self.host.loop.call_soon(self._space.notify)
+            self.host.call_soon(self._space.notify)
 
     def _retuned(self) -> None:
         self.host.post(self._made_room)

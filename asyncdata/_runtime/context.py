@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import contextvars
 import weakref
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from asyncdata._runtime import machine
+from asyncdata._runtime.errors import logger
 from asyncdata._runtime.place import Place
+from asyncdata._runtime.sniffing import neutral_context
+from asyncdata._runtime.text import printable
 
 if TYPE_CHECKING:
     from asyncdata._runtime.errors import Failure
@@ -32,7 +34,7 @@ class Run:
         self.options = options
         self.epoch = epoch
         self.place = Place(node)
-        self.context = contextvars.copy_context()
+        self.context = neutral_context()
         self.max_read_ahead = options.max_read_ahead or DEFAULT_READ_AHEAD
         self.hosts: list[Host] = []
         self.paused = False
@@ -43,6 +45,7 @@ class Run:
         self.on_abort: Callable[[], object] = lambda: None
         self.autotune = options.optimization.autotune is not False
         self._buffering: set[Place] = set()
+        self._warned: set[object] = set()
 
     @cached_property
     def cpu_budget(self) -> float:
@@ -67,6 +70,23 @@ class Run:
         if self.aborted is None:
             self.aborted = error
             self.on_abort()
+
+    def crash(self, error: BaseException) -> None:
+        """For an exception in our own callback, task or thread. Safe from any thread.
+
+        The consumer's next read raises it, or else the close does.
+        """
+        if self.aborted is None:
+            self.cleanup_errors.append(error)
+            self.abort(error)
+        elif error is not self.aborted:
+            logger.error("another error in a pipeline that has already failed", exc_info=error)
+
+    def warn(self, topic: object, message: str) -> None:
+        """Logs a warning, unless this run has logged one on that topic."""
+        if topic not in self._warned:
+            self._warned.add(topic)
+            logger.warning("%s", printable(message))
 
 
 class Context:

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import anyio
 
+from asyncdata._runtime.sniffing import call_as_asyncio
+
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup
 
@@ -132,7 +134,12 @@ class Crew:
     def _hire(self, group: TaskGroup, work: Work) -> None:
         context = self.host.run.context.copy()
         serving = self._unstarted[work] = self._serve(work)
-        context.run(lambda: group.start_soon(lambda: serving, name=self._name))
+        try:
+            context.run(call_as_asyncio, lambda: group.start_soon(lambda: serving, name=self._name))
+        except Exception as error:  # Our caller might pass it on as one element's error.
+            self._unstarted.pop(work).close()
+            work.finish()
+            self.host.run.crash(error)
 
     async def _serve(self, first: Work) -> None:
         work: Work | None = first
@@ -155,7 +162,7 @@ class Crew:
                 if work is None or not work.cancelled:
                     self.host.cancelled_from_outside()
             except BaseException as error:
-                self.host.run.abort(error)
+                self.host.run.crash(error)
             finally:
                 if work is not None:
                     work.finish()

@@ -51,7 +51,7 @@ class Host:
         self.clock = loop.time if isinstance(loop, asyncio.BaseEventLoop) else perf_counter
         self.crew = Crew(self, "worker")
         self.scope = Scope()
-        self.stall_clock = StallClock(loop)
+        self.stall_clock = StallClock(self)
         self.roots: set[Closable] = set()
         self.pausables: set[Pausable] = set()
         self.threads: list[WorkerThread] = []
@@ -85,7 +85,11 @@ class Host:
 
     async def main(self) -> None:
         self._task = asyncio.current_task()
-        await self.crew.employ(self._serve)
+        try:
+            await self.crew.employ(self._serve)
+        except Exception as error:
+            self.run.crash(error)
+            self.drop()
 
     def stop(self) -> None:
         resolve(self._stop, None)
@@ -102,10 +106,29 @@ class Host:
     def post(self, callback: Callable[..., object], *args: Any) -> bool:
         """Schedules a callback from any thread. False if the loop is gone."""
         try:
-            self.loop.call_soon_threadsafe(callback, *args)
+            self.loop.call_soon_threadsafe(self.guarded, callback, *args)
         except RuntimeError:
             return False
         return True
+
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        self.loop.call_soon(self.guarded, callback)
+
+    def call_later(self, delay: float, callback: Callable[[], object]) -> asyncio.TimerHandle:
+        return self.loop.call_later(delay, self.guarded, callback)
+
+    def when_done(self, future: asyncio.Future[Any], callback: Callable[[], object]) -> None:
+        future.add_done_callback(lambda _: self.guarded(callback))
+
+    def guarded(self, callback: Callable[..., object], *args: Any) -> None:
+        """Every callback runs in here. The loop would only log its error, and the consumer hang."""
+        try:
+            callback(*args)
+        except (KeyboardInterrupt, SystemExit) as error:  # A signal handler's, for the program.
+            self.run.abort(error)
+            raise
+        except BaseException as error:
+            self.run.crash(error)
 
     async def breathe(self) -> None:
         """Called once `deadline` has passed: shares the loop, and waits out a pause."""
@@ -116,7 +139,7 @@ class Host:
         if self._turned:
             self._turned = False
             self.deadline = perf_counter() + SLICE
-            self.loop.call_soon(self._turn)
+            self.call_soon(self._turn)
 
     def _turn(self) -> None:
         self.turns += 1
@@ -146,6 +169,17 @@ class Host:
             await self._stop
         except asyncio.CancelledError:
             self.cancelled_from_outside()
+        try:
+            await self._close()
+        except Exception as error:  # The task group would wait for ever for tasks left running.
+            self.run.crash(error)
+            self.drop()
+            self.scope.close([])
+            self._cancel_all_tasks()
+            await self._wait([work.done() for work in self.crew.working], GRACE)
+        await self._give_up_on_tasks()
+
+    async def _close(self) -> None:
         pending: Pending = []
         for root in list(self.roots):
             root.close(pending)
@@ -163,7 +197,6 @@ class Host:
         late = [thread for thread in self.threads if thread.unfinished and thread not in stuck]
         await self._wait([thread.idle() for thread in late], GRACE)
         await self._join_threads()
-        await self._give_up_on_tasks()
 
     async def _wait(self, pending: Pending, timeout: float | None) -> None:
         deadline = None if timeout is None else self.loop.time() + timeout
@@ -194,10 +227,13 @@ class Host:
         if not self.crew.working:
             return
         logger.warning("user code is still running %g s after it was cancelled", GRACE)
+        self._cancel_all_tasks()
+        await self._wait([work.done() for work in self.crew.working], GRACE / 5)
+        if self.crew.working:
+            self.mark_closed()
+
+    def _cancel_all_tasks(self) -> None:
         for work in self.crew.working:
             if work.task is not None:
                 work.cancelled = True
                 work.task.cancel()
-        await self._wait([work.done() for work in self.crew.working], GRACE / 5)
-        if self.crew.working:
-            self.mark_closed()

@@ -45,6 +45,7 @@ class LoopThread:
             with asyncio.Runner(loop_factory=lambda: self.host.loop) as runner:
                 runner.run(self.host.main(), context=self.host.run.context.copy())
         except BaseException as error:
-            self.host.run.abort(error)
+            self.host.run.crash(error)
+            self.host.drop()
         finally:
             self.host.mark_closed()

@@ -99,7 +99,7 @@ def _abandon(opened: Any, thread: WorkerThread) -> None:
     if is_awaitable(opened):
         discard(opened)
     elif hasattr(opened, "close") and needs_thread(opened):
-        thread.submit(opened.close)
+        thread.clean_up(opened.close)
 
 
 class Raised(Exception):  # noqa: N818

@@ -26,7 +26,7 @@ class Resource:
         self._released: asyncio.Future[None] = host.loop.create_future()
         self._users: Pending = []
         self._work = host.crew.start(self._hold)
-        self._work.done().add_done_callback(self._fail_if_never_entered)
+        host.when_done(self._work.done(), self._fail_if_never_entered)
 
     async def entered(self) -> Outcome:
         while self._outcome is None:
@@ -68,7 +68,7 @@ class Resource:
             return stack.enter_context(manager)
         raise TypeError(f"resource must return a context manager, not {type(manager).__name__}")
 
-    def _fail_if_never_entered(self, _: object) -> None:
+    def _fail_if_never_entered(self) -> None:
         if self._outcome is None:
             self._settle(Outcome(error=self._host.run.aborted or cancelled_from_outside()))
 

@@ -78,7 +78,7 @@ class Doorbell(Signal):
     async def collect(self, ready: Callable[[], object], linger: bool) -> None:
         """Waits for `ready`; with `linger`, results may gather for a millisecond first."""
         if linger and not ready():
-            timer = self._host.loop.call_later(LINGER, self.notify)
+            timer = self._host.call_later(LINGER, self.notify)
             try:
                 await self.wait()
             finally:
@@ -104,7 +104,7 @@ class Deferred:
     def __call__(self) -> None:
         if not self._due:
             self._due = True
-            self._host.loop.call_soon(self._call_back)
+            self._host.call_soon(self._call_back)
 
     def _call_back(self) -> None:
         self._due = False

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from asyncdata._runtime.host import Host
 
 T = TypeVar("T")
 
@@ -14,8 +17,9 @@ _LONGEST_TICK = 0.05
 class StallClock:
     """A clock that stands still while the loop is blocked. It ticks only while calls are timed."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._loop = host.loop
         self._users = 0
         self._tick = _LONGEST_TICK
         self._timer: asyncio.TimerHandle | None = None
@@ -30,12 +34,12 @@ class StallClock:
         def check() -> None:
             nonlocal timer
             if (left := end - self._now()) > 1e-3:
-                timer = self._loop.call_later(left, check)
+                timer = self._host.call_later(left, check)
             else:
                 scope.reschedule(self._loop.time())
 
         scope = asyncio.timeout(None)
-        timer = self._loop.call_later(seconds, check)
+        timer = self._host.call_later(seconds, check)
         try:
             async with scope:
                 return await awaitable
@@ -69,4 +73,4 @@ class StallClock:
             self._timer.cancel()
             self._stalled += max(0.0, now - self._due)
         self._due = now + self._tick
-        self._timer = self._loop.call_at(self._due, self._beat)
+        self._timer = self._host.call_later(self._tick, self._beat)

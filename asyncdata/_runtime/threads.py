@@ -43,7 +43,7 @@ class WorkerThread:
         # A daemon, since a call that never returns must not keep the program alive.
         self.thread = threading.Thread(
             target=host.run.context.copy().run,
-            args=(self._serve,),
+            args=(host.guarded, self._serve),
             name=f"asyncdata {place.label}",
             daemon=True,
         )
@@ -84,6 +84,11 @@ class WorkerThread:
         self.run(function, lambda outcome: resolve(future, outcome))
         return future
 
+    def clean_up(self, function: Callable[[], Any]) -> None:
+        """Calls a function that nobody waits for. The pipeline's close raises its error."""
+        errors = self._host.run.cleanup_errors
+        self.run(function, lambda done: errors.extend([done.error] if done.error else ()))
+
     def stop(self) -> None:
         self._queue.put(None)
 
@@ -104,8 +109,8 @@ class WorkerThread:
         self.unfinished -= 1
         try:
             then(outcome)
-        except BaseException as error:  # In a callback it would only be logged: a hang.
-            self._host.run.abort(error)
+        except BaseException as error:  # Caught here, since closing waits for the callbacks below.
+            self._host.run.crash(error)
         if self._when_idle and not self.unfinished:
             callbacks, self._when_idle = self._when_idle, []
             for callback in callbacks:

@@ -141,11 +141,11 @@ class CacheStage(UnaryStage[Any]):
     def _abandon(self) -> None:
         draft, self._draft = self._draft, None
         if draft is not None and self._thread is not None:
-            self._thread.submit(draft.close)
+            self._thread.clean_up(draft.close)
 
     def _close(self, pending: Pending) -> None:
         if self._thread is not None:
-            self._thread.submit(self._release)
+            self._thread.clean_up(self._release)
             self._thread.give_back(pending)
         super()._close(pending)
 

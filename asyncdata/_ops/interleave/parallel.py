@@ -174,7 +174,7 @@ class ParallelInterleave(InterleaveStage):
             ):
                 self._fillers += 1
                 self._crew.start(self._filler)
-            self.host.loop.call_soon(self._hire)
+            self.host.call_soon(self._hire)
 
     async def _filler(self) -> None:
         self.meter.workers.change(1, self.host.clock())
