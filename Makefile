@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+NEIGHBOURS := $(VENV)-neighbours
+OLDEST := $(VENV)-oldest
 
-.PHONY: demo test test-devices test-install soak lint format bench clean
+.PHONY: demo test test-neighbours test-devices test-oldest test-install soak lint format bench clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/train_digits.py
@@ -10,8 +12,24 @@ demo: $(VENV)/.base
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q $(ARGS)
 
-test-devices: $(VENV)/.test-devices
-	$(BIN)/python -m pytest -q tests/devices/test_*.py $(ARGS)
+# The suites that run in all three environments.
+CORE := batch batcher cache cancelled_tasks chaos contract docs examples interleave iteration map \
+	processes reshaping runners sources state stored
+# The other suites that call a dependency.
+FORMATS := cli conformance example inspect parquet randomness ray stores text_formats tfds \
+	tfrecord webdataset
+
+# In an environment like a user's, with its packages imported first.
+test-neighbours: $(NEIGHBOURS)/.installed
+	$(NEIGHBOURS)/bin/python -m pytest -q -p imported_first tests/neighbours \
+		$(CORE:%=tests/test_%.py) $(ARGS)
+
+test-devices: test-neighbours
+
+# With the oldest version of each dependency that pyproject.toml allows.
+test-oldest: $(OLDEST)/.installed
+	$(OLDEST)/bin/python -m pytest -q tests/oldest \
+		$(CORE:%=tests/test_%.py) $(FORMATS:%=tests/test_%.py) $(ARGS)
 
 # Builds the package, and installs it in every way for each of PYTHONS.
 PYTHONS ?= $(PYTHON)
@@ -44,15 +62,24 @@ bench: $(VENV)/.test
 	$(if $(ARGS),,$(BIN)/python bench/stores.py)
 
 clean:
-	rm -rf $(VENV) bench/.work
+	rm -rf $(VENV) $(NEIGHBOURS) $(OLDEST) bench/.work
 
-$(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+$(BIN)/python $(NEIGHBOURS)/bin/python $(OLDEST)/bin/python: %/bin/python:
+	$(PYTHON) -m venv $*
 
 $(VENV)/.base: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
 	touch $@
 
-$(VENV)/.test $(VENV)/.test-devices $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[$*]'
+	touch $@
+
+$(NEIGHBOURS)/.installed: pyproject.toml | $(NEIGHBOURS)/bin/python
+	$(NEIGHBOURS)/bin/python -m pip install -q -e '.[test-neighbours]'
+	touch $@
+
+$(OLDEST)/.installed: pyproject.toml scripts/floors.py | $(OLDEST)/bin/python
+	$(OLDEST)/bin/python scripts/floors.py > $(OLDEST)/floors.txt
+	$(OLDEST)/bin/python -m pip install -q -c $(OLDEST)/floors.txt -e '.[test]'
 	touch $@

@@ -4,6 +4,7 @@ import os
 import threading
 
 import looptime
+import offline  # noqa: F401
 import pytest
 import uvloop
 from hypothesis import HealthCheck, settings

@@ -154,9 +154,11 @@ async def test_a_reader_hears_of_a_consumer_that_left_and_of_a_server_that_has_g
 
 
 async def test_a_lost_node_loses_nothing(cluster, gate):
+    import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    second = cluster.second.node_id
+    ids = {node["RayletSocketName"]: node["NodeID"] for node in ray.nodes()}
+    second = ids[cluster.second.raylet_socket_name]  # Older Rays have no `Node.node_id`.
     there = {"scheduling_strategy": NodeAffinitySchedulingStrategy(second, soft=True)}
     async with ad.distribute(gate.dataset(), 2, actor_options=there).open() as it:
         head = await take(it, 100)

@@ -147,3 +147,13 @@ def test_ctrl_c_prints_what_was_finished():
         output, errors = process.communicate()
     assert process.returncode == 130 and "Traceback" not in errors
     assert output.split()[:10] == [*COLUMNS.split(), "small_chain"]
+
+
+def test_profile_shows_a_live_table_on_a_terminal(tmp_path, capsys, monkeypatch):
+    (tmp_path / "mine.py").write_text(
+        "import asyncdata as ad\nds = ad.range(1).repeat().map(str, name='[bold]')\n"
+    )
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    assert main(["profile", f"{tmp_path}/mine.py:ds", "--seconds", "1"]) == 0
+    assert "[bold]" in capsys.readouterr().err

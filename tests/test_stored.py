@@ -2,10 +2,13 @@
 
 import shutil
 
+import numpy as np
 import pytest
 from helpers import DATA
 from operators import UNORDERED
 from stored import CACHED, SAVED, entries, lay_out_files, rest_of, state_in, typed
+
+import asyncdata as ad
 
 FOLDER = DATA / "format_1"
 STATES, CACHES = entries(FOLDER / "states.jsonl"), entries(FOLDER / "caches.jsonl")
@@ -22,7 +25,13 @@ def beside_the_files(tmp_path_factory):
 @pytest.mark.parametrize("name", STATES)
 def test_a_state_of_format_1_gives_the_rest(name):
     order = sorted if name.split()[0] in UNORDERED else list
-    with SAVED[name]().open_sync(state_in(STATES[name])) as it:
+    state = state_in(STATES[name])
+    if np.__version__.startswith("1.") and b"numpy._core" in state["payload"]:
+        # NumPy 1 cannot unpickle the arrays of NumPy 2.
+        with pytest.raises(ad.StateError, match="numpy._core"):
+            SAVED[name]().open_sync(state)
+        return
+    with SAVED[name]().open_sync(state) as it:
         assert order(rest_of(it)) == order(STATES[name]["rest"])
 
 
