@@ -23,15 +23,14 @@ ENVIRONMENTS = {
         "ray[data]",
         "uvloop",
         "pillow",
-        "scikit-image",
-        "scikit-learn",
         "google-crc32c",
     ],
+    # scikit-image and scikit-learn bundle the photos.
+    "data_tools": ["google-crc32c", "pillow", "scikit-image", "scikit-learn"],
 }
 # The rest run in the project's own.
-ENVIRONMENT_OF = {"tf_data": "tensorflow"} | dict.fromkeys(
+ENVIRONMENT_OF = {"tf_data": "tensorflow", "build_data": "data_tools"} | dict.fromkeys(
     [
-        "build_data",
         "torch_loader",
         "spdl_loader",
         "grain_loader",
@@ -68,9 +67,10 @@ def build_data(kind):
 class Loader(subprocess.Popen):
     """A script that serves one workload, and is idle between its turns."""
 
-    def __init__(self, script, workload):
+    def __init__(self, script, workload, env=None):
         command = [python_of(script), HERE / f"{script}.py", DATA, workload]
-        super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        pipe = subprocess.PIPE
+        super().__init__(command, stdin=pipe, stdout=pipe, text=True, env=env)
         self.name = f"{script}.py {workload}"
         self.variants = self._reply()
 

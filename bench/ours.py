@@ -1,5 +1,6 @@
 """asyncdata, read with `async for` on uvloop, statistics on."""
 
+import os
 from functools import partial
 
 import uvloop
@@ -122,4 +123,6 @@ TABLE["fast_input"] |= {
 }
 
 if __name__ == "__main__":
+    if expected := os.environ.get("EXPECTED_ASYNCDATA"):  # Set by release.py.
+        assert ad.__file__ == expected, f"imported {ad.__file__}, not {expected}"
     w.serve(TABLE)

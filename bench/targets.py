@@ -19,7 +19,11 @@ class Target(NamedTuple):
 
     @property
     def data(self):
-        return next((kind for kind in ("jpeg", "records") if self.workload.startswith(kind)), None)
+        return data_of(self.workload)
+
+
+def data_of(workload):
+    return next((kind for kind in ("jpeg", "records") if workload.startswith(kind)), None)
 
 
 def in_cpp(workload, variant, ratio):
