@@ -1,6 +1,9 @@
 import asyncio
 import dataclasses
 import pickle
+import subprocess
+import sys
+import textwrap
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -108,6 +111,13 @@ async def until(condition):
 async def turns(count=50):
     for _ in range(count):
         await asyncio.sleep(0)
+
+
+def run_program(program, *arguments):
+    command = [sys.executable, "-c", textwrap.dedent(program), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def children():

@@ -26,9 +26,10 @@ def cluster():
         cluster = Cluster(
             initialize_head=True, head_node_args={**small, "include_dashboard": False}
         )
-        cluster.second = cluster.add_node(**small)
         ray.init(address=cluster.address)
         try:
+            # After `init`, or an older Ray may attach this process to the node that a test removes.
+            cluster.second = cluster.add_node(**small)
             yield cluster
         finally:
             ray.shutdown()

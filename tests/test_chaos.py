@@ -180,7 +180,8 @@ def test_a_run_gives_the_right_elements_or_a_clear_error_and_leaves_nothing(seed
     gc.collect()
     gc.disable()  # Clean-up must not wait for a collection.
     try:
-        rng.choice([asyncio.run, uvloop.run])(main())
+        with asyncio.Runner(loop_factory=rng.choice([asyncio, uvloop]).new_event_loop) as runner:
+            runner.run(main())
     finally:
         gc.enable()
     gc.collect()

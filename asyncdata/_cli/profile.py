@@ -67,7 +67,8 @@ async def _profile(found: Any, arguments: argparse.Namespace, file: Any) -> None
                 if not limit.expired():
                     raise
             finally:
-                watching.cancel()
+                if not watching.cancel():
+                    watching.result()  # It has failed.
     finally:
         stats = it.stats()
         await it.aclose()

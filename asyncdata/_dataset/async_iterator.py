@@ -51,7 +51,11 @@ class AsyncDatasetIterator(Generic[T_co]):
         return item
 
     def _start(self) -> Signal:
-        session, loop = self._session, asyncio.get_running_loop()
+        session = self._session
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            raise RuntimeError("async for needs asyncio; under Trio, use a plain for") from None
         if session.stopped:
             raise StopAsyncIteration
         if self._news is None:

@@ -67,10 +67,11 @@ class Batching(Chainable[T]):
         """Stacks runs of `batch_size` elements, holding one partial batch.
 
         Numbers, lists of numbers and arrays become NumPy arrays, and torch tensors tensors, through
-        dicts, tuples and dataclasses; anything else becomes a list. Unequal shapes are an error
-        that names the field. `collate` replaces all that, and `collate=list` keeps the elements as
-        they are. With `max_wait`, a partial batch leaves that many seconds after its first element
-        came. An error before this stage passes at once, and the partial batch stays.
+        mappings, tuples and dataclasses. Anything else becomes a list, as do numbers that no dtype
+        holds exactly. Masks and mapping types are kept. Unequal shapes are an error that names the
+        field. `collate` replaces all that, and `collate=list` keeps the elements as they are. With
+        `max_wait`, a partial batch leaves that many seconds after its first element came. An error
+        before this stage passes at once, and the partial batch stays.
         """
         batch = Batch(
             self._node,
@@ -96,7 +97,8 @@ class Batching(Chainable[T]):
 
         `padded_shapes` and `padding_values` are one value for every field, or a nest like the
         element. A shape is a list: `[128]`, `[None]` for the batch's longest, `[]` for a scalar.
-        An element larger than its shape is an error, never cut.
+        An element larger than its shape is an error, never cut. So is a padding value that the
+        field's dtype would change, though a float may become the nearest float.
         """
         sizes = (checks.integer("batch_size", batch_size, 1),)
         drop_remainder = checks.flag("drop_remainder", drop_remainder)
@@ -106,7 +108,8 @@ class Batching(Chainable[T]):
     def unbatch(self) -> Dataset[Any]:
         """The rows of each element, in order, holding one batch.
 
-        An element whose first axes differ in length is a `ValueError` in its place.
+        The rows of a DataFrame or an Arrow table are dicts. An element whose first axes differ in
+        length is a `ValueError` in its place.
         """
         return self._then(Unbatch(self._node))
 

@@ -119,7 +119,7 @@ class Dataset(Calling[T], Batching[T], Selecting[T]):
 
         On the CPU they share the arrays' memory, unless those are read-only. For CUDA, two elements
         ahead are copied from pinned memory on a stream of their own. Other values stay as they are,
-        and a failure is an error in its element's place.
+        and mappings keep their type. An array with masked values is an error in its element's place.
         """
         convert = ToTorch(device)
         return self._converted(convert, "to_torch", on_cpu=convert.device.type == "cpu")
@@ -128,7 +128,9 @@ class Dataset(Calling[T], Batching[T], Selecting[T]):
         """As `to_torch`, for a JAX device, sharding or platform name.
 
         On the CPU, JAX shares an array's memory if that is aligned to 64 bytes. It narrows 64-bit
-        types unless `jax_enable_x64` is set; an integer that would not fit is an `OverflowError`.
+        types unless `jax_enable_x64` is set; a number that would overflow is an `OverflowError`.
+        With a sharding that spans hosts, each host's element is its part of the global array.
+        Mappings become plain dicts.
         """
         convert = ToJax(device)
         platform = (

@@ -12,6 +12,7 @@ from asyncdata._autotune.driver import Driver
 from asyncdata._autotune.report import ConsumerTimes, snapshot
 from asyncdata._dataset.state import State, StateDict
 from asyncdata._ops.iterable import load_idle_sources, save_idle_sources
+from asyncdata._ops.shard import warn_of_empty_shards
 from asyncdata._optimizer import optimized
 from asyncdata._runtime.context import Context, Run
 from asyncdata._runtime.errors import Failure, StateError, logger
@@ -79,6 +80,7 @@ class Session:
         self._started_at = self._resumed_at = host.clock()
         self._driver = Driver(host, self._consumer_waited)
         self.started = True
+        warn_of_empty_shards(self.node, self.run)
         self.run.on_abort = partial(_stop_at_once, host, alarm)
         try:
             stage = self._plan.open(Context(self.run, host, host.scope), self.run.place)

@@ -10,7 +10,7 @@ from asyncdata._dataset.dataset import Dataset
 from asyncdata._ops.indexed import Arrays, Indices, Items, Range
 from asyncdata._ops.iterable import FromIterable, is_iterable
 from asyncdata._ops.map import Map
-from asyncdata._runtime import checks, nest
+from asyncdata._runtime import arrays, checks, nest, tables
 from asyncdata._runtime.call_spec import CallSpec, Executor
 from asyncdata._runtime.collate import is_numeric
 from asyncdata._runtime.opener import is_sequence
@@ -41,7 +41,8 @@ def range(start: int | None = None, stop: int | None = None, step: int = 1) -> D
 def from_items(sequence: Sequence[T]) -> Dataset[T]:
     """The items of a sequence, in order and with random access. It never fails.
 
-    A list is copied, but not its items.
+    A list is copied, but not its items. The items of a DataFrame or an Arrow table are its rows,
+    as dicts.
     """
     if isinstance(sequence, Mapping) or not _has_random_access(sequence):
         raise TypeError(
@@ -49,30 +50,38 @@ def from_items(sequence: Sequence[T]) -> Dataset[T]:
             "Use from_arrays for a dict of arrays, and from_iterable for an iterable"
         )
     copy = isinstance(sequence, list) or not is_sequence(sequence)
-    return Dataset(Items(tuple(sequence) if copy else sequence))
+    return Dataset(Items(tuple(tables.rows_of(sequence)) if copy else sequence))
 
 
 def from_arrays(structure: Any) -> Dataset[Any]:
     """The rows of an array, or of dicts, tuples and dataclasses of arrays, in order.
 
     Rows are views, not copies. A list of numbers counts as an array. Arrays of unequal lengths are
-    a `ValueError` at once.
+    a `ValueError` at once. pandas and Arrow objects are read by position: a DataFrame's rows are
+    arrays, and an Arrow table's are dicts.
     """
     length = nest.common_length(structure, "structure")
     return Dataset(Arrays(nest.map_leaves(_as_array, structure), length))
 
 
 def _as_array(path: str, leaf: Any) -> Any:
-    import numpy as np
-
-    if not isinstance(leaf, list):
-        return leaf if hasattr(leaf, "ndim") and not hasattr(leaf, "iloc") else np.asarray(leaf)
-    if not all(map(is_numeric, leaf)):
+    if tables.is_arrow_table(leaf):
+        return tables.TableRows(leaf)
+    if isinstance(leaf, list) and not all(map(_is_array_row, leaf)):
         return leaf.copy()
+    if hasattr(leaf, "ndim") and not hasattr(leaf, "iloc"):
+        return leaf
     try:
-        return np.array(leaf)
-    except ValueError:
+        array = arrays.as_array(leaf)
+        return array if array.ndim else arrays.as_array(list(leaf))  # A sequence of another type.
+    except arrays.RaggedError:
         raise ValueError(f"structure{path} has rows of unequal lengths: use from_items") from None
+
+
+def _is_array_row(value: Any) -> bool:
+    """NumPy cannot hold a tensor that has a gradient, a device or a dtype of its own."""
+    item = arrays.first_item(value)
+    return not arrays.as_array(item).dtype.hasobject if arrays.is_tensor(item) else is_numeric(item)
 
 
 @overload
@@ -102,11 +111,12 @@ def from_source(
 
     `__getitem__` may be async. It is called, buffered and fails as the function of a `map`, but
     only for the indices that a `shard`, `skip`, `take`, `sample` or `split` right after it leaves.
-    The length is taken now.
+    The length is taken now. A pandas or Arrow object is read by position, and a table's rows are
+    dicts.
     """
     if not _has_random_access(obj):
         raise TypeError(f"obj must have __len__ and __getitem__, which {type(obj).__name__} lacks")
-    call = CallSpec(obj.__getitem__, executor, pure)
+    call = CallSpec(tables.by_position(obj).__getitem__, executor, pure)
     concurrency = checks.concurrency(concurrency, executor)
     indices = Indices(builtins.range(len(obj)))
     return Dataset(Map(indices, call, concurrency, name="from_source", on_request=True))

@@ -8,38 +8,57 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from queue import SimpleQueue
 from typing import Any, Generic, Self, TypeVar
 
 from asyncdata._dataset.session import Session
+from asyncdata._dataset.signal_handlers import in_signal_handler
 from asyncdata._dataset.state import StateDict
 from asyncdata._runtime import checks
+from asyncdata._runtime.errors import StateError
 from asyncdata._runtime.loop_thread import LoopThread
 from asyncdata._runtime.signal import Deferred
 from asyncdata._runtime.stats import Stats
 
 T_co = TypeVar("T_co", covariant=True)
 
+_HANDLER_PATIENCE = 10.0  # Seconds.
+
 
 class Bridge:
-    """Runs a session on a loop thread, for a consumer on another thread."""
+    """Runs a session on a loop thread, for a consumer on another thread.
+
+    The loop takes no lock that the consumer holds: a signal handler can stop the consumer anywhere,
+    and then wait for the loop.
+    """
 
     def __init__(self, session: Session) -> None:
         self.session = session
         self._loop_thread: LoopThread | None = None
-        self._news = threading.Condition()
+        self._news: SimpleQueue[None] = SimpleQueue()
+        self._starting = threading.RLock()
+        self._reading = threading.RLock()
+        self._unfinished_start = False
         self._owner = threading.get_ident()
         self._process: int | None = None
 
     def start(self) -> None:
-        with self._news:
-            if self._loop_thread is None and not self.session.stopped:
-                self._loop_thread, self._process = LoopThread(self.session.run), os.getpid()
-                host = self._loop_thread.host
-                self.session.start(host, Deferred(host, self._announce), self._announce)
+        with self._starting:
+            if self._unfinished_start:
+                raise StateError("a signal handler cannot use an iterator that is just starting")
+            self._unfinished_start = True
+            try:
+                if self._loop_thread is None and not self.session.stopped:
+                    self._loop_thread, self._process = LoopThread(self.session.run), os.getpid()
+                    host = self._loop_thread.host
+                    self.session.start(host, Deferred(host, self._announce), self._announce)
+            finally:
+                self._unfinished_start = False
 
     def _announce(self) -> None:
-        with self._news:
-            self._news.notify_all()
+        if self._news.empty():
+            self._news.put(None)
 
     def _refuse_a_fork(self) -> None:
         if self._process not in (None, os.getpid()):
@@ -66,11 +85,13 @@ class Bridge:
     def _take(self) -> list[Any] | BaseException:
         self._refuse_a_fork()
         session = self.session
-        with self._news:
+        with self._reading:
+            while not self._news.empty():
+                self._news.get()
             while not session.ready():
                 session.host.post(session.ask, session.begin_wait())
                 try:
-                    self._news.wait()
+                    self._news.get()
                 finally:
                     session.end_wait()
             return session.take()
@@ -78,12 +99,32 @@ class Bridge:
     def state_when_paused(self, drain: bool) -> StateDict:
         self._refuse_a_fork()
         self.start()
-        saving = self.session.state_when_paused(drain)
-        future = asyncio.run_coroutine_threadsafe(saving, self.session.host.loop)
+        session, saving = self.session, self.session.state_when_paused(drain)
+        # A call in flight may need a lock, such as logging's, that the interrupted code holds.
+        patience = _HANDLER_PATIENCE if in_signal_handler() else None
         try:
-            return future.result()
+            future = asyncio.run_coroutine_threadsafe(saving, session.host.loop)
+        except RuntimeError:  # The loop has just closed.
+            saving.close()
+            return self._state_once_closed()
+        try:
+            either: list[Future[Any]] = [future, session.host.closed]
+            if not wait(either, patience, FIRST_COMPLETED).done:
+                raise StateError(
+                    f"a save in a signal handler has waited {patience:g} s for calls in flight, "
+                    "which may need what the handler has interrupted. Use drain=False, or set a "
+                    "flag there and save between two steps"
+                )
+            saved = future.done() and not future.cancelled()
+            return future.result() if saved else self._state_once_closed()
         finally:
-            future.cancel()  # After Ctrl-C, so that the pipeline is not left paused.
+            future.cancel()  # After Ctrl-C too, so that the pipeline is not left paused.
+
+    def _state_once_closed(self) -> StateDict:
+        self.session.host.closed.result()
+        state = self.session.state_at_hand()
+        assert state is not None
+        return state
 
     def close(self) -> None:
         self.session.stop()

@@ -215,7 +215,7 @@ class Arrivals(Gathering[Any]):
         ready = self.pump.buffer.ready
         if not ready():
             self.pump.ask(n)
-            timer = self.host.loop.call_later(max(seconds, 0.0), self.output.notify)
+            timer = self.host.call_later(max(seconds, 0.0), self.output.notify)
             try:
                 await self.output.wait()
             finally:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.errors import Failure, StateError, add_note, logger
+from asyncdata._runtime.descriptors import ran_out
+from asyncdata._runtime.errors import Failure, ForkedError, StateError, add_note, logger
 from asyncdata._runtime.node import Selection, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage, UnaryStage
@@ -29,7 +30,9 @@ class IgnoreErrorsStage(UnaryStage[Any]):
     kept = ("ignored",)
 
     def __init__(self, node: IgnoreErrors, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place)
+        before = ctx.copy()
+        before.ignored += node.types
+        super().__init__(node, ctx, place, before)
         self.ignored = 0
         self._node = node
 
@@ -40,8 +43,7 @@ class IgnoreErrorsStage(UnaryStage[Any]):
                 return await self.input.read(n)
             except Failure as failure:
                 error = failure.error
-                # A restore that went wrong is no bad element.
-                if not isinstance(error, node.types) or isinstance(error, StateError):
+                if not isinstance(error, node.types) or _would_lose_sound_data(error):
                     raise
                 if node.max_errors is not None and self.ignored >= node.max_errors:
                     add_note(error, f"ignore_errors has reached max_errors={node.max_errors}")
@@ -52,3 +54,8 @@ class IgnoreErrorsStage(UnaryStage[Any]):
                 self.meter.truncated += failure.truncates
                 self.meter.dropped += not failure.truncates
                 logger.info("ignored an error", exc_info=error)
+
+
+def _would_lose_sound_data(error: BaseException) -> bool:
+    """These tell of the process or of a restore, not of a bad element."""
+    return isinstance(error, StateError | ForkedError) or ran_out(error)

@@ -66,9 +66,6 @@ class Reindex(OneToOne):
     stands_for: str
     share: tuple[int, int] | None = None  # If it stands for a shard.
 
-    def shares(self) -> tuple[tuple[int, int], ...]:
-        return self.input.shares() + ((self.share,) if self.share else ())
-
     @property
     def label(self) -> str:
         return ""
@@ -96,8 +93,7 @@ def looked_up(node: Node, indices: Node) -> Node:
     """A plan for `node`'s elements at `indices`. Raises ValueError naming a stage in the way."""
 
     def through(before: Node, convert: Callable[[int], int]) -> Node:
-        share = (node.num_shards, node.index) if isinstance(node, Shard) else None
-        return looked_up(before, Reindex(indices, convert, node.signature, share))
+        return looked_up(before, Reindex(indices, convert, node.signature, node.share))
 
     match node:
         case Indices():

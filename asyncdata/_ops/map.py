@@ -82,9 +82,16 @@ class MapStage(CallStage[Any]):
         super().__init__(node, ctx, place, node.concurrency, node.buffer_size, node.deterministic)
         self.keeps_positions = node.call.pure and self._ordered
         self._map = node
+        if not node.call.pure:
+            self._calls.reuse = place.reuse
         self._draw: Callable[[int], Any] | None = None
         if (random := node.random) is not None:
             self._draw = partial(random._draw, random._key(node, ctx))
+
+    def _outputs(self, inputs: list[Any], results: list[Any]) -> list[Any]:
+        if self.place.reuse.found:
+            self.place.reuse.warn(self, self._demand)
+        return results
 
     def _prepare(self, position: int, elements: list[Any]) -> list[Any]:
         return elements if self._draw is None else list(enumerate(elements, position))

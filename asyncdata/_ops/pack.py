@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from asyncdata._runtime import arrays
+from asyncdata._runtime.collate import field_name
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, UnaryNode, plan_node
-from asyncdata._runtime.padding import fitting
+from asyncdata._runtime.padding import padded_arrays
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Stage
 from asyncdata._runtime.transformer import Transformer
+
+_FIELD = "['tokens']"
 
 
 @plan_node
@@ -65,12 +69,14 @@ class PackStage(Transformer):
                     self._flush()
 
     def _checked(self, element: Any) -> Any:
-        import numpy as np
-
-        tokens = np.asarray(element)
+        try:
+            tokens = arrays.as_array(element)
+        except arrays.RaggedError:
+            raise _refusal("a list of unequal lists") from None
         if tokens.ndim != 1 or tokens.dtype.kind not in "biuf":
-            found = f"shape {tokens.shape}" if tokens.ndim > 1 else type(element).__name__
-            raise ValueError(f"pack takes lists or 1-D arrays of numbers, not {found}")
+            if tokens.ndim == 1 and tokens.dtype.kind == "O":
+                raise _refusal(f"{type(element).__name__} values that no numeric dtype holds")
+            raise _refusal(f"shape {tokens.shape}" if tokens.ndim > 1 else type(element).__name__)
         if not self._node.split and len(tokens) > self._node.length:
             raise ValueError(
                 f"a document of {len(tokens)} tokens does not fit in {self._node.length}: "
@@ -88,10 +94,10 @@ class PackStage(Transformer):
 
         node, pieces, used = self._node, self.pieces, self.used
         lengths = np.array(list(map(len, pieces)), np.int32)
-        tokens = np.concatenate(pieces)
-        if tokens.dtype.kind == "f" and not any(piece.dtype.kind == "f" for piece in pieces):
-            # NumPy makes floats of uint64 beside int64.
-            tokens = np.concatenate(pieces, dtype=np.int64, casting="unsafe")
+        tokens = arrays.concatenated(pieces)
+        if tokens.dtype.kind == "O":
+            found = " and ".join(sorted({str(piece.dtype) for piece in pieces}))
+            raise _refusal(f"{found} values that no one dtype holds")
         segment_ids = np.arange(1, len(pieces) + 1, dtype=np.int32).repeat(lengths)
         starts = (lengths.cumsum(dtype=np.int32) - lengths).repeat(lengths)
         positions = np.arange(used, dtype=np.int32) - starts
@@ -99,7 +105,12 @@ class PackStage(Transformer):
         if used < node.length:
             self.meter.padded += node.length - used
             for name, values in row.items():
-                row[name] = np.zeros(node.length, values.dtype)
-                row[name][:used] = values
-            row["tokens"][used:] = fitting(node.padding_value, tokens.dtype)
+                value = node.padding_value if name == "tokens" else None
+                row[name] = padded_arrays([values], (node.length,), value, _FIELD)[0]
         return row
+
+
+def _refusal(found: str) -> ValueError:
+    return ValueError(
+        f"cannot fill {field_name(_FIELD)}: pack takes lists or 1-D arrays of numbers, not {found}"
+    )

@@ -111,7 +111,11 @@ class RepeatStage(Succession):
 
     def _part(self, index: int) -> Stage[Any] | None:
         count = self._node.count
-        if index == count or (count is None and index and not self.produced):
+        if count is None and index and not self.produced:
+            if not self.place.nesting:
+                self.ctx.run.warn("empty", "an endless repeat has ended, since a pass was empty")
+            return None
+        if index == count:
             return None
         begun, self._upcoming = self._upcoming, None
         return begun or self.build(self._node.input, ctx=self.ctx.at(index))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from asyncdata._runtime.context import Context
+from asyncdata._runtime.context import Context, Run
 from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import Cardinality, Selection, moved_on, plan_node
+from asyncdata._runtime.node import Cardinality, Node, Selection, moved_on, plan_node
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.stage import Saved, Stage, UnaryStage
 
@@ -29,8 +29,9 @@ class Shard(Selection):
     def arguments(self) -> tuple[object, ...]:
         return (self.num_shards, self.index, self.drop_remainder)
 
-    def shares(self) -> tuple[tuple[int, int], ...]:
-        return (*self.input.shares(), (self.num_shards, self.index))
+    @property
+    def share(self) -> tuple[int, int]:
+        return self.num_shards, self.index
 
     def addressed(self, deterministic: bool | None) -> bool:
         return self.input.addressed(None if self.num_shards > 1 else deterministic)
@@ -46,6 +47,22 @@ class Shard(Selection):
 
     def open(self, ctx: Context, place: Place) -> Stage[Any]:
         return ShardStage(self, ctx, place)
+
+
+def warn_of_empty_shards(plan: Node, run: Run) -> None:
+    """For those that the plan shows. Their stages may never be read, and so cannot tell."""
+    for node in plan.walk():
+        # Not only a `Shard`: a `global_shuffle` turns one before it into a look-up.
+        if (share := node.share) is not None and node.cardinality() == 0:
+            _warn_of_empty(run, *share)
+
+
+def _warn_of_empty(run: Run, shards: int, index: int) -> None:
+    run.warn(
+        "empty",
+        f"shard({shards}, {index}) gets no elements, since its input has fewer than {shards}. Write "
+        "at least as many files as there are shards, or shard the records after reading them",
+    )
 
 
 class ShardStage(UnaryStage[Any]):
@@ -75,6 +92,8 @@ class ShardStage(UnaryStage[Any]):
                 items, failure.delivered = [failure], True
             if not items:
                 self.meter.dropped += len(self.unconfirmed)
+                if self.seen and not self.position and not self.place.nesting:
+                    _warn_of_empty(self.ctx.run, shards, node.index)
                 return []
             self.unconfirmed += items[(node.index - self.seen) % shards :: shards]
             self.seen += len(items)

@@ -6,7 +6,7 @@ from dataclasses import field
 from typing import Any
 
 from asyncdata._ops.batch import Batch
-from asyncdata._runtime import nest
+from asyncdata._runtime import nest, tables
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Shape, UnaryNode, plan_node
 from asyncdata._runtime.place import Place
@@ -54,7 +54,7 @@ class UnbatchStage(Transformer):
         for batch in elements:
             try:
                 count = nest.common_length(batch, "the batch")
-                self.hold(nest.rows(batch, list, count))
+                self.hold(nest.rows(batch, tables.rows_of, count))
                 self._rows = count or self._rows
             except Exception as error:
                 self.reject(error)

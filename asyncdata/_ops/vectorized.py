@@ -13,10 +13,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from asyncdata._ops.batch import Batch, BatchStage
-from asyncdata._runtime import nest
+from asyncdata._runtime import nest, tables
+from asyncdata._runtime.arrays import of_one_type
 from asyncdata._runtime.attempts import discard, is_awaitable
 from asyncdata._runtime.call_spec import is_ufunc
-from asyncdata._runtime.collate import collate, of_one_type
+from asyncdata._runtime.collate import collate, is_numeric
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.errors import Failure
 from asyncdata._runtime.node import Cardinality, Conduit, Shape, plan_node
@@ -88,7 +89,10 @@ def _alike_numbers(run: list[Any]) -> bool:
 def _whole(fn: Callable[..., Any], run: list[Any]) -> Mapped:
     if is_ufunc(fn) and not _alike_numbers(run):
         raise TypeError
-    batch = fn(collate(run))
+    inputs = collate(run)
+    if any(type(leaf) is list and is_numeric(leaf) for _, leaf in nest.leaves(inputs)):
+        raise TypeError  # No array holds these numbers, so the function's NumPy would round them.
+    batch = fn(inputs)
     if is_ufunc(fn) and any(leaf.dtype.hasobject for _, leaf in nest.leaves(batch)):
         raise TypeError
     if is_awaitable(batch):
@@ -161,7 +165,8 @@ class MendStage(Transformer):
             if size == self._size and batch is not None and not self.rows:
                 self.hold((batch,))
             else:
-                for at, row in enumerate(singly or nest.rows(batch, list, size), self.mapped):
+                rows = singly or nest.rows(batch, tables.rows_of, size)
+                for at, row in enumerate(rows, self.mapped):
                     if isinstance(row, Failure):
                         self.place.child(0, self._node.input).meter.errors += 1
                         self.hold(

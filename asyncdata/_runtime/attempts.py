@@ -19,6 +19,7 @@ from asyncdata._runtime.threads import Outcome, resolve
 if TYPE_CHECKING:
     from asyncdata._runtime.calls import Calls
     from asyncdata._runtime.meter import Meter
+    from asyncdata._runtime.stage import Stage
 
 _STUCK = 2.0  # Seconds.
 
@@ -35,6 +36,18 @@ def needs_loop(error: BaseException | None) -> bool:
     if any("run_until_complete" in frame.f_code.co_names for frame in frames):
         return False  # It wanted a loop of its own, and would fail on ours too.
     return any(words in str(error) for words in ("no running event loop", "no current event loop"))
+
+
+def check_first_result_on_loop(stage: Stage[Any], result: object) -> None:
+    """For a function that `needs_loop` has moved. One that gives nothing to await is blocking it."""
+    stage.place.placement.wanted_loop = False
+    if not (is_awaitable(result) or hasattr(result, "__aiter__")):
+        stage.ctx.run.warn(
+            (stage.place, "blocks"),
+            f"the function of stage {stage.place.label} asks for an event loop, so it was called "
+            "again on the pipeline's, where it blocks the loop and runs one call at a time. Make it "
+            "async, or give it its own loop with asyncio.run or asyncio.new_event_loop",
+        )
 
 
 def discard(unsettled: object) -> None:
@@ -102,6 +115,8 @@ async def _attempt(calls: Calls, call: Callable[[], Any], result: Any) -> Outcom
                 return outcome
         elif result is None:
             result = call()
+        if calls.placement.wanted_loop:
+            check_first_result_on_loop(calls.stage, result)
         if is_awaitable(result):
             calls.placement.awaits = True
             result = await _limited(calls, result)

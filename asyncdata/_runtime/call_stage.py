@@ -171,6 +171,7 @@ class CallStage(UnaryStage[T]):
     def _job_size(self, n: int) -> int:
         calls = self._calls
         n = min(n, calls.placement.calls_in(calls.slice if calls.runs_inline() else _JOB_SECONDS))
+        n = min(n, self.ctx.run.options.max_read_ahead or n)
         return n if self._buffer_size == AUTOTUNE else min(n, self._buffer_size)
 
     def _ready(self) -> bool:

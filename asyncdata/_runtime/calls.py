@@ -17,6 +17,7 @@ from asyncdata._runtime.host import SLICE
 from asyncdata._runtime.job import Job
 from asyncdata._runtime.place import Setting
 from asyncdata._runtime.processes.pool import ProcessPool
+from asyncdata._runtime.reuse import ReuseWatch
 from asyncdata._runtime.signal import Doorbell, Signal
 from asyncdata._runtime.sizes import size_of, size_runs
 from asyncdata._runtime.slices import SMALL_RESULT, Slicer
@@ -54,11 +55,12 @@ class Calls:
         self.concurrent = concurrency is not None
         self.wants_truth = False
         self.arrays: BatchArrays | None = None
+        self.reuse: ReuseWatch | None = None
         # The library's parsers gain from taking many inputs at once.
         self.slice = 3 * SLICE if isinstance(spec.fn, PureFunction) else SLICE
         self.bytes_made = 0
         self.bytes_allowed = float("inf")
-        self._stage = stage
+        self.stage = stage
         self._run = stage.ctx.run
         self._concurrency = concurrency
         self._works: set[Work] = set()
@@ -87,13 +89,13 @@ class Calls:
             from asyncdata._runtime.processes.function import ProcessFunction
 
             self._remote = ProcessFunction(
-                self, self.fn, ProcessPool.of(self.host, self._stage.place)
+                self, self.fn, ProcessPool.of(self.host, self.stage.place)
             )
         return self._remote
 
     @property
     def most_workers(self) -> int:
-        return self.limit * max(1, len(self._stage.place.holders))
+        return self.limit * max(1, len(self.stage.place.holders))
 
     def run_length(self) -> int:
         """The calls to send to a process at once."""
@@ -124,14 +126,14 @@ class Calls:
         # A call that began on a thread may fail after the others have moved, and been timed.
         first = self.placement.awaits or not self.placement.cost
         if self.spec.executor == "auto" and first and needs_loop(error):
-            self.placement.awaits = True
+            self.placement.wanted_loop = self.placement.awaits = True
             return True
         return False
 
     def run_now(self, job: Job) -> None:
         """Runs an inline function in the calling task, for what is left of its time slice."""
         if not self._run.paused:
-            self._stage.place.executor = "inline"
+            self.stage.place.executor = "inline"
             self.slicer.run(self, job, on_thread=False)
 
     def staff(self, *, starved: bool = False) -> None:
@@ -149,11 +151,11 @@ class Calls:
             if not (on_loop := self.runs_on_loop()) and self.workers >= limits.THREADS:
                 return
             self._count_workers(1)
-            self._stage.place.executor = "inline" if on_loop else "thread"
+            self.stage.place.executor = "inline" if on_loop else "thread"
             if self.in_processes:
                 from asyncdata._runtime.processes.driver import work_in_process
 
-                self._stage.place.executor = "process"
+                self.stage.place.executor = "process"
                 self.run_on_thread(
                     partial(work_in_process, self, self.remote()), self._thread_returned
                 )
@@ -168,7 +170,7 @@ class Calls:
             self.meter.workers.change(change, self.host.clock())
 
     def run_on_thread(self, function: Callable[[], Any], then: Callable[[Outcome], None]) -> None:
-        thread = self._own_thread or WorkerThread.borrow(self.host, self._stage.place)
+        thread = self._own_thread or WorkerThread.borrow(self.host, self.stage.place)
         if self._concurrency is None:
             self._own_thread = thread
 
@@ -194,7 +196,7 @@ class Calls:
         size = self.meter.element_bytes
         if size <= SMALL_RESULT or len(job.inputs) == 1:
             return len(job.inputs)
-        fitting = max(1, self._run.byte_limit(self._stage.place) // size)
+        fitting = max(1, self._run.byte_limit(self.stage.place) // size)
         return fitting - (len(job.results) - job.taken)
 
     def too_far_ahead(self, job: Job) -> bool:
@@ -245,7 +247,7 @@ class Calls:
 
     def fail(self, job: Job, error: BaseException) -> None:
         job.failed = True
-        job.results.append(self._stage.fail(error, job.position + len(job.results)))
+        job.results.append(self.stage.fail(error, job.position + len(job.results)))
 
     def _thread_returned(self, outcome: Outcome) -> None:
         job = outcome.value

@@ -96,6 +96,7 @@ class Context:
         "deterministic",
         "epoch",
         "host",
+        "ignored",
         "in_order",
         "inner",
         "limited",
@@ -115,6 +116,7 @@ class Context:
         self.sharded = False
         self.in_order = False  # A later stage goes by position, whatever `deterministic` says.
         self.limited = False  # A later `take` may end it at any element.
+        self.ignored: tuple[type[BaseException], ...] = ()  # By a later `ignore_errors`.
         self.epoch = run.epoch
         # The pass of each repeat and the position in each interleave around here, outermost first.
         self.path: tuple[int, ...] = ()
@@ -130,6 +132,7 @@ class Context:
         other.sharded = self.sharded
         other.in_order = self.in_order
         other.limited = self.limited
+        other.ignored = self.ignored
         other.epoch = self.epoch
         other.path = self.path
         other.inner = self.inner

@@ -113,6 +113,8 @@ class Crew:
                 self._early.clear()
                 try:
                     await until()
+                except Exception as error:  # Or the group would wrap it.
+                    self.host.run.crash(error)
                 finally:
                     if group.cancel_scope.cancel_called:  # By a task that never took a step.
                         self.host.cancelled_from_outside()

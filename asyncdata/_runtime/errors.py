@@ -27,6 +27,10 @@ class StateError(AsyncDataError):
     """An iterator's state cannot be saved, or does not fit the pipeline that was to restore it."""
 
 
+class ForkedError(AsyncDataError, RuntimeError):
+    """Something that does not survive a fork was used in a forked process."""
+
+
 class WorkerDiedError(AsyncDataError):
     """A worker process ended during this element's call. Another takes its place."""
 

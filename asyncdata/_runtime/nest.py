@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
+
+from asyncdata._runtime import mappings
 
 
 class Branch(NamedTuple):
@@ -13,7 +16,7 @@ class Branch(NamedTuple):
 
     keys: Sequence[Any]
     getter: Callable[[Any], Callable[[Any], Any]]
-    rebuild: Callable[[Sequence[Any]], Any]
+    rebuild: Callable[[Sequence[Any]], Any]  # A mapping is rebuilt as a plain dict.
 
     def parts(self, value: Any) -> list[Any]:
         return [self.getter(key)(value) for key in self.keys]
@@ -24,6 +27,8 @@ class Branch(NamedTuple):
 
 def branch(value: Any) -> Branch | None:
     kind = type(value)
+    if kind is list or kind.__name__ == "ndarray":  # The usual leaves skip the slow checks below.
+        return None
     if isinstance(value, tuple):
         if hasattr(kind, "_fields"):
             return Branch(kind._fields, attrgetter, kind._make)
@@ -45,12 +50,24 @@ def _make_dataclass(kind: Any, names: list[str], parts: Sequence[Any]) -> Any:
     return made
 
 
-def map_leaves(fn: Callable[[str, Any], Any], value: Any, path: str = "") -> Any:
-    """Rebuilds the structure from `fn(path, leaf)`."""
+def is_custom_mapping(value: Any) -> bool:
+    return type(value) is not dict and not isinstance(value, tuple) and isinstance(value, Mapping)
+
+
+def map_leaves(
+    fn: Callable[[str, Any], Any], value: Any, path: str = "", *, plain_dicts: bool = False
+) -> Any:
+    """Rebuilds the structure from `fn(path, leaf)`. Mappings keep their type, unless `plain_dicts`."""
     if (level := branch(value)) is None:
         return fn(path, value)
     parts = zip(level.keys, level.parts(value), strict=True)
-    return level.rebuild([map_leaves(fn, part, level.path(path, key)) for key, part in parts])
+    made = level.rebuild(
+        [
+            map_leaves(fn, part, level.path(path, key), plain_dicts=plain_dicts)
+            for key, part in parts
+        ]
+    )
+    return mappings.converted(value, made) if is_custom_mapping(value) and not plain_dicts else made
 
 
 def leaves(value: Any, path: str = "") -> list[tuple[str, Any]]:
@@ -79,6 +96,8 @@ def rows(value: Any, pick: Callable[[Any], list[Any]], count: int) -> list[Any]:
     if (level := branch(value)) is None:
         return pick(value)
     columns = [rows(part, pick, count) for part in level.parts(value)]
-    if not columns:
-        return [level.rebuild(()) for _ in range(count)]
-    return list(map(level.rebuild, zip(*columns, strict=True)))
+    parts = zip(*columns, strict=True) if columns else [()] * count
+    made = map(level.rebuild, parts)
+    return list(
+        map(partial(mappings.regrouped, [value]), made) if is_custom_mapping(value) else made
+    )

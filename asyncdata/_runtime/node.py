@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import MISSING, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Final, TypeAlias, TypeVar, dataclass_transform
 
 if TYPE_CHECKING:
@@ -48,6 +48,10 @@ def plan_node(kind: type[N]) -> type[N]:
     return dataclass(slots=True, eq=False, repr=False)(kind)
 
 
+def _default(of: Any) -> Any:
+    return of.default_factory() if of.default is MISSING else of.default
+
+
 class Node:
     """One operator and its arguments. Subclasses are marked `@plan_node`."""
 
@@ -61,8 +65,8 @@ class Node:
         return [getattr(self, each.name) for each in fields(self)]
 
     def __setstate__(self: Any, values: list[Any]) -> None:
-        for each, value in zip(fields(self), values, strict=True):
-            setattr(self, each.name, value)
+        for at, each in enumerate(fields(self)):  # A later release may have added fields.
+            setattr(self, each.name, values[at] if at < len(values) else _default(each))
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -128,9 +132,14 @@ class Node:
         """Whether it calls a function that is not known to be pure."""
         return False
 
+    @property
+    def share(self) -> tuple[int, int] | None:
+        """The count and index, if it is a `shard` or stands for one."""
+        return None
+
     def shares(self) -> tuple[tuple[int, int], ...]:
-        """The count and index of each `shard` in the plan."""
-        return tuple(share for node in self.inputs for share in node.shares())
+        """Those of the whole plan, source first."""
+        return tuple(node.share for node in self.walk() if node.share)
 
     def cardinality(self) -> Cardinality:
         return UNKNOWN

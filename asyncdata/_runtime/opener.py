@@ -8,7 +8,12 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from asyncdata._runtime.attempts import discard, is_awaitable, needs_loop
+from asyncdata._runtime.attempts import (
+    check_first_result_on_loop,
+    discard,
+    is_awaitable,
+    needs_loop,
+)
 from asyncdata._runtime.call_spec import is_async
 from asyncdata._runtime.threads import Outcome, WorkerThread, resolve
 
@@ -50,6 +55,7 @@ class Opener:
             elif needs_loop(outcome.error):
                 placement.awaits = True
                 result = self._fn(*args)
+                check_first_result_on_loop(self._stage, result)
             else:
                 raise Raised(outcome.error)
         if not hasattr(result, "__aiter__") and is_awaitable(result):

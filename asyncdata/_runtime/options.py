@@ -79,15 +79,17 @@ class Options:
 
     `deterministic=False` lets concurrent stages deliver whatever is ready first, unless a stage
     says otherwise. `max_read_ahead` (1,024 by default) caps the elements that an iterator reads
-    ahead of a fast consumer; 1 is strictly lazy.
+    ahead of a fast consumer; 1 is strictly lazy. With `check_replay=False`, a restore goes on even if
+    an iterable that it opens again starts with other elements than it gave before the save.
     """
 
     deterministic: bool | None = None
     max_read_ahead: int | None = None
     optimization: OptimizationOptions = OptimizationOptions()
+    check_replay: bool | None = None
 
     def __post_init__(self) -> None:
-        checks.optional_instance("deterministic", self.deterministic, bool)
+        _check_flags(self)
         checks.optional_integer("max_read_ahead", self.max_read_ahead, 1)
         checks.instance("optimization", self.optimization, OptimizationOptions)
 

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from asyncdata._runtime import checks, limits, nest
-from asyncdata._runtime.collate import by_field, field_name, is_numeric, is_tensor, stack
+from asyncdata._runtime import arrays, checks, dtypes, limits, nest, padding_value
+from asyncdata._runtime.arrays import RaggedError, first_item, is_tensor
+from asyncdata._runtime.collate import (
+    UNEVEN_LIST,
+    USE_A_TUPLE,
+    by_field,
+    field_name,
+    is_numeric,
+    stack,
+)
 from asyncdata._runtime.node import Shape
 
 
@@ -23,7 +29,7 @@ def checked_shapes(shapes: Any) -> Any:
         ]
         return shape and [None if size == -1 else size for size in sizes]
 
-    return nest.map_leaves(checked, shapes)
+    return nest.map_leaves(checked, shapes, plain_dicts=True)
 
 
 def _for_each_field(name: str, setting: Any, element: Any, path: str = "") -> dict[str, Any]:
@@ -68,28 +74,28 @@ class Padding:
         )
 
     def _join(self, column: list[Any], path: str, shape: Any, value: Any) -> Any:
-        if not all(map(is_numeric, column)):
+        no_words = isinstance(value, str | bytes) and all(_is_empty_list(each) for each in column)
+        if no_words or not all(map(is_numeric, column)):
             if not all(isinstance(each, list) for each in column):
                 return column
             [length] = self._target([(len(each),) for each in column], path, shape)
-            sample = next(each[0] for each in column if each)
+            sample = next((each[0] for each in column if each), None)
             filler = sample[:0] if value is None and isinstance(sample, str | bytes) else value
             return [each + [filler] * (length - len(each)) for each in column]
         if not isinstance(column[0], list) and not getattr(column[0], "ndim", 0):
             if shape and nest.branch(self.shapes) is not None:
                 raise ValueError(f"cannot pad {field_name(path)}, a scalar, to {shape}")
             return stack(column, path)
-        rows = column if is_tensor(column[0]) else [_as_array(each, path) for each in column]
+        try:
+            tensors = _as_tensors(column, path)
+            rows = tensors or arrays.as_arrays(column)
+        except RaggedError:
+            raise ValueError(
+                f"cannot pad {field_name(path)}: it is {UNEVEN_LIST}, which makes rows of unequal "
+                f"lengths. Use {USE_A_TUPLE}"
+            ) from None
         target = self._target([tuple(row.shape) for row in rows], path, shape)
-        batch = _filled(rows, (len(rows), *target), value)
-        if len(target) == 1:
-            for at, row in enumerate(rows):
-                batch[at, : len(row)] = row
-        else:
-            for at, row in enumerate(rows):
-                if len(row):
-                    batch[(at, *map(slice, row.shape))] = row
-        return batch
+        return (_padded_tensors if tensors else padded_arrays)(rows, tuple(target), value, path)
 
     def _target(self, found: list[tuple[int, ...]], path: str, shape: Any) -> list[int]:
         known = [each for each in found if each != (0,)] or found  # [] has any rank.
@@ -109,38 +115,84 @@ class Padding:
         return target
 
 
-def _as_array(value: Any, path: str) -> Any:
+def _is_empty_list(value: Any) -> bool:
+    return isinstance(value, list) and not value
+
+
+def _as_tensors(column: list[Any], path: str) -> list[Any] | None:
+    """A tensor for each row, if the rows are all tensors or lists of them. Otherwise None."""
+    if not all(_is_empty_list(row) or is_tensor(first_item(row)) for row in column):
+        return None
+    if (sample := next(filter(is_tensor, map(first_item, column)), None)) is None:
+        return None
+    rows = []
+    for row in column:
+        if _is_empty_list(row):
+            row = sample.new_empty(0)
+        elif isinstance(row, list):
+            if (found := arrays.tensors_in(row)) is None:
+                return None
+            if (row := arrays.stacked_tensors(*found)) is None:
+                raise _no_common_dtype(found[0], path)
+        rows.append(row)
+    return rows
+
+
+def _no_common_dtype(tensors: list[Any], path: str) -> ValueError:
+    found = " and ".join(sorted({str(tensor.dtype) for tensor in tensors}))
+    return ValueError(
+        f"cannot pad {field_name(path)}: no dtype holds its {found} values exactly. "
+        "Convert them to one dtype first"
+    )
+
+
+def _corner(at: int, row: Any) -> tuple[Any, ...]:
+    return (at, *map(slice, row.shape))
+
+
+def _padded_tensors(rows: list[Any], target: tuple[int, ...], value: Any, path: str) -> Any:
+    filled = [row for row in rows if row.numel()] or rows[:1]
+    if (dtype := dtypes.common_for_tensors(filled)) is None:
+        raise _no_common_dtype(filled, path)
+    filler = 0
+    if value is not None and any(row.shape != target for row in rows):
+        filler = padding_value.for_tensor(value, dtype)
+        if filler is None:
+            raise padding_value.refusal(value, dtype, field_name(path))
+    device = filled[0].device if len({row.device for row in filled}) == 1 else "cpu"
+    batch = filled[0].new_full((len(rows), *target), filler, dtype=dtype, device=device)
+    for at, row in enumerate(rows):
+        if row.numel():
+            batch[_corner(at, row)] = row
+    return batch
+
+
+def padded_arrays(rows: list[Any], target: tuple[int, ...], value: Any, path: str) -> Any:
+    """Stacks the arrays, each padded to the shape `target` with `value`, or with zeros for None."""
     import numpy as np
 
-    try:
-        return np.asarray(value)
-    except ValueError:
-        raise ValueError(f"cannot pad {field_name(path)}: it has rows of unequal lengths") from None
-
-
-def common_dtype(arrays: Iterable[Any], otherwise: Any) -> Any:
-    """An empty list becomes a float array, which must not make floats of the others."""
-    import numpy as np
-
-    kinds = {array.dtype for array in arrays if array.size or array.dtype != np.float64}
-    return np.result_type(*kinds) if kinds else otherwise
-
-
-def _filled(rows: list[Any], shape: tuple[int, ...], value: Any) -> Any:
-    import numpy as np
-
-    if is_tensor(rows[0]):
-        return sys.modules["torch"].full(shape, value or 0, dtype=rows[0].dtype)
-    dtype = common_dtype(rows, np.float64 if isinstance(value, float) else np.int64)
-    return np.zeros(shape, dtype) if value is None else np.full(shape, fitting(value, dtype), dtype)
-
-
-def fitting(value: Any, dtype: Any) -> Any:
-    """Refuses a padding value that the type would silently change."""
-    import numpy as np
-
-    if np.dtype(dtype).kind in "iu":
-        limits = np.iinfo(dtype)
-        if not limits.min <= value <= limits.max or value != int(value):
-            raise ValueError(f"the padding value {value!r} does not fit {np.dtype(dtype)}")
-    return value
+    # An empty list became a float array, which must not make floats of the others.
+    typed = [row for row in rows if row.size or row.dtype != np.float64]
+    otherwise = np.dtype(np.float64 if isinstance(value, float) else np.int64)
+    dtype = arrays.common_dtype(typed) if typed else otherwise
+    if dtype.kind in "biufc":
+        dtype = dtype.newbyteorder("=")
+    filler = value
+    if value is not None and not (arrays.is_masked(value) and value is np.ma.masked):
+        filler = padding_value.for_array(value, dtype)
+        # Beside integers, a wrong value is refused in the first batch, even if that is full.
+        if filler is None and (dtype.kind in "iu" or any(row.shape != target for row in rows)):
+            raise padding_value.refusal(value, dtype, field_name(path))
+        if filler is not None and dtype.kind in "SU":
+            dtype = np.result_type(dtype, filler.dtype)
+    batch = arrays.blank((len(rows), *target), dtype, [*rows, filler])
+    if filler is not None:
+        arrays.put(batch, ..., filler)
+    if len(target) == 1 and type(batch) is np.ndarray and dtype.kind in "biufc":
+        for at, row in enumerate(rows):  # The usual case, without a call for each row.
+            batch[at, : len(row)] = row
+    else:
+        for at, row in enumerate(rows):
+            if row.size:
+                arrays.put(batch, _corner(at, row), row)
+    return batch

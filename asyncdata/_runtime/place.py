@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Protocol
 from asyncdata._runtime.checks import AUTOTUNE
 from asyncdata._runtime.meter import Meter
 from asyncdata._runtime.placement import Placement
+from asyncdata._runtime.reuse import ReuseWatch
 
 if TYPE_CHECKING:
     from asyncdata._runtime.loop_thread import LoopThread
@@ -51,6 +52,7 @@ class Place:
         self.depth: int = 1 + (parent.depth if parent else 0)
         self.meter = Meter()
         self.placement = Placement()
+        self.reuse = ReuseWatch()
         self.settings: dict[str, Setting] = {}
         self.executor = "inline"
         self.next_turn = float("-inf")  # When a `throttle` lets the next element go.

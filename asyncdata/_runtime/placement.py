@@ -19,10 +19,13 @@ class Placement:
         "gil_bound",
         "movable",
         "stays",
+        "wanted_loop",
     )
 
     def __init__(self) -> None:
         self.awaits = False  # It returned an awaitable.
+        # It failed on a thread for want of a loop, and has not returned since.
+        self.wanted_loop = False
         self.cheap = False
         self.movable = False  # It is pure, and the user has left its executor to us.
         self.gil_bound = False

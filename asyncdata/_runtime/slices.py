@@ -42,6 +42,8 @@ class Slicer:
         results, bell = job.results, calls.bell if on_thread else None
         done = len(results)
         count = max(1, min(calls.placement.calls_in(calls.slice), calls.calls_allowed(job)))
+        watch = calls.reuse if calls.reuse is not None and calls.reuse.left > 0 else None
+        count = 1 if watch else count
         due, start = part(job.inputs, done, count), perf_counter()
         computes = isinstance(calls.fn, PureFunction) and calls.fn._only_computes
         cpu = thread_time() if on_thread or computes else 0.0
@@ -67,6 +69,8 @@ class Slicer:
             calls.failed(job, error)
         if made := len(results) - done:
             seconds = perf_counter() - start
+            if watch and not job.failed:
+                watch.see(results[-1])
             cpu = thread_time() - cpu if on_thread or computes else seconds
             cheap_below = CHEAP_CALL if calls.concurrent else CHEAP_LONE_CALL
             # Counting a parser's waits for the GIL would shrink its slices, and so add waits.

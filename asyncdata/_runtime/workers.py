@@ -8,7 +8,12 @@ from contextvars import copy_context
 from time import perf_counter
 from typing import TYPE_CHECKING
 
-from asyncdata._runtime.attempts import attempt_all, is_awaitable, metered
+from asyncdata._runtime.attempts import (
+    attempt_all,
+    check_first_result_on_loop,
+    is_awaitable,
+    metered,
+)
 from asyncdata._runtime.crew import being_cancelled, spoiled
 from asyncdata._runtime.job import Job
 
@@ -85,6 +90,8 @@ async def _call_one(calls: Calls, job: Job, guarded: bool) -> None:
         try:
             if result is None:
                 result = calls.fn(element)
+                if calls.placement.wanted_loop:
+                    check_first_result_on_loop(calls.stage, result)
             if is_awaitable(result):
                 calls.awaited += 1
                 sampled = not calls.awaited % _CPU_SAMPLE

@@ -74,7 +74,7 @@ class Batcher(Generic[T, U]):
                 raise
             raise error.error from error.error.__cause__
         self._serving = asyncio.create_task(self._serve(), name="asyncdata batcher")
-        self._serving.add_done_callback(self._fail_pending)
+        self._iterator._session.host.when_done(self._serving, self._fail_pending)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -148,8 +148,13 @@ class Batcher(Generic[T, U]):
                     raise
         self._fault = None if self._requests.stages[0].draining else self._last_error
 
-    def _fail_pending(self, serving: asyncio.Task[None]) -> None:
+    def _fail_pending(self) -> None:
         """A callback, since a task that is cancelled before its first step runs no `finally`."""
-        error = cancelled_from_outside() if serving.cancelled() else self._last_error
+        serving, error = self._serving, self._last_error
+        assert serving is not None
+        if serving.cancelled():
+            error = cancelled_from_outside()
+        elif isinstance(fault := serving.exception(), Exception):
+            error = self._fault = fault
         for answer in list(self._pending):
             settle(answer, error or RuntimeError("the batcher was closed"))

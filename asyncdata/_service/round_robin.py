@@ -198,7 +198,8 @@ class RoundRobinTaskRunner(Runner[T]):
         if self._left:
             self._report_those_who_left()
         if self._timer is None and self._timeout is not None and self._waiters:
-            self._timer = loop.call_at(self._waiting_since + self._timeout, self._check, loop)
+            due = self._waiting_since + self._timeout
+            self._timer = loop.call_at(due, self._call_back, self._check, loop)
 
     def _check(self, loop: asyncio.AbstractEventLoop) -> None:
         self._timer = None
@@ -269,7 +270,8 @@ class _Consumer(Generic[T]):
 
     def __del__(self) -> None:
         if not self._closed and self._loop is not None:
+            runner, details = self._runner, (self._index, self._token, self._round)
             with suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(
-                    self._runner._dropped_iterator, self._index, self._token, self._round
+                    runner._call_back, runner._dropped_iterator, *details
                 )

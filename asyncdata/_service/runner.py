@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from types import TracebackType
 from typing import Any, Generic, Self, TypeVar
 
@@ -108,11 +109,20 @@ class Runner(Generic[T]):
     def _read_then(self, serve: Any) -> None:
         if self._reader is None or self._reader.done():
             self._reader = asyncio.create_task(self._guarded(serve), name="asyncdata runner")
-            self._reader.add_done_callback(self._end_if_cancelled)
+            self._reader.add_done_callback(partial(self._call_back, self._reader_ended))
 
-    def _end_if_cancelled(self, reader: asyncio.Task[None]) -> None:
+    def _call_back(self, callback: Callable[..., object], *args: Any) -> None:
+        """Every callback runs in here, so that its error reaches the consumers."""
+        try:
+            callback(*args)
+        except Exception as error:
+            self._end(error)
+
+    def _reader_ended(self, reader: asyncio.Task[None]) -> None:
         if reader.cancelled():
             self._end(cancelled_from_outside())
+        elif (error := reader.exception()) is not None:
+            self._end(error)
 
     async def _guarded(self, serve: Any) -> None:
         try:

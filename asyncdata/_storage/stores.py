@@ -9,6 +9,7 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
+from asyncdata._runtime.errors import ForkedError
 from asyncdata._runtime.extras import require
 from asyncdata._storage.urls import is_http, without_url_secrets
 
@@ -22,6 +23,7 @@ _KEPT_CLIENTS = 64
 # Shared by all pipelines, since an interleave builds a reader for each file and a client is dear.
 _clients: dict[tuple[object, ...], Any] = {}
 _lock = threading.Lock()
+_first_process: list[int] = []  # The one in which obstore's threads run.
 
 
 class Storage:
@@ -41,6 +43,13 @@ class Storage:
 
     def client(self, base: str, fresh: bool = False) -> Any:
         """Blocks. A `fresh` one looks its credentials up again."""
+        _first_process[:] = _first_process or [os.getpid()]
+        if _first_process[0] != os.getpid():  # A request would wait for ever.
+            raise ForkedError(
+                "this process was forked from one that had read a URL, and the storage client does "
+                'not survive a fork. Start processes with "spawn", as by a DataLoader\'s '
+                'multiprocessing_context="spawn"'
+            )
         key = (base, repr(self._options), *sorted(_environment().items()))
         with _lock:
             if fresh or key not in _clients:

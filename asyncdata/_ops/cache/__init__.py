@@ -78,13 +78,26 @@ class CacheStage(UnaryStage[Any]):
             self._origin = contents.origin
             return
         self._release()
-        if self._origin not in (None, self._own_origin):
+        if not self._can_be_made_again():
             raise StateError(
                 "cannot restore stage cache: the contents that the state was reading are gone, "
                 "and a stage before it has no seed, so they cannot be made again"
             )
         if contents is None:
             self._draft = self._store.draft(self._own_origin)
+
+    def _can_be_made_again(self) -> bool:
+        return self._origin in (None, self._own_origin)
+
+    def _goes_on_without(self, error: Exception) -> bool:
+        """A later `ignore_errors` would hide the error, and with it the elements that it costs."""
+        if not isinstance(error, self.ctx.ignored) or not self._can_be_made_again():
+            return False
+        self.ctx.run.warn(
+            (self.place, "unusable"),
+            f"the cache cannot be used, so its input is read instead: {type(error).__name__}: {error}",
+        )
+        return True
 
     def _release(self) -> None:
         for each in (self._contents, self._draft):
@@ -101,8 +114,12 @@ class CacheStage(UnaryStage[Any]):
             if self._contents is not None:
                 return await self._replay(self._contents, n)
         except Exception as error:
-            self.ended = True
-            raise self.fail(error, truncates=True) from None
+            if not self._goes_on_without(error):
+                self.ended = True
+                raise self.fail(error, truncates=True) from None
+            self._started = self._from_input = True
+            self._to_skip = self._taken
+            await self._call(self._release)
         while not self.held and not self.ended:
             await self._record(n)
         return []
@@ -135,7 +152,8 @@ class CacheStage(UnaryStage[Any]):
                 await self._call(partial(_write, draft, elements, finished))
             except Exception as error:
                 self._abandon()
-                self.hold((self.fail(error, self._taken),))
+                if not self._goes_on_without(error):
+                    self.hold((self.fail(error, self._taken),))
         self.ended = finished
 
     def _abandon(self) -> None:

@@ -6,15 +6,22 @@ is a list of elements. JSON's own values stand for themselves; any other is `{ta
 
 from __future__ import annotations
 
+import io
 import json
 import math
+import sys
+from functools import cache
+from operator import methodcaller
 from typing import Any
 
-from asyncdata._runtime.pickling import dumps, loads
+from asyncdata._runtime.arrays import is_tensor
+from asyncdata._runtime.pickling import loads
 
 _NATIVE = frozenset({type(None), bool, int, float, str})
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _BINARY: dict[str, Any] = {"bytes": bytes, "bytearray": bytearray}
+# torch pickles tensors of these dtypes, but fails to load them again.
+_UNLOADABLE = ("torch.uint16", "torch.uint32", "torch.uint64", "torch.float8", "torch.complex32")
 
 
 class BlockEncoder:
@@ -64,16 +71,52 @@ class BlockEncoder:
         if kind is complex:
             return {"complex": [value.real, value.imag]}
         is_array = kind in (np.ndarray, np.memmap)
-        if (is_array or isinstance(value, np.generic)) and _is_raw(value.dtype):
+        if (
+            (is_array or isinstance(value, np.generic))
+            and _is_raw(value.dtype)
+            and not _ends_in_nul(value)
+        ):
             dtype = self._value(np.lib.format.dtype_to_descr(value.dtype))
             details = [dtype, list(value.shape), self._binary(value.tobytes())[0]]
             return {"array" if is_array else "scalar": details}
-        return {"pickle": self._binary(dumps(value))}
+        return {"pickle": self._binary(_pickled(value))}
 
 
 def _is_raw(dtype: Any) -> bool:
     """Whether NumPy's description of the type gives the type back."""
-    return bool(dtype.itemsize) and not dtype.hasobject and dtype.isbuiltin != 2
+    if dtype.names and not all(_is_raw(dtype[name].base) for name in dtype.names):
+        return False
+    return bool(dtype.itemsize) and not (dtype.hasobject or dtype.metadata) and dtype.isbuiltin != 2
+
+
+def _ends_in_nul(value: Any) -> bool:
+    """A NumPy string scalar loses that on its way through an array, or through pickle."""
+    return isinstance(value, str | bytes) and value[-1:] in ("\0", b"\0")
+
+
+def _pickled(value: Any) -> bytes:
+    pickler = _pickler_class()(file := io.BytesIO(), 5)
+    pickler.dump(value)
+    return file.getvalue()
+
+
+@cache
+def _pickler_class() -> Any:
+    import cloudpickle
+    import numpy as np
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, np.character) and _ends_in_nul(value):
+                return type(value), (value[:],)
+            if is_tensor(value) and str(value.dtype).startswith(_UNLOADABLE):
+                bits = value.detach().view(
+                    getattr(sys.modules["torch"], f"int{8 * value.itemsize}")
+                )
+                return methodcaller("view", value.dtype), (bits,)
+            return super().reducer_override(value)
+
+    return Pickler
 
 
 def decode_block(block: bytes) -> list[Any]:

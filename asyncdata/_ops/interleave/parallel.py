@@ -10,6 +10,7 @@ from asyncdata._ops.interleave.base import InterleaveStage
 from asyncdata._ops.interleave.inputs import Input
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.crew import Crew, Pending, Work
+from asyncdata._runtime.descriptors import spare_inputs
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.signal import Signal
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _MAX_LOOK_AHEAD = 64
 _MIN_QUEUE = 128
 _ALL_QUEUES = 4096
+_RECOUNT_SECONDS = 0.1
 
 
 class ParallelInterleave(InterleaveStage):
@@ -56,6 +58,8 @@ class ParallelInterleave(InterleaveStage):
         self._hurried: Input | None = None
         self._drained = 0
         self._byte_share = 0
+        self._most_inputs = 0  # That the limit on open files allows.
+        self._counted_at = float("-inf")
 
     async def _read(self, n: int) -> list[Any]:
         if self._group is None:
@@ -81,7 +85,7 @@ class ParallelInterleave(InterleaveStage):
         try:
             while not self.closed:
                 cycle = self.cycle
-                wanted = self._node.cycle_length + self._inputs_ahead()
+                wanted = self._within_file_limit(self._node.cycle_length + self._inputs_ahead())
                 room = wanted - self._due - len(self._early)
                 if cycle.exhausted or room <= 0 or len(cycle.upcoming) >= wanted:
                     await self._vacancy.wait()
@@ -90,6 +94,14 @@ class ParallelInterleave(InterleaveStage):
                     self._output.notify()
         finally:
             self._stop_fillers([])
+
+    def _within_file_limit(self, wanted: int) -> int:
+        """Inputs opened early must not take the descriptors that the cycle, or the program, needs."""
+        now = self.host.clock()
+        if 2 * wanted > self._most_inputs and now > self._counted_at + _RECOUNT_SECONDS:
+            opened = sum(each.added > 0 and not each.ended for each in self.cycle.inputs())
+            self._most_inputs, self._counted_at = opened + spare_inputs(), now
+        return max(self._node.cycle_length, min(wanted, self._most_inputs))
 
     def _inputs_ahead(self) -> int:
         """Each open input holds an element, however large."""

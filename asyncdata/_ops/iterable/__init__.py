@@ -6,7 +6,9 @@ from collections.abc import Callable
 from dataclasses import field
 from typing import Any
 
+from asyncdata._ops.iterable import hugging_face
 from asyncdata._ops.iterable.feed import Feed, is_stateful
+from asyncdata._ops.iterable.replay import RunningDigest
 from asyncdata._ops.iterable.task_feed import TaskFeed
 from asyncdata._ops.iterable.thread_feed import ThreadFeed
 from asyncdata._runtime.buffer import pop_many
@@ -38,6 +40,8 @@ class FromIterable(Node):
     thread: WorkerThread | None = None  # The thread that made `source`.
     latest: list[object] = field(default_factory=list)  # The iterator of the latest pass.
     just_loaded: set[bool] = field(default_factory=set)  # With a state from between two passes.
+    # The length of the latest pass, if the source's own state made that start midway.
+    resumed: list[int] = field(default_factory=list)
 
     @property
     def signature(self) -> str:
@@ -70,7 +74,7 @@ def save_idle_sources(plan: Node, run: Run) -> list[list[Any]]:
 
 def load_idle_sources(plan: Node, states: list[list[Any]]) -> None:
     for node, state in zip(_stateful_sources(plan), states, strict=False):
-        if state:
+        if state and not hugging_face.is_stream(node.source):  # Each of its passes starts afresh.
             node.source.load_state_dict(state[0])
             node.just_loaded.add(True)
 
@@ -81,7 +85,9 @@ class IterableStage(Stage[Any]):
         self._node = node
         self._feed: Feed | None = None
         self._thread = node.thread
-        self._passed = 0
+        self._passed = self._resumed_at = 0
+        # None where the source is never read again to find its position.
+        self._given = RunningDigest() if node.reopens or not is_iterator(node.source) else None
         self._patient = False
         self._may_start_at_end = False
         self._source_state: list[Any] = []  # Holds it, if the source has one.
@@ -110,18 +116,36 @@ class IterableStage(Stage[Any]):
         if feed.items:
             items = pop_many(feed.items, n)
             self._passed += len(items)
-            self.ended = feed.done and not feed.items and feed.error is None
+            if self._given is not None and feed.stateful is None:
+                self._given.add(items)
+            if self.place.reuse.found:
+                self.place.reuse.warn(self, n)
+            if feed.done and not feed.items and feed.error is None:
+                self._end_pass()
             return items
         if self._may_start_at_end and not self._passed and feed.error is None:
             # Some sources resume at the end of their last pass, and start afresh only after that.
             feed.close([])
             self._feed, self._source_state = None, []
             return await self._read(n)
-        self.ended = True
         if feed.error is not None:
+            self.ended = True
             failure, feed.error = self.fail(feed.error, truncates=True), None
             raise failure
+        self._end_pass()
         return []
+
+    def _end_pass(self) -> None:
+        node, self.ended = self._node, True
+        if self._passed in node.resumed:
+            self.ctx.run.warn(
+                (self.place, "resumed again"),
+                f"stage {self.place.label} gave {self._passed:,} elements, which is just what was "
+                "left of the restored pass before. Its load_state_dict seems to hold for every "
+                "pass, and should hold for one",
+            )
+        by_own_state = self._source_state and self._resumed_at
+        node.resumed[:] = [self._passed - self._resumed_at] if by_own_state else []
 
     async def _open(self) -> Feed:
         node, source = self._node, self._node.source
@@ -145,7 +169,8 @@ class IterableStage(Stage[Any]):
         on_loop = hasattr(type(source), "__aiter__")
         feed = TaskFeed(self, source, ours) if on_loop else ThreadFeed(self, source, ours)
         feed.thread, self._thread = self._thread, None
-        feed.resume_from(self._passed, self._source_state)
+        checked = self.ctx.run.options.check_replay is not False
+        feed.resume_from(self._passed, self._source_state, self._given if checked else None)
         return feed
 
     def _close(self, pending: Pending) -> None:
@@ -165,6 +190,7 @@ class IterableStage(Stage[Any]):
             )
         saved["passed"], saved["source"] = self._passed, self._source_state
         if feed is None or feed.stateful is None:
+            saved["given"] = self._given and self._given.saved()
             return  # What the feed has buffered will be made again.
         saved["held"] += feed.items
         saved["passed"], saved["source"] = self._passed + len(feed.items), feed.state
@@ -174,3 +200,6 @@ class IterableStage(Stage[Any]):
 
     def _restore(self, saved: Saved) -> None:
         self._passed, self._source_state = saved["passed"], saved["source"]
+        self._resumed_at = self._passed
+        given = saved.get("given")  # The first release saved none.
+        self._given = RunningDigest(*given) if given else None

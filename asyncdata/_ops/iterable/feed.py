@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
+from asyncdata._ops.iterable import hugging_face
+from asyncdata._ops.iterable.replay import RunningDigest
 from asyncdata._runtime.crew import Pending
 from asyncdata._runtime.errors import StateError
 from asyncdata._runtime.signal import Doorbell
@@ -36,10 +38,12 @@ class Feed:
         self._produced = 0
         self._target = 0
         self._to_skip = 0
+        self._skipped = RunningDigest()
+        self._given: RunningDigest | None = None  # Before the save, if that is to be checked.
         stage.host.pausables.add(self)
 
-    def resume_from(self, passed: int, state: list[Any]) -> None:
-        self._produced = passed
+    def resume_from(self, passed: int, state: list[Any], given: RunningDigest | None) -> None:
+        self._produced, self._given = passed, given
         self._to_skip = 0 if state else passed
         self.state = state
 
@@ -70,6 +74,11 @@ class Feed:
 
     def _iterator_of(self, make: Any) -> Any:
         """Makes the iterator, and loads the saved state into whichever of the two has one."""
+        if hugging_face.is_stream(self.source):
+            one_pass = hugging_face.StreamPass(self.source)
+            if self.state or not hugging_face.has_shuffle_buffer(self.source):
+                self._adopt(one_pass)
+            return make(one_pass)
         if is_stateful(self.source):
             self._adopt(self.source)
             return make(self.source)
@@ -82,6 +91,19 @@ class Feed:
         if self.state:
             stateful.load_state_dict(self.state[0])
         self.stateful = stateful
+
+    def _skip(self, item: Any) -> None:
+        self._to_skip -= 1
+        if self._given is None:
+            return
+        self._skipped.add([item], ends_here=not self._to_skip)
+        if not self._to_skip and self._skipped.saved() != self._given.saved():
+            raise StateError(
+                f"cannot restore stage {self._place.label}: opened again, it starts with other "
+                f"elements than the {self._produced:,} that it gave before the save, so going on "
+                "would repeat some and lose others. Make it give the same each time, as with a "
+                "seed; or go on unchecked with .with_options(Options(check_replay=False))"
+            )
 
     def _capture(self) -> None:
         self.state = [self.stateful.state_dict()]

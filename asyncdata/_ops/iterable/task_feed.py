@@ -57,7 +57,7 @@ class TaskFeed(Feed):
 
     async def _advance(self, iterator: Any) -> None:
         host, bell, items = self._host, self._bell, self.items
-        turns = host.turns
+        turns, watch = host.turns, self._place.reuse
         while not self._closed:
             if self._produced >= self._target or bell.interrupted:
                 await self._demand.wait()
@@ -70,8 +70,10 @@ class TaskFeed(Feed):
             item = await anext(iterator)
             self.busy = False
             if self._to_skip:
-                self._to_skip -= 1
+                self._skip(item)
             else:
+                if watch.left > 0:
+                    watch.see(item)
                 items.append(item)
                 self._produced += 1
                 if self._patience > 0:

@@ -8,7 +8,16 @@ from typing import Any
 
 from asyncdata._ops.iterable.feed import Feed
 from asyncdata._runtime.crew import Pending
+from asyncdata._runtime.tables import by_position
 from asyncdata._runtime.threads import Outcome, WorkerThread
+
+
+def _iterate(source: Any) -> Any:
+    kind = type(source := by_position(source))  # A table's own iterator gives its columns.
+    if hasattr(kind, "__iter__") or not hasattr(kind, "__len__"):
+        return iter(source)
+    # Python would index until an IndexError, which a torch dataset need never raise.
+    return map(source.__getitem__, range(len(source)))
 
 
 class ThreadFeed(Feed):
@@ -33,12 +42,19 @@ class ThreadFeed(Feed):
     def _advance(self) -> None:
         bell, append = self._bell, self.items.append
         if self._iterator is None:
-            self._iterator = self._iterator_of(iter)
+            self._iterator = self._iterator_of(_iterate)
         step, start = self._iterator.__next__, thread_time()
         try:
             while self._to_skip and not bell.interrupted:
-                step()
-                self._to_skip -= 1
+                self._skip(step())
+            watch = self._place.reuse
+            while watch.left > 0 and self._produced < self._target and not bell.interrupted:
+                watch.see(item := step())
+                append(item)
+                self._produced += 1
+                del item
+                if bell.urgent:
+                    bell.ring()
             while self._produced < self._target and not bell.interrupted:
                 append(step())
                 self._produced += 1

@@ -9,14 +9,19 @@ from asyncdata._runtime.job import Job
 from asyncdata._runtime.pickling import dumps
 from asyncdata._runtime.processes.function import ClosedError, ProcessFunction
 from asyncdata._runtime.processes.process import Process, Result
+from asyncdata._runtime.processes.settings import has_context_variables
 
 if TYPE_CHECKING:
     from asyncdata._runtime.calls import Calls
+
+_COMPARED = 8  # Results of each worker. One alone can agree by chance, as `hash(text) % 2` does.
 
 
 def work_in_process(calls: Calls, remote: ProcessFunction) -> Job | None:
     """Returns a job whose failed call a task has to retry."""
     first = True
+    if calls.spec.executor != "process" and has_context_variables():
+        calls.placement.stays = True
     while calls.in_processes and (job := calls.next_job(first)) is not None:
         if job.unsettled is not None:
             return job
@@ -29,8 +34,10 @@ def work_in_process(calls: Calls, remote: ProcessFunction) -> Job | None:
             _could_not_start(calls, job, error)
             continue
         try:
-            if calls.spec.executor == "process" or _proven(calls, remote, process, job):
+            if calls.spec.executor == "process" or process.agreed >= _COMPARED:
                 _run(calls, remote, process, job)
+            else:
+                _compare(calls, remote, process, job)
         except ClosedError:
             return None
         finally:
@@ -49,20 +56,21 @@ def _could_not_start(calls: Calls, job: Job, error: Exception) -> None:
     calls.bell.ring()
 
 
-def _proven(calls: Calls, remote: ProcessFunction, process: Process, job: Job) -> bool:
+def _compare(calls: Calls, remote: ProcessFunction, process: Process, job: Job) -> None:
     """Before a function is moved unasked: it may depend on something that only this process has."""
-    if not process.proven:
-        element = job.inputs[len(job.results)]
-        [[there]] = filter(None, remote.results(process, [element], interruptible=False))
-        try:
-            same = not there.failed and _same(there.value, calls.fn(element))
-            process.proven = same and remote.is_the_same_in(process)
-        except Exception:
-            process.proven = False
-        if not process.proven:
-            calls.placement.stays = True
-            calls.put_down(job)
-    return process.proven
+    element = job.inputs[len(job.results)]
+    [[there]] = filter(None, remote.results(process, [element], interruptible=False))
+    try:
+        same = not there.failed and _same(there.value, calls.fn(element))
+    except Exception:
+        same = False
+    if same and remote.is_the_same_in(process):
+        process.agreed += 1
+        _enter(calls, job, there)
+    else:
+        calls.placement.stays = True
+    calls.put_down(job)
+    calls.bell.ring()
 
 
 def _same(one: Any, other: Any) -> bool:

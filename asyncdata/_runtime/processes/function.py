@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Any
 from asyncdata._runtime.digest import deep_digest
 from asyncdata._runtime.errors import WorkerDiedError, add_note
 from asyncdata._runtime.pickling import dumps
+from asyncdata._runtime.processes.generators import held_generators
 from asyncdata._runtime.processes.pool import ProcessPool
 from asyncdata._runtime.processes.process import Place, Process, Result
+from asyncdata._runtime.processes.settings import current_settings
 from asyncdata._runtime.processes.worker import CPU_MICROSECONDS, DONE, STOP
 
 if TYPE_CHECKING:
@@ -34,18 +36,22 @@ class ProcessFunction:
         self._calls = calls
         self._fn = fn
         self._pool = pool
-        self._payload: tuple[bytes, bytes | None] | None = None
+        self._payload: tuple[bytes, bytes | None, bytes] | None = None
+        self._generators: dict[str, str] = {}  # Those not yet looked for in a worker.
         self._same: bool | None = None
         self._lock = threading.Lock()
 
-    def _pickled(self) -> tuple[bytes, bytes | None]:
+    def _pickled(self) -> tuple[bytes, bytes | None, bytes]:
         with self._lock:
             if self._payload is None:
                 resource = self._calls.spec.resource
                 self._payload = (
                     _packed(self._fn, "fn"),
                     resource and _packed(resource, "resource"),
+                    pickle.dumps(current_settings()),
                 )
+                if not self._calls.spec.pure:
+                    self._generators = held_generators(self._fn)
             return self._payload
 
     def borrow(self) -> Process:
@@ -56,12 +62,9 @@ class ProcessFunction:
         try:
             if process.loaded != payload:
                 process.loaded = None
-                process.send("load", *payload)
-                while not process.replied(_LOOK_EVERY):
-                    if self._calls.closed:
-                        process.terminate()
-                        raise ClosedError
+                self._request(process, "load", *payload)
                 process.loaded = payload
+                self._check_generators(process)
         except BaseException:
             self.give_back(process)
             raise
@@ -69,6 +72,28 @@ class ProcessFunction:
             self._pool.starting -= fresh
             self._pool.started += fresh
         return process
+
+    def _request(self, process: Process, *message: Any) -> None:
+        process.send(*message)
+        while not process.replied(_LOOK_EVERY):
+            if self._calls.closed:
+                process.terminate()
+                raise ClosedError
+
+    def _check_generators(self, process: Process) -> None:
+        """One that a worker seeds for itself, as it imports a module or enters a resource, is fine."""
+        generators, self._generators = self._generators, {}
+        try:
+            if generators:
+                self._request(process, "check_generators", generators)
+        except ValueError as copies:
+            place = self._calls.stage.place
+            self._calls.host.run.warn(
+                (place, "generators"),
+                f"stage {place.label} sends every worker process a copy of the random generator "
+                f"{copies}, so all workers, and all epochs, repeat the same draws. Use random_map, "
+                "or make the generator in the worker with resource=",
+            )
 
     def is_the_same_in(self, process: Process) -> bool:
         """Whether the code and data that it reaches are. A module may have been changed at run time."""

@@ -28,6 +28,7 @@ from asyncdata._runtime.processes.worker import (
     INDEX_BYTES,
     STARTED,
     STOP,
+    TERMINATE,
 )
 
 # Each worker is one of several, so a library's own threads would only compete with the others.
@@ -94,7 +95,7 @@ def _guard_lifelines() -> None:
 class Process:
     def __init__(self) -> None:
         self.loaded: object = None
-        self.proven = False  # It has given the result that a thread gave.
+        self.agreed = 0  # Results of its own that were the same as a thread's.
         with ExitStack() as ours, ExitStack() as theirs:
             self._socket, far_end = Pipe()
             ours.enter_context(self._socket)
@@ -109,6 +110,11 @@ class Process:
             shared = ours.enter_context(mmap.mmap(index_file, HEADER_BYTES))
             self.header = ours.enter_context(memoryview(shared).cast("q"))
             passed = (far_end.fileno(), *self._files, watched)
+            # The worker inherits the mask, so that none of these ends it before it has handlers.
+            mask = signal.pthread_sigmask(
+                signal.SIG_BLOCK, (signal.SIGINT, *worker.PARENTS_SIGNALS)
+            )
+            theirs.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
             self._popen = subprocess.Popen(
                 [sys.executable, "-P", worker.__file__, *map(str, passed)],
                 stdin=subprocess.DEVNULL,
@@ -213,6 +219,7 @@ class Process:
 
     def terminate(self) -> None:
         """Interrupts its call, which may still clean up."""
+        self.header[TERMINATE] = 1
         self._popen.terminate()
         self._wait()
 

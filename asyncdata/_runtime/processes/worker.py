@@ -18,16 +18,31 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
+from importlib.machinery import SourceFileLoader
 from multiprocessing.connection import Connection
 from time import perf_counter, process_time
+from types import ModuleType
 from typing import Any
 
-STARTED, DONE, STOP, INDEX_BYTES, CPU_MICROSECONDS = range(5)  # The header's 64-bit slots.
+STARTED, DONE, STOP, INDEX_BYTES, CPU_MICROSECONDS, TERMINATE = range(
+    6
+)  # The header's 64-bit slots.
+# Schedulers send these to every process of a job. Whether to go on is for the parent to decide.
+PARENTS_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 HEADER_BYTES = 64
 ENTRY = struct.Struct("<?dIQ")  # Failed, seconds, buffers, pickle's size; then those sizes.
 ENOUGH_BYTES = 1 << 23  # Of results, after which the rest of the inputs go back.
 _SMALL_BUFFER = 2048
+
+
+@cache
+def _helper(name: str) -> Any:
+    """A module beside this one, loaded without its package, which would import asyncio."""
+    path = os.path.join(os.path.dirname(__file__), f"{name}.py")
+    loader = SourceFileLoader(f"asyncdata_{name}", path)
+    loader.exec_module(module := ModuleType(loader.name))
+    return module
 
 
 def _reduce_array(array: Any) -> Any:
@@ -104,9 +119,9 @@ class Terminated(BaseException):
 
 
 class Worker:
-    def __init__(self, index_file: int, data_file: int) -> None:
-        self._index_file, self._data_file = index_file, data_file
-        self._header = memoryview(mmap.mmap(index_file, HEADER_BYTES)).cast("q")
+    def __init__(self, header: memoryview, index_file: int, data_file: int) -> None:
+        self._header, self._index_file, self._data_file = header, index_file, data_file
+        self._seeds = _helper("generators").GlobalSeeds()
         self._pickler: Any = _PlainPickler  # Much quicker, for as long as it will do.
         self._function: Callable[..., Any] = print
         self._resource: bytes | None = None
@@ -125,12 +140,17 @@ class Worker:
         self._runner = self._runner or asyncio.Runner()
         return self._runner.run(wait())
 
-    def load(self, function: bytes, resource: bytes | None) -> None:
+    def load(self, function: bytes, resource: bytes | None, settings: bytes) -> None:
         self._function = pickle.loads(function)
+        factory = resource and pickle.loads(resource)
+        _helper("settings").apply_settings(pickle.loads(settings))
+        self._seeds.after_imports()
         if resource != self._resource:
             self.leave()
-            if resource is not None:
-                self._last_arguments = (self._enter(pickle.loads(resource)()),)
+            if factory:
+                before = self._seeds.states()
+                self._last_arguments = (self._enter(factory()),)
+                self._seeds.keep_changes_since(before)
             self._resource = resource
 
     def _enter(self, manager: Any) -> Any:
@@ -146,6 +166,11 @@ class Worker:
 
         if deep_digest(self._function) != digest:
             raise ValueError("the function finds other globals here")
+
+    def check_generators(self, parents: dict[str, str]) -> None:
+        ours = _helper("generators").held_generators(self._function)
+        if copies := [path for path, state in parents.items() if ours.get(path) == state]:
+            raise ValueError(", ".join(copies))
 
     def leave(self) -> None:
         self._resource, self._last_arguments = None, ()
@@ -172,6 +197,7 @@ class Worker:
                     element = pickle.loads(packed)  # Its imports are not held against `timeout`.
                 finally:
                     header[STARTED] += 1
+                self._seeds.after_imports()
                 result = self._awaited(self._function(element, *self._last_arguments))
                 body, buffers = self._pack(result)
                 end = data_at
@@ -205,10 +231,24 @@ def _die_with_parent(lifeline: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _terminate(*_: object) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    Terminated.sent = True
-    raise Terminated
+def _terminate_if_told(header: memoryview, *_: object) -> None:
+    if header[TERMINATE] and not Terminated.sent:
+        Terminated.sent = True
+        raise Terminated
+
+
+def _handle_signals(header: memoryview) -> None:
+    """With a handler, not SIG_IGN, which the programs that a user's function runs would inherit."""
+
+    def as_usual() -> None:
+        for number in PARENTS_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in PARENTS_SIGNALS:
+        signal.signal(number, partial(_terminate_if_told, header))
+    os.register_at_fork(after_in_child=as_usual)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGINT, *PARENTS_SIGNALS))
 
 
 def main() -> None:
@@ -216,13 +256,13 @@ def main() -> None:
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     _die_with_parent(lifeline)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, _terminate)
+    header = memoryview(mmap.mmap(index_file, HEADER_BYTES)).cast("q")
     bytes(1 << 23)  # As `machine.widen_the_heap`.
     parent = Connection(socket)
     with suppress(EOFError, ConnectionError, Terminated), ExitStack() as stack:
+        _handle_signals(header)
+        worker = Worker(header, index_file, data_file)
         sys.path[:], sys.argv[:] = parent.recv()
-        worker = Worker(index_file, data_file)
         stack.callback(worker.leave)
         while True:
             method, *arguments = parent.recv()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
+from concurrent.futures import Future
 from functools import cache
 from pickle import PickleBuffer
 from typing import Any, TypeAlias
@@ -29,8 +30,21 @@ def started_ray() -> Any:
     ray = require("ray", "ray")
     with _lock:
         if not ray.is_initialized():
-            ray.init(include_dashboard=False)
+            started: Future[None] = Future()
+            threading.Thread(target=_own_ray, args=(ray, started), name="Ray", daemon=True).start()
+            started.result()
     return ray
+
+
+def _own_ray(ray: Any, started: Future[None]) -> None:
+    """Linux kills Ray's daemons when the thread that started them ends, so this one never does."""
+    try:
+        ray.init(include_dashboard=False)
+    except BaseException as error:
+        started.set_exception(error)
+    else:
+        started.set_result(None)
+        threading.Event().wait()
 
 
 @cache
