@@ -13,8 +13,9 @@ test: $(VENV)/.test
 	$(BIN)/python -m pytest -q $(ARGS)
 
 # The suites that run in all three environments.
-CORE := batch batcher cache cancelled_tasks chaos contract docs examples interleave iteration map \
-	processes reshaping runners sources state stored
+CORE := batch batcher cache cancelled_tasks chaos contract docs exact examples interleave \
+	internal_errors iteration map nothing_lost processes reshaping runners signals sources state \
+	stored worker_state
 # The other suites that call a dependency.
 FORMATS := cli conformance example inspect parquet randomness ray stores text_formats tfds \
 	tfrecord webdataset

@@ -35,9 +35,9 @@ def tasks():
 
 def timed():
     async def wait(x):
-        await asyncio.sleep(0.1)
+        await asyncio.sleep(0.4)
 
-    return ad.range(3).map(wait, timeout=0.05).ignore_errors(TimeoutError)
+    return ad.range(3).map(wait, timeout=0.2).ignore_errors(TimeoutError)
 
 
 def tuned():

@@ -63,7 +63,8 @@ def _copy(value: Any, seen: _Seen) -> Any:
 
 
 def _copy_other(value: Any, seen: _Seen) -> Any:
-    kind, numpy = type(value), sys.modules.get("numpy")
+    kind: Any = type(value)
+    numpy = sys.modules.get("numpy")
     if numpy is not None and isinstance(value, (numpy.ndarray, numpy.void)):
         other = value.copy()
         if value.dtype.hasobject:
@@ -127,7 +128,7 @@ def _copy_object(value: Any, seen: _Seen) -> Any:
             object.__setattr__(other, "__dict__", other)
         else:
             vars(other).update({name: _copy(part, seen) for name, part in attributes.items()})
-    for slot in _slots(type(value)):
+    for slot in _slots(value.__class__):
         if hasattr(value, slot.__name__):
             slot.__set__(other, _copy(slot.__get__(value), seen))
     return other

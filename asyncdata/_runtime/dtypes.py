@@ -114,4 +114,5 @@ def _holds_tensor(dtype: Any, tensor: Any) -> bool:
     own = tensor.dtype
     if own == dtype or own.is_floating_point or own.is_complex:
         return True
-    return (own.itemsize == 1 and dtype.is_signed) or tensor.tolist() == tensor.to(dtype).tolist()
+    fits_any = own.itemsize == 1 and dtype.is_signed
+    return bool(fits_any or tensor.tolist() == tensor.to(dtype).tolist())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict, UserDict, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
@@ -49,7 +49,7 @@ def _made(model: Any, data: dict[Any, Any], attributes: dict[str, Any]) -> Any:
     if isinstance(model, WeakValueDictionary):  # It would drop the new values.
         return data
     first = (model.default_factory,) if isinstance(model, defaultdict) else ()
-    ways = [lambda: kind(*first, dict(data)), lambda: kind(**data)]
+    ways: list[Callable[[], Any]] = [lambda: kind(*first, dict(data)), lambda: kind(**data)]
     if isinstance(model, dict | UserDict) and len(attributes) == len(_attributes(model)):
         ways.append(lambda: _without_constructor(model, data))
     for way in ways:

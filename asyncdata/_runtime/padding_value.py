@@ -45,7 +45,7 @@ def _cast(value: Any, dtype: Any) -> Any:
         return cast if not value or cast.item() == value else None
     cast = np.array(value, dtype)
     if dtype.names:
-        parts = value if isinstance(value, np.void) else [value] * len(dtype.names)
+        parts: Any = value if isinstance(value, np.void) else [value] * len(dtype.names)
         fields = zip(dtype.names, parts, strict=True)
         fitted = [(_cast(part, dtype[name].base), dtype[name].base) for name, part in fields]
         return cast if all(f is not None and dtypes.holds(d, f) for f, d in fitted) else None

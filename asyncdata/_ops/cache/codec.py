@@ -107,7 +107,7 @@ def _pickler_class() -> Any:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, np.character) and _ends_in_nul(value):
+            if isinstance(value, np.str_ | np.bytes_) and _ends_in_nul(value):
                 return type(value), (value[:],)
             if is_tensor(value) and str(value.dtype).startswith(_UNLOADABLE):
                 bits = value.detach().view(
