@@ -87,7 +87,6 @@ PLACES = {
     "_runtime.signal:Signal.notify": threads,
     "_runtime.signal:Deferred._call_back": background,
     "_runtime.stall:StallClock._now": timed,
-    "_runtime.stall:StallClock._beat": timed,
     "_runtime.threads:WorkerThread._serve": threads,
     "_runtime.threads:WorkerThread._returned": threads,
     "_runtime.resource:Resource._hold": with_resource,
@@ -130,7 +129,7 @@ def inject(monkeypatch, place, at=0):
     for each in owners:
         owner = getattr(owner, each)
     original, calls = getattr(owner, name), itertools.count()
-    at += name in ("_beat", "_hire")  # Their first call is no callback yet.
+    at += name == "_hire"  # Its first call is no callback yet.
 
     def failing(*arguments, **keywords):
         if next(calls) != at:
@@ -156,6 +155,15 @@ def test_a_plain_for_raises_it(place, monkeypatch):
     inject(monkeypatch, place)
     with pytest.raises(BoomError, match=place), PLACES.get(place, plain)().open_sync() as it:
         list(it)
+
+
+async def test_the_timer_of_a_timeout_raises_it(monkeypatch):
+    async def wait(_):
+        inject(monkeypatch, "_runtime.stall:StallClock._restart_timer")
+        await asyncio.sleep(60)
+
+    with pytest.raises(BoomError):
+        await ad.range(1).map(wait, timeout=50).to_list()
 
 
 @pytest.mark.parametrize("at", range(4))

@@ -59,7 +59,7 @@ class StallClock:
         tick = min(max(seconds / 10, 0.002), self._tick)
         if self._timer is None or tick < self._tick:
             self._tick = tick
-            self._beat()
+            self._restart_timer()
 
     def _leave(self) -> None:
         self._users -= 1
@@ -67,10 +67,10 @@ class StallClock:
             self._timer.cancel()
             self._timer = None
 
-    def _beat(self) -> None:
+    def _restart_timer(self) -> None:
         now = self._loop.time()
         if self._timer is not None:
             self._timer.cancel()
             self._stalled += max(0.0, now - self._due)
         self._due = now + self._tick
-        self._timer = self._host.call_later(self._tick, self._beat)
+        self._timer = self._host.call_later(self._tick, self._restart_timer)

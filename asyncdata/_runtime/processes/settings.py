@@ -5,10 +5,8 @@ from __future__ import annotations
 import importlib
 import locale
 import sys
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from typing import Any
-
-_HARMLESS_VARIABLES = ("decimal_context", "current_async_library_cvar")
 
 
 def current_settings() -> dict[str, Any]:
@@ -16,6 +14,8 @@ def current_settings() -> dict[str, Any]:
     found: dict[str, Any] = {"locale": locale.setlocale(locale.LC_ALL)}
     if (decimal := sys.modules.get("decimal")) is not None:
         found["decimal"] = decimal.getcontext().copy()
+    if hasattr(numpy := sys.modules.get("numpy"), "geterr"):
+        found["numpy"] = numpy.geterr()  # type: ignore[union-attr]
     torch: Any = sys.modules.get("torch")
     if hasattr(torch, "float32") and torch.get_default_dtype() != torch.float32:
         found["torch"] = torch.get_default_dtype()
@@ -26,10 +26,17 @@ def apply_settings(settings: dict[str, Any]) -> None:
     locale.setlocale(locale.LC_ALL, settings["locale"])
     if "decimal" in settings:
         importlib.import_module("decimal").setcontext(settings["decimal"])
+    if "raise" in settings.get("numpy", {}).values():
+        importlib.import_module("numpy").seterr(**settings["numpy"])
     if "torch" in settings:
         importlib.import_module("torch").set_default_dtype(settings["torch"])
 
 
 def has_context_variables() -> bool:
-    """Whether a function on this thread can read any that a worker would not have."""
-    return any(variable.name not in _HARMLESS_VARIABLES for variable in copy_context())
+    """Whether a function on this thread can read any of the user's, which a worker would not have."""
+    unclaimed = set(copy_context())
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        if "-packages" in file or name.partition(".")[0] in sys.stdlib_module_names:
+            unclaimed -= {each for each in list(vars(module).values()) if type(each) is ContextVar}
+    return any(not each.name.startswith(("decimal", "numpy")) for each in unclaimed)
