@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NEIGHBOURS := $(VENV)-neighbours
 OLDEST := $(VENV)-oldest
+JOBS ?= -n 2
 
 .PHONY: demo test test-neighbours test-devices test-oldest test-install soak lint format bench clean
 
@@ -10,27 +11,25 @@ demo: $(VENV)/.base
 	$(BIN)/python examples/train_digits.py
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q $(ARGS)
+	$(BIN)/python -m pytest -q $(JOBS) $(ARGS)
 
 # The suites that run in all three environments.
-CORE := batch batcher cache cancelled_tasks chaos contract docs exact examples interleave \
-	internal_errors iteration map nothing_lost processes reshaping runners signals sources state \
-	stored worker_state
+CORE := tests/calls tests/dataset/test_iteration.py tests/dataset/test_signals.py \
+	tests/dataset/test_sources.py tests/elements tests/ops tests/runtime/test_cancelled_tasks.py \
+	tests/runtime/test_internal_errors.py tests/service/test_batcher.py \
+	tests/service/test_runners.py tests/stages tests/stored tests/test_docs.py tests/test_examples.py
 # The other suites that call a dependency.
-FORMATS := cli conformance example inspect parquet randomness ray stores text_formats tfds \
-	tfrecord webdataset
+FORMATS := tests/cli tests/formats tests/plan tests/service/test_ray.py tests/storage
 
 # In an environment like a user's, with its packages imported first.
 test-neighbours: $(NEIGHBOURS)/.installed
-	$(NEIGHBOURS)/bin/python -m pytest -q -p imported_first tests/neighbours \
-		$(CORE:%=tests/test_%.py) $(ARGS)
+	$(NEIGHBOURS)/bin/python -m pytest -q $(JOBS) -p imported_first tests/neighbours $(CORE) $(ARGS)
 
 test-devices: test-neighbours
 
 # With the oldest version of each dependency that pyproject.toml allows.
 test-oldest: $(OLDEST)/.installed
-	$(OLDEST)/bin/python -m pytest -q tests/oldest \
-		$(CORE:%=tests/test_%.py) $(FORMATS:%=tests/test_%.py) $(ARGS)
+	$(OLDEST)/bin/python -m pytest -q $(JOBS) tests/oldest $(CORE) $(FORMATS) $(ARGS)
 
 # Builds the package, and installs it in every way for each of PYTHONS.
 PYTHONS ?= $(PYTHON)
@@ -40,8 +39,8 @@ test-install: $(VENV)/.lint
 # About two hours. SEEDS=17:18 repeats one run.
 SEEDS ?= 0:10000
 soak: $(VENV)/.test
-	CHAOS_SEEDS=$(SEEDS) $(BIN)/python -m pytest -q tests/test_chaos.py $(ARGS)
-	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -q --timeout 0 tests/test_random_pipelines.py
+	CHAOS_SEEDS=$(SEEDS) $(BIN)/python -m pytest -q tests/stages/test_chaos.py $(ARGS)
+	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -q --timeout 0 tests/optimizer/test_random_pipelines.py
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

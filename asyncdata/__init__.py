@@ -3,12 +3,8 @@
 import importlib as _importlib
 import typing as _typing
 
-from asyncdata._dataset.combining import choose_from, mix, zip
-from asyncdata._dataset.dataset import Dataset
-from asyncdata._dataset.sources import from_arrays, from_items, from_iterable, from_source, range
-from asyncdata._runtime.call_spec import Retry
-from asyncdata._runtime.checks import AUTOTUNE
-from asyncdata._runtime.errors import (
+from asyncdata._base.checks import AUTOTUNE
+from asyncdata._base.errors import (
     AsyncDataError,
     DataLossError,
     EndOfSequence,
@@ -17,13 +13,18 @@ from asyncdata._runtime.errors import (
     StateError,
     WorkerDiedError,
 )
-from asyncdata._runtime.node import INFINITE, UNKNOWN
-from asyncdata._runtime.options import MapVectorizationOptions, OptimizationOptions, Options
-from asyncdata._runtime.random_arguments import RandomUniform
+from asyncdata._dataset.combining import choose_from, mix, zip
+from asyncdata._dataset.dataset import Dataset
+from asyncdata._dataset.sources import from_arrays, from_items, from_iterable, from_source, range
+from asyncdata._plan.call_spec import Retry
+from asyncdata._plan.node import INFINITE, UNKNOWN
+from asyncdata._plan.options import MapVectorizationOptions, OptimizationOptions, Options
+from asyncdata._plan.random_arguments import RandomUniform
 
 # Readers and services load on first use, which keeps the import quick.
 _LATE = {
     "read_csv": "_formats.csv",
+    "read_records": "_formats.custom",
     "encode_example": "_formats.example.encode",
     "FixedLenFeature": "_formats.example.features",
     "VarLenFeature": "_formats.example.features",
@@ -47,10 +48,12 @@ _LATE = {
     "connect": "_service.ray.serving",
     "serve": "_service.ray.serving",
     "RoundRobinTaskRunner": "_service.round_robin",
+    "_stored_object": "_stored.tags",  # Saved states name this, and nothing else of ours.
 }
 
 if _typing.TYPE_CHECKING:
     from asyncdata._formats.csv import read_csv
+    from asyncdata._formats.custom import read_records
     from asyncdata._formats.example.encode import encode_example
     from asyncdata._formats.example.features import FixedLenFeature, VarLenFeature
     from asyncdata._formats.example.parse import parse_example
@@ -128,6 +131,7 @@ __all__ = [
     "read_files",
     "read_jsonl",
     "read_parquet",
+    "read_records",
     "read_text",
     "read_tfds",
     "read_tfrecord",

@@ -89,7 +89,10 @@ class Pipeline:
             text = "".join(f"{x}\n" for x in range(part, count, 3)).encode()
             (self.folder / f"{part}.txt.gz").write_bytes(gzip.compress(text, mtime=0))
         files = ad.list_files(self.folder / "*.txt.gz")
-        return files.interleave(ad.read_jsonl, 2, concurrency=wild and wild.choice([None, 1, 2]))
+        read = rng.choice(
+            [ad.read_jsonl, lambda path: ad.read_records(path, lambda f: map(int, f))]
+        )
+        return files.interleave(read, 2, concurrency=wild and wild.choice([None, 1, 2]))
 
     def _map(self, ds, rng, wild, where=None):
         fails, large, pure = rng.choice([0, 0, 11]), rng.random() < 0.3, rng.random() < 0.5

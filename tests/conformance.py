@@ -7,7 +7,7 @@ from helpers import DATA, plain
 from named_functions import function
 
 import asyncdata as ad
-from asyncdata._runtime.collate import collate
+from asyncdata._elements.collate import collate
 
 CASES = [json.loads(line) for line in (DATA / "conformance.jsonl").read_text().splitlines()]
 

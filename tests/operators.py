@@ -1,6 +1,6 @@
 """Every operator, in each of its modes, over a dataset of ints: for the suites that all must pass."""
 
-from helpers import identity
+from helpers import DATA, identity
 
 import asyncdata as ad
 
@@ -27,7 +27,46 @@ def tokens(x):
     return [x] * (x % 4)
 
 
+class Pairs:
+    """Saved by pickling. It gives nothing, or two outputs, for an element."""
+
+    def __init__(self):
+        self.waiting = []
+
+    def feed(self, x):
+        self.waiting.append(x)
+        if len(self.waiting) == 2:
+            yield from self.flush()
+
+    def flush(self):
+        waiting, self.waiting = self.waiting, []
+        return waiting[::-1]
+
+
+class AsyncTotal:
+    total = 0
+
+    async def feed(self, x):
+        self.total += x
+        yield await identity(self.total)
+        self.total += 1
+
+    def state_dict(self):
+        return {"total": self.total}
+
+    def load_state_dict(self, state):
+        self.total = state["total"]
+
+
+def from_a_file(x):
+    return ad.read_records(DATA / "tfrecord/examples.tfrecord.gz", lambda f: [x, *f.read(x % 3)])
+
+
 OPERATORS = {
+    "transform": lambda ds: ds.transform(Pairs),
+    "transform_async": lambda ds: ds.transform(AsyncTotal),
+    "read_records": lambda ds: ds.flat_map(from_a_file),
+    "read_records_parallel": lambda ds: ds.interleave(from_a_file, 3, 2, concurrency=2),
     "map": lambda ds: ds.map(int),
     "map_pure": lambda ds: ds.map(int, pure=True),
     "map_inline": lambda ds: ds.map(int, executor="inline"),

@@ -11,6 +11,7 @@ from asyncdata._autotune.gradient_descent import descend
 from asyncdata._autotune.hill_climbing import hill_climb
 from asyncdata._autotune.observation import Budget, Reading
 from asyncdata._autotune.readings import (
+    Findings,
     Totals,
     reading_of,
     set_buffer,
@@ -19,11 +20,12 @@ from asyncdata._autotune.readings import (
     workers,
 )
 from asyncdata._autotune.tuner import Tuner
-from asyncdata._runtime import machine
-from asyncdata._runtime.crew import Pending
+from asyncdata._base import machine
+from asyncdata._calls.profile import CallProfile
 from asyncdata._runtime.host import Host
 from asyncdata._runtime.meter import Meter
-from asyncdata._runtime.place import Place
+from asyncdata._runtime.place import Place, Role
+from asyncdata._runtime.task_pool import Pending
 
 _TICK = 0.05
 _SHORTEST = {"inline": 0.1, "thread": 0.25, "process": 0.4}  # Stretch that can be judged.
@@ -80,9 +82,10 @@ class Driver:
             if place.holders and (size := place.capacity()):
                 place.meter.fill += min(1.0, place.buffered_elements() / size)
                 place.meter.fill_samples += 1
-        pools = [place.processes for place in places if place.processes is not None]
-        started, self._started = self._started, sum(pool.started for pool in pools)
-        disturbed = self._run.paused or started != self._started or any(p.starting for p in pools)
+        profiles = [profile for place in places if (profile := place.find(CallProfile))]
+        started, self._started = self._started, sum(p.processes_started for p in profiles)
+        starting = started != self._started or any(p.processes_starting for p in profiles)
+        disturbed = self._run.paused or starting
         if disturbed or 0 < self._settled_at <= now:
             self._begin(now)
         elif not self._settled_at:
@@ -99,7 +102,7 @@ class Driver:
             return
         seconds = now - self._since
         changes = {p: totals(p, now).since(self._totals.get(p, Totals())) for p in places}
-        working = [p for p in concurrent if "concurrency" in p.settings and changes[p].worked]
+        working = [p for p in concurrent if p.concurrent and changes[p].worked]
         latency = max((_latency(p, changes[p]) for p in working), default=0.0)
         shortest = max((_SHORTEST[p.executor] for p in working), default=_SHORTEST["thread"])
         few = any(changes[p].results < min(_ENOUGH_RESULTS, 3 * workers(p)) for p in working)
@@ -132,7 +135,7 @@ class Driver:
         changed, choice = set(), self._tuner.choose(reading)
         for stage in reading.stages:
             place = cast(Place, stage.key)
-            place.at_knee = self._tuner.at_knee(place)
+            place.slot(Findings).at_knee = self._tuner.at_knee(place)
             if stage.buffer and choice.buffers.get(place, stage.buffer.value) != stage.buffer.value:
                 set_buffer(place, choice.buffers[place])
             if choice.concurrency.get(place, stage.workers) != stage.workers:
@@ -143,15 +146,15 @@ class Driver:
         return bool(changed)
 
     def _found_gil_bound(self, place: Place, tuner: Tuner) -> None:
-        placement, meter = place.placement, place.meter
-        if placement.gil_bound or "look_ahead" in place.settings:
+        profile, meter = place.slot(CallProfile), place.meter
+        if profile.gil_bound or place.role is Role.INPUTS:
             return
         each = meter.cpu / max(meter.timed, 1)
         if each < 0.5 * meter.latency(0.02):
             return  # Even its quickest calls mostly wait, so it needs its many threads.
-        placement.gil_bound = True
-        placement.stays |= each < max(_WORTH_A_PROCESS, 4 * meter.element_bytes / _BYTES_A_SECOND)
-        if placement.movable and not placement.stays:
+        profile.gil_bound = True
+        profile.stays |= each < max(_WORTH_A_PROCESS, 4 * meter.element_bytes / _BYTES_A_SECOND)
+        if profile.movable and not profile.stays:
             tuner.forget(place)
             if (setting := place.settings["concurrency"]).tunable:
                 setting.value = setting.start
@@ -159,6 +162,6 @@ class Driver:
 
 def _latency(place: Place, change: Totals) -> float:
     """How long a worker is busy with one call, or with one input of an interleave."""
-    if "look_ahead" in place.settings:
+    if place.role is Role.INPUTS:
         return min(change.worked / max(change.timed, 1), 0.3)
     return change.worked / change.results if change.results else _LONGEST

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from asyncdata._autotune.observation import Knob, StageReading
-from asyncdata._runtime.context import Run
+from asyncdata._calls.profile import CallProfile
 from asyncdata._runtime.meter import typical_latency
-from asyncdata._runtime.place import INNER, Place, Setting
+from asyncdata._runtime.place import INNER, Place, Role, Setting
+from asyncdata._runtime.run import Run
 
 _MOST_CALLS = {"inline": 8192, "thread": 256, "process": 32}
 _MOST_INPUTS = {"inline": 1024, "thread": 128}  # One on a thread usually holds a file open.
@@ -31,15 +32,14 @@ class Totals(NamedTuple):
 
 
 def totals(place: Place, now: float) -> Totals:
-    meter, concurrent = place.meter, "concurrency" in place.settings
+    meter, concurrent = place.meter, place.concurrent
     return Totals(
         meter.workers.seconds(now) if concurrent else meter.busy,
         meter.made if concurrent else meter.elements,
         meter.elements,
         meter.timed,
         meter.log_latency,
-        meter.cpu
-        + sum(each.meter.cpu for each in _inner(place) if "concurrency" not in each.settings),
+        meter.cpu + sum(each.meter.cpu for each in _inner(place) if not each.concurrent),
         meter.read_seconds,
         place.starved(),
         meter.blocked.seconds(now),
@@ -60,18 +60,18 @@ def reading_of(
     place: Place, run: Run, change: Totals, seconds: float, loop_use: float
 ) -> StageReading:
     copies = max(1, len(place.holders))
-    count, interleaves = workers(place), "look_ahead" in place.settings
+    count, interleaves = workers(place), place.role is Role.INPUTS
     load = min(change.worked / seconds / copies, count)
     blocked = change.blocked / seconds / copies
-    if "concurrency" in place.settings:
+    if place.concurrent:
         blocked = max(0.0, 1 - load / count - change.starved / seconds / copies - 0.1)
     threaded = interleaves and any(each.executor != "inline" for each in _inner(place))
     executor = "thread" if threaded else place.executor
-    waits = place.placement.awaits and not interleaves
+    waits = place.slot(CallProfile).awaits and not interleaves
     waited = min(1.0, change.read / seconds / copies)
     steady = load
-    if "concurrency" in place.settings:
-        each = change.worked / change.results if change.results else place.placement.cost
+    if place.concurrent:
+        each = change.worked / change.results if change.results else place.slot(CallProfile).cost
         steady = min(each * change.taken / seconds / copies, count) if change.taken else load
     return StageReading(
         key=place,
@@ -133,3 +133,9 @@ def set_buffer(place: Place, size: int) -> None:
     setting = place.settings["buffer_size"]
     setting.least = size if size > setting.value else min(size, setting.least)
     setting.value = size
+
+
+class Findings:
+    """A place's slot for what the tuner has found there, which the report passes on."""
+
+    at_knee = False  # More concurrency does not help.

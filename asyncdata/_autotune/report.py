@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from asyncdata._autotune.readings import workers
-from asyncdata._runtime.context import Run
-from asyncdata._runtime.place import INNER, Place
+from asyncdata._autotune.readings import Findings, workers
+from asyncdata._calls.profile import CallProfile
+from asyncdata._runtime.meter import StepCounts
+from asyncdata._runtime.place import INNER, Place, Role
+from asyncdata._runtime.run import Run
 from asyncdata._runtime.stats import StageStats, Stats
 
 
@@ -29,7 +31,7 @@ class _Found(NamedTuple):
 
 def _stats(place: Place, run: Run, times: ConsumerTimes) -> StageStats:
     meter, blocked = place.meter, place.meter.blocked.seconds(times.now)
-    if "concurrency" in place.settings:
+    if place.concurrent:
         blocked = (
             times.elapsed - meter.workers.seconds(times.now) / workers(place) - place.starved()
         )
@@ -79,10 +81,11 @@ def _walk(
             yield _Found(place, stats, needs, around)
             return
         for at, name in enumerate(place.names):  # Fused stages share their times and settings.
-            elements = stats.elements + sum(place.losses[at + 1 :])
+            steps = place.slot(StepCounts)
+            elements = stats.elements + sum(n for step, n in steps.lost.copy().items() if step > at)
             yield _Found(
                 place,
-                replace(stats, name=name, elements=elements, errors=place.step_errors[at]),
+                replace(stats, name=name, elements=elements, errors=steps.errors[at]),
                 needs,
                 around,
             )
@@ -121,12 +124,12 @@ def _for_a_stage(slowest: _Found, run: Run, times: ConsumerTimes) -> str:
     place, stats = slowest.place, slowest.stats
     name, setting = stats.name, place.settings.get("concurrency")
     cores = stats.cpu_time / times.elapsed
-    calls = bool(place.placement.cost) and all(slot != INNER for slot, _ in place.children)
-    if place.placement.gil_bound and stats.executor == "thread":
+    calls = bool(place.slot(CallProfile).cost) and all(slot != INNER for slot, _ in place.children)
+    if place.slot(CallProfile).gil_bound and stats.executor == "thread":
         return f"{name} is GIL-bound: use executor='process'"
     if calls and stats.executor == "inline" and cores > 0.5:
         return f"{name} computes on the loop: move that into a sync map, or work on whole batches"
-    if name == "throttle":
+    if place.role is Role.PACE:
         return "throttle sets the pace: raise per_second"
     if not calls and (around := slowest.around) is not None:
         place, setting = around, around.settings.get("concurrency")
@@ -153,6 +156,6 @@ def _for_a_stage(slowest: _Found, run: Run, times: ConsumerTimes) -> str:
         return f"{name} has used up the CPU budget of {run.cpu_budget:g}: make it cheaper, or cache() it"
     if not (setting.tunable and run.autotune):
         return f"{name} is held to concurrency={setting.value}: raise that, or let the tuner choose"
-    if not place.at_knee:
+    if not place.slot(Findings).at_knee:
         return f"{name} is still being tuned: measure for longer"
     return f"{name} gets no faster with more calls at once: what it waits for is at its limit"

@@ -23,7 +23,7 @@ class Tuner:
         self._budget = budget
         self._knees: dict[Hashable, Knee] = {}
         self._stalls: dict[Hashable, float] = {}  # Each times the size at which it was seen.
-        self._appetites: dict[Hashable, float] = {}
+        self._core_use: dict[Hashable, float] = {}
         self._gil_seconds: defaultdict[Hashable, float] = defaultdict(float)
 
     def choose(self, reading: Reading) -> Choice:
@@ -41,7 +41,7 @@ class Tuner:
     def forget(self, key: Hashable) -> None:
         """For a stage that has moved to another executor."""
         self._knees.pop(key, None)
-        self._appetites.pop(key, None)
+        self._core_use.pop(key, None)
 
     def _stall(self, stage: StageReading, knob: Knob, reading: Reading) -> float:
         remembered = self._stalls.get(stage.key, 0.0) * _FORGETTING**reading.seconds
@@ -68,8 +68,8 @@ class Tuner:
             share = max(budget - total + stage.cpu, budget * stage.cpu / total)
             return max(1, math.floor(share * stage.load / stage.cpu + 0.2))
         # Workers that compete for cores each seem to use less, so go by the most that one has used.
-        remembered = self._appetites.get(stage.key, 0.0) * _REMEMBERED**reading.seconds
-        each = self._appetites[stage.key] = max(remembered, min(1.0, stage.cpu / stage.load))
+        remembered = self._core_use.get(stage.key, 0.0) * _REMEMBERED**reading.seconds
+        each = self._core_use[stage.key] = max(remembered, min(1.0, stage.cpu / stage.load))
         fitting = max(1, math.floor(budget / each + 0.3))
         used = reading.process_cpu + sum(s.cpu for s in reading.stages if s.executor == "process")
         return min(fitting, stage.workers) if used > _FULL * cores else fitting

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from asyncdata._cli.arguments import UsageError
 from asyncdata._dataset.dataset import Dataset
+from asyncdata._elements import nest
 from asyncdata._ops.devices import library
-from asyncdata._runtime import nest
 
 
 class Backend(NamedTuple):

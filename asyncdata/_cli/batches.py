@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from asyncdata._dataset.dataset import Dataset
+from asyncdata._elements import nest
 from asyncdata._ops.batch import Batch
-from asyncdata._runtime import nest
 
 _BATCHING = ("batch", "padded_batch", "rebatch", "bucket_by_sequence_length")
 

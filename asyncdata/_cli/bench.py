@@ -12,6 +12,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
+from asyncdata._base.text import printable
 from asyncdata._cli import backends, batches, results, targets
 from asyncdata._cli.arguments import (
     FILE_OPTIONS,
@@ -26,7 +27,6 @@ from asyncdata._cli.scenarios import DEFAULT_SET, SCENARIOS
 from asyncdata._cli.scenarios.scenario import Settings
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._runtime.loop_thread import new_event_loop
-from asyncdata._runtime.text import printable
 from asyncdata._storage.paths import local_matches
 from asyncdata._storage.urls import shown
 

@@ -6,12 +6,12 @@ import argparse
 import reprlib
 from typing import Any
 
+from asyncdata._base.errors import DataLossError
+from asyncdata._base.text import printable
 from asyncdata._cli.arguments import add_file_options, at_least, open_files
+from asyncdata._elements import nest
 from asyncdata._formats.example.parse import parse_example
 from asyncdata._formats.example.sequence import parse_sequence_example
-from asyncdata._runtime import nest
-from asyncdata._runtime.errors import DataLossError
-from asyncdata._runtime.text import printable
 
 _MOST_FIELDS = 100
 _WIDEST = 100

@@ -7,10 +7,10 @@ import os
 import sys
 from collections.abc import Sequence
 
+from asyncdata._base.errors import AsyncDataError
+from asyncdata._base.text import printable
 from asyncdata._cli import bench, inspect, profile
 from asyncdata._cli.arguments import Parser, UsageError
-from asyncdata._runtime.errors import AsyncDataError
-from asyncdata._runtime.text import printable
 
 _COMMANDS = {
     "bench": (bench, "measure pipelines"),

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+from asyncdata._base.extras import require
 from asyncdata._cli import targets
 from asyncdata._cli.arguments import UsageError, at_least, seconds
 from asyncdata._cli.trace import Trace
-from asyncdata._runtime.extras import require
 from asyncdata._runtime.loop_thread import new_event_loop
 from asyncdata._runtime.stats import Stats
 

@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from asyncdata._base import machine, text
 from asyncdata._cli.arguments import UsageError
-from asyncdata._runtime import machine, text
 
 UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 DEFAULT_COLUMNS = (

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from time import perf_counter
 from typing import Any, TextIO
 
-from asyncdata._runtime.context import Run
 from asyncdata._runtime.place import Place
+from asyncdata._runtime.run import Run
 
 _LATEST_SPANS = 100_000  # Of each stage.
 

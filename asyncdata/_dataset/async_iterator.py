@@ -10,12 +10,12 @@ from typing import Any, Generic, Self, TypeVar
 
 import anyio
 
+from asyncdata._base import checks
 from asyncdata._dataset.session import Session
-from asyncdata._dataset.state import StateDict
-from asyncdata._runtime import checks
 from asyncdata._runtime.host import Host
 from asyncdata._runtime.signal import Signal
 from asyncdata._runtime.stats import Stats
+from asyncdata._stored.state import StateDict
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -55,16 +55,18 @@ class AsyncDatasetIterator(Generic[T_co]):
         try:
             loop = asyncio.get_running_loop()
         except RuntimeError:
-            raise RuntimeError("async for needs asyncio; under Trio, use a plain for") from None
+            raise RuntimeError(
+                "async for and await need asyncio. Under Trio, use a plain for"
+            ) from None
         if session.stopped:
             raise StopAsyncIteration
         if self._news is None:
-            host = Host(session.run, loop)
+            host = Host(session.run, loop, [])
             self._news = Signal(host)
             session.start(host, self._news.notify, partial(host.post, self._news.notify))
             host.start()
             if session.run.aborted is None:
-                self._items = session.pump.buffer.items
+                self._items = session.read_ahead.buffer.items
         elif loop is not session.host.loop:
             raise RuntimeError("this iterator belongs to another event loop")
         return self._news

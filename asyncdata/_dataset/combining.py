@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import Any, Literal, TypeAlias, TypeVar, overload
 
+from asyncdata._base import checks
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.sources import from_items
 from asyncdata._ops.choose import ChooseFrom, Mix
 from asyncdata._ops.zip import Zip
-from asyncdata._runtime import checks
-from asyncdata._runtime.node import Node
-from asyncdata._runtime.options import merge
-from asyncdata._runtime.randomness import Seed
+from asyncdata._plan.node import Node
+from asyncdata._plan.options import merge
+from asyncdata._plan.randomness import Seed
 
 T = TypeVar("T")
 U = TypeVar("U")

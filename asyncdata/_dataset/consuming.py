@@ -6,16 +6,17 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic, TypeVar
 
+from asyncdata._base import checks
+from asyncdata._base.errors import StateError
 from asyncdata._dataset.async_iterator import AsyncDatasetIterator
+from asyncdata._dataset.extension import extended
 from asyncdata._dataset.resharding import state_for
 from asyncdata._dataset.session import Session
-from asyncdata._dataset.state import State, StateDict
 from asyncdata._dataset.sync_iterator import SyncDatasetIterator
 from asyncdata._ops.take import Take
-from asyncdata._runtime import checks
-from asyncdata._runtime.errors import StateError
-from asyncdata._runtime.fingerprint import check_fingerprint, fingerprint
-from asyncdata._runtime.node import Cardinality, Plan
+from asyncdata._plan.fingerprint import check_fingerprint, fingerprint
+from asyncdata._plan.node import Cardinality, Plan
+from asyncdata._stored.state import State, StateDict
 
 T = TypeVar("T", covariant=True)
 S = TypeVar("S")
@@ -35,15 +36,18 @@ class Consumable(Plan, Generic[T]):
         return Session(self._node, self._options, checks.integer("epoch", epoch, 0))
 
     def _restored_session(self, given: Any, epoch: int | None = None) -> Session:
-        if isinstance(given, list | tuple):
-            state = state_for(self._node, [State.from_dict(each) for each in given])
+        several = isinstance(given, list | tuple)
+        states = [State.from_dict(each, self._node) for each in (given if several else [given])]
+        states = [extended(self._node, each) for each in states]
+        if several:
+            state = state_for(self._node, states)
         else:
-            state = State.from_dict(given)
-            check_fingerprint(state.fingerprint, fingerprint(self._node))
+            check_fingerprint((state := states[0]).fingerprint, fingerprint(self._node))
         if epoch is not None and checks.integer("epoch", epoch, 0) != state.epoch:
             raise StateError(f"the state is from epoch {state.epoch}, not from epoch {epoch}")
+        session = Session(self._node, self._options, state.epoch, state)
         self._next_epoch = state.epoch + 1
-        return Session(self._node, self._options, state.epoch, state)
+        return session
 
     def open(
         self, state: StateDict | Sequence[StateDict] | None = None, epoch: int | None = None

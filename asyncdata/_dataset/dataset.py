@@ -1,45 +1,678 @@
-"""`Dataset`: each operator checks its arguments and adds a node to the plan."""
+"""`Dataset`: each method checks its arguments and adds a node to the plan. `_ops` has the logic."""
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Callable
-from typing import Any, TypeVar
+import warnings
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, pairwise
+from operator import gt
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    cast,
+    overload,
+)
 
-from asyncdata._dataset.batching import Batching
-from asyncdata._dataset.calling import Calling
-from asyncdata._dataset.selecting import Selecting
+from asyncdata._base import checks, limits
+from asyncdata._base.checks import AUTOTUNE
+from asyncdata._dataset.consuming import Consumable
+from asyncdata._elements.collate import collate as default_collate
+from asyncdata._elements.padding import Padding, checked_shapes
 from asyncdata._ops import concatenate
 from asyncdata._ops.background import Background
+from asyncdata._ops.batch import Batch
 from asyncdata._ops.cache import Cache
 from asyncdata._ops.cache.memory import MemoryStore
 from asyncdata._ops.devices import ToJax, ToTorch, library
 from asyncdata._ops.enumerate import Enumerate
+from asyncdata._ops.filter import Filter, RandomFilter
+from asyncdata._ops.global_shuffle import Permute
+from asyncdata._ops.group import Buckets, Group, PadBucket
 from asyncdata._ops.ignore_errors import IgnoreErrors
+from asyncdata._ops.indexed import Indices
+from asyncdata._ops.interleave.node import Interleave
+from asyncdata._ops.keyed import Keyed
+from asyncdata._ops.lookup import narrowed
+from asyncdata._ops.map import Map
 from asyncdata._ops.noop import or_noop
+from asyncdata._ops.pack import Pack
+from asyncdata._ops.pad_to import PadTo
 from asyncdata._ops.prefetch import Prefetch
+from asyncdata._ops.repeat import Repeat
+from asyncdata._ops.sample import Sample
+from asyncdata._ops.scan import Scan
+from asyncdata._ops.shard import Shard
+from asyncdata._ops.shuffle import Shuffle
+from asyncdata._ops.skip import Skip
+from asyncdata._ops.stable_split import beneath_reordering, refuse_unseeded
+from asyncdata._ops.take import Take
+from asyncdata._ops.take_while import Conditions, TakeWhile
 from asyncdata._ops.throttle import Throttle
+from asyncdata._ops.transform import Transform
+from asyncdata._ops.unbatch import Unbatch
+from asyncdata._ops.unique import Unique
+from asyncdata._ops.window import Window
 from asyncdata._optimizer.explain import explanation
-from asyncdata._runtime import checks
-from asyncdata._runtime.call_spec import exception_types
-from asyncdata._runtime.checks import AUTOTUNE
-from asyncdata._runtime.options import Options, merge
+from asyncdata._plan.bases import UnaryNode
+from asyncdata._plan.call_spec import CallSpec, ExecutorName, Retry, exception_types
+from asyncdata._plan.node import INFINITE, Node
+from asyncdata._plan.options import DEFAULT_OPTIONS, Options, merge
+from asyncdata._plan.random_arguments import RandomGenerator, RandomPredicate, RandomUniform
+from asyncdata._plan.randomness import Seed
+
+if TYPE_CHECKING:
+    import numpy as np
 
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
+S = TypeVar("S")
 
 
-class Dataset(Calling[T], Batching[T], Selecting[T]):
+Inner: TypeAlias = Iterable[U] | AsyncIterable[U]
+
+
+class MapArguments(TypedDict, total=False):
+    concurrency: int | None
+    deterministic: bool | None
+    buffer_size: int | None
+    executor: ExecutorName
+    pure: bool
+    vectorized: bool | Callable[..., Any]
+    random: RandomUniform | None
+    resource: Callable[[], Any] | None
+    timeout: float | None
+    retry: Retry | None
+    name: str | None
+
+
+class Dataset(Consumable[T]):
     """An immutable plan for a stream of elements. Make one with a source such as `from_items`.
 
     Nothing runs until it is iterated, with `async for`, `for` or `open`. Every function may be
     sync or async. An error reaches the consumer as itself, after the elements before it.
     """
 
-    __slots__ = ()
+    __slots__ = ("_cuts", "_stages")
+
+    def __init__(
+        self, node: Node, options: Options = DEFAULT_OPTIONS, depth: int = 1, stages: int = 1
+    ) -> None:
+        if not isinstance(node, Node):
+            raise TypeError("make a Dataset with a source function, such as asyncdata.from_items")
+        if depth > limits.DEPTH:
+            raise ValueError(f"a pipeline can be at most {limits.DEPTH} stages deep")
+        if stages > limits.STAGES:
+            raise ValueError(f"a pipeline can have at most {limits.STAGES:,} stages")
+        self._node = node
+        self._options = options
+        self._depth = depth
+        self._stages = stages
+        self._next_epoch = 0
+        self._cuts: frozenset[str] = frozenset()  # Which of take and skip were called on it.
+
+    def _then(self, node: Node, stages: int = 1) -> Dataset[Any]:
+        return type(self)(node, self._options, self._depth + stages, self._stages + stages)
 
     def __repr__(self) -> str:
         return f"<Dataset {' -> '.join(node.label for node in self._node.walk() if node.label)}>"
+
+    # Calling a function on each element.
+
+    @overload
+    def map(
+        self, fn: Callable[[T], Awaitable[U]], **arguments: Unpack[MapArguments]
+    ) -> Dataset[U]: ...
+    @overload
+    def map(self, fn: Callable[[T], U], **arguments: Unpack[MapArguments]) -> Dataset[U]: ...
+    @overload
+    def map(
+        self, fn: Callable[[T, Any], Awaitable[U]], **arguments: Unpack[MapArguments]
+    ) -> Dataset[U]: ...
+    @overload
+    def map(self, fn: Callable[[T, Any], U], **arguments: Unpack[MapArguments]) -> Dataset[U]: ...
+    @overload
+    def map(
+        self, fn: Callable[[T, Any, Any], Awaitable[U]], **arguments: Unpack[MapArguments]
+    ) -> Dataset[U]: ...
+    @overload
+    def map(
+        self, fn: Callable[[T, Any, Any], U], **arguments: Unpack[MapArguments]
+    ) -> Dataset[U]: ...
+    def map(
+        self,
+        fn: Callable[..., Any],
+        *,
+        concurrency: int | None = None,
+        deterministic: bool | None = None,
+        buffer_size: int | None = None,
+        executor: ExecutorName = "auto",
+        pure: bool = False,
+        vectorized: bool | Callable[..., Any] = False,
+        random: RandomUniform | None = None,
+        resource: Callable[[], Any] | None = None,
+        timeout: float | None = None,
+        retry: Retry | None = None,
+        name: str | None = None,
+    ) -> Dataset[Any]:
+        """Calls `fn` on each element. An error takes its element's place, and the stage goes on.
+
+        `concurrency` caps the calls in progress: None is one at a time, on demand. Results keep
+        their order unless `deterministic=False`. `buffer_size` caps the calls started and not
+        yet passed on, and so the memory held: by default at least four times the concurrency.
+
+        An async function runs on the loop, a sync one on threads or, with `executor="inline"`,
+        on the loop, or with `"process"` in workers.
+        `pure=True` says that it has no side effects, so it may be moved. `resource`
+        returns a context manager, entered once, whose value is `fn`'s last argument. `timeout` is
+        seconds for each attempt, not counting time that the loop was blocked. `random` passes a
+        fresh draw as the second argument. `vectorized` is True if `fn` also works on a whole
+        batch, or else the function that does.
+        """
+        if not isinstance(vectorized, bool):
+            checks.function("vectorized", vectorized)
+        return self._then(
+            Map(
+                self._node,
+                CallSpec(fn, executor, pure, resource, timeout, retry),
+                checks.concurrency(concurrency, executor),
+                checks.optional_tunable("buffer_size", buffer_size),
+                checks.optional_instance("deterministic", deterministic, bool),
+                checks.optional_instance("name", name, str),
+                checks.optional_instance("random", random, RandomUniform),
+                fn if vectorized is True else vectorized or None,
+            )
+        )
+
+    @overload
+    def random_map(
+        self,
+        fn: Callable[[T, np.random.Generator], Awaitable[U]],
+        *,
+        seed: int | None = None,
+        **map_arguments: Unpack[MapArguments],
+    ) -> Dataset[U]: ...
+    @overload
+    def random_map(
+        self,
+        fn: Callable[[T, np.random.Generator], U],
+        *,
+        seed: int | None = None,
+        **map_arguments: Unpack[MapArguments],
+    ) -> Dataset[U]: ...
+    @overload
+    def random_map(
+        self,
+        fn: Callable[[T, np.random.Generator, Any], Awaitable[U]],
+        *,
+        seed: int | None = None,
+        **map_arguments: Unpack[MapArguments],
+    ) -> Dataset[U]: ...
+    @overload
+    def random_map(
+        self,
+        fn: Callable[[T, np.random.Generator, Any], U],
+        *,
+        seed: int | None = None,
+        **map_arguments: Unpack[MapArguments],
+    ) -> Dataset[U]: ...
+    def random_map(
+        self,
+        fn: Callable[..., Any],
+        *,
+        seed: int | None = None,
+        **map_arguments: Unpack[MapArguments],
+    ) -> Dataset[Any]:
+        """A `map` that calls `fn(element, generator)`, with a NumPy generator for that element.
+
+        The draws depend on the seed, the epoch, the position and the `shard` before it, if any, but
+        never on the concurrency. Order, memory and errors are as in `map`.
+        """
+        if map_arguments.get("random") is not None:
+            raise TypeError("random cannot be used with random_map, which passes a generator")
+        node = cast(Map, self.map(fn, **map_arguments)._node)
+        name = node.name or node.call.label("random_map")
+        return self._then(replace(node, random=RandomGenerator(Seed.of(seed)), name=name))
+
+    def filter(
+        self,
+        fn: Callable[[T], object] | RandomPredicate,
+        *,
+        pure: bool = False,
+        executor: ExecutorName = "auto",
+    ) -> Dataset[T]:
+        """Keeps the elements for which `fn` is true, in order, holding one read of them.
+
+        Calls and errors are as in a `map` with no concurrency.
+        """
+        if isinstance(fn, RandomPredicate):
+            return self._then(
+                RandomFilter(self._node, CallSpec(partial(gt, fn.limit), "inline", True), fn)
+            )
+        return self._then(Filter(self._node, CallSpec(fn, executor, pure)))
+
+    def take_while(self, fn: Callable[[T], object]) -> Dataset[T]:
+        """The elements before the first for which `fn` is false, in order. It then closes its input.
+
+        It holds one read. An error takes its element's place, and the stage goes on.
+        """
+        return self._then(TakeWhile(Conditions(self._node, CallSpec(fn), "take_while")), 2)
+
+    def unique(self, key: Callable[[T], object] | None = None) -> Dataset[T]:
+        """The first of each set of equal elements, or of equal keys, in order.
+
+        It holds every key of the pass. Arrays, lists and dicts compare by their contents; a key
+        that cannot be compared is a `TypeError` in its place.
+        """
+        if key is None:
+            return self._then(Unique(self._node, keyed=False))
+        keyed = Keyed(self._node, CallSpec(key, argument="key"), "unique")
+        return self._then(Unique(keyed, keyed=True), 2)
+
+    def scan(
+        self, initial: S, fn: Callable[[S, T], tuple[S, U] | Awaitable[tuple[S, U]]]
+    ) -> Dataset[U]:
+        """Calls `state, output = fn(state, element)` in order, and gives the outputs.
+
+        Each pass starts from a copy of `initial`. It holds one read's states and outputs. A call
+        that fails is an error in its place, and leaves the state as it was.
+        """
+        return self._then(Scan(self._node, CallSpec(fn), initial))
+
+    def interleave(
+        self,
+        fn: Callable[Concatenate[T, ...], Inner[U] | Awaitable[Inner[U]]],
+        cycle_length: int = 16,
+        block_length: int = 1,
+        *,
+        concurrency: int | None = None,
+        deterministic: bool | None = None,
+        buffer_output_elements: int = AUTOTUNE,
+        prefetch_input_elements: int = AUTOTUNE,
+        resource: Callable[[], Any] | None = None,
+        name: str | None = None,
+    ) -> Dataset[U]:
+        """Turns each element into an input, a dataset or an iterable, and mixes their elements.
+
+        `cycle_length` inputs are open at a time and take turns of `block_length` elements, in
+        tf.data's order. With `concurrency`, that many are read at once (and the one that the
+        consumer waits for), each into a queue of `buffer_output_elements`, while
+        `prefetch_input_elements` more are opened ahead of their turn. `deterministic=False` passes
+        over inputs that have nothing ready. An input's error comes at its turn; the rest go on.
+        """
+        return self._then(
+            Interleave(
+                self._node,
+                CallSpec(fn, resource=resource),
+                checks.integer("cycle_length", cycle_length, 1, limits.CYCLE_LENGTH),
+                checks.integer("block_length", block_length, 1, limits.COUNT),
+                Seed.of(None),
+                checks.concurrency(concurrency),
+                checks.optional_instance("deterministic", deterministic, bool),
+                checks.tunable("buffer_output_elements", buffer_output_elements),
+                checks.tunable("prefetch_input_elements", prefetch_input_elements, 0),
+                checks.optional_instance("name", name, str),
+            )
+        )
+
+    def parallel_interleave(
+        self,
+        fn: Callable[[T], Inner[U] | Awaitable[Inner[U]]],
+        cycle_length: int,
+        block_length: int = 1,
+        *,
+        sloppy: bool = False,
+        buffer_output_elements: int = AUTOTUNE,
+        prefetch_input_elements: int = AUTOTUNE,
+    ) -> Dataset[U]:
+        """`interleave` with `concurrency=cycle_length`, and its order, memory and errors.
+
+        `sloppy` is `deterministic=False`.
+        """
+        return self.interleave(
+            fn,
+            cycle_length,
+            block_length,
+            concurrency=cycle_length,
+            deterministic=False if checks.flag("sloppy", sloppy) else None,
+            buffer_output_elements=buffer_output_elements,
+            prefetch_input_elements=prefetch_input_elements,
+        )
+
+    def flat_map(self, fn: Callable[[T], Inner[U] | Awaitable[Inner[U]]]) -> Dataset[U]:
+        """The datasets or iterables that `fn` returns, end to end, with one open at a time.
+
+        An input's error comes in its place, and the rest go on.
+        """
+        name = CallSpec(fn).label("flat_map")
+        return self.interleave(fn, 1, name=name)
+
+    def transform(self, make: Callable[[], Any], *, name: str | None = None) -> Dataset[Any]:
+        """Runs a stateful operator of your own. `make()` gives a fresh object for each pass.
+
+        The object's `feed(element)` is called in order, and its `flush()`, if it has one, at the end.
+        Each returns or yields any number of outputs, and may be async. It holds one read's outputs.
+        An error comes after the outputs that were yielded before it, and the stage goes on. A saved
+        state has the object's `state_dict()`, for its `load_state_dict`, or else the pickled object.
+        """
+        name = checks.optional_instance("name", name, str)
+        return self._then(Transform(self._node, CallSpec(make, argument="make"), name))
+
+    # Joining elements, and taking them apart.
+
+    @overload
+    def batch(
+        self,
+        batch_size: int,
+        *,
+        drop_remainder: bool = False,
+        collate: None = None,
+        max_wait: float | None = None,
+    ) -> Dataset[Any]: ...
+    @overload
+    def batch(
+        self,
+        batch_size: int,
+        *,
+        drop_remainder: bool = False,
+        collate: Callable[[list[T]], Awaitable[U]],
+        max_wait: float | None = None,
+    ) -> Dataset[U]: ...
+    @overload
+    def batch(
+        self,
+        batch_size: int,
+        *,
+        drop_remainder: bool = False,
+        collate: Callable[[list[T]], U],
+        max_wait: float | None = None,
+    ) -> Dataset[U]: ...
+    def batch(
+        self,
+        batch_size: int,
+        *,
+        drop_remainder: bool = False,
+        collate: Callable[[list[T]], Any] | None = None,
+        max_wait: float | None = None,
+    ) -> Dataset[Any]:
+        """Stacks runs of `batch_size` elements, holding one partial batch.
+
+        Numbers, lists of numbers and arrays become NumPy arrays, and torch tensors tensors, through
+        mappings, tuples and dataclasses. Anything else becomes a list, as do numbers that no dtype
+        holds exactly. Masks and mapping types are kept. Unequal shapes are an error that names the
+        field. `collate` replaces all that, and `collate=list` keeps the elements as they are. With
+        `max_wait`, a partial batch leaves that many seconds after its first element came. An error
+        before this stage passes at once, and the partial batch stays.
+        """
+        batch = Batch(
+            self._node,
+            (checks.integer("batch_size", batch_size, 1),),
+            checks.flag("drop_remainder", drop_remainder),
+            default_collate if collate is None else list,
+            None if max_wait is None else checks.non_negative("max_wait", max_wait),
+        )
+        if collate is None or collate is list:
+            return self._then(batch)
+        call = CallSpec(collate, argument="collate")
+        return self._then(batch)._then(Map(batch, call, name=call.label("collate")))
+
+    def padded_batch(
+        self,
+        batch_size: int,
+        *,
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        drop_remainder: bool = False,
+    ) -> Dataset[Any]:
+        """As `batch`, but it first pads each field at its end, by default with zeros to the longest.
+
+        `padded_shapes` and `padding_values` are one value for every field, or a nest like the
+        element. A shape is a list: `[128]`, `[None]` for the batch's longest, `[]` for a scalar.
+        An element larger than its shape is an error, never cut. So is a padding value that the
+        field's dtype would change, though a float may become the nearest float.
+        """
+        sizes = (checks.integer("batch_size", batch_size, 1),)
+        drop_remainder = checks.flag("drop_remainder", drop_remainder)
+        padding = Padding(checked_shapes(padded_shapes), padding_values)
+        return self._then(Batch(self._node, sizes, drop_remainder, padding, name="padded_batch"))
+
+    def unbatch(self) -> Dataset[Any]:
+        """The rows of each element, in order, holding one batch.
+
+        The rows of a DataFrame or an Arrow table are dicts. An element whose first axes differ in
+        length is a `ValueError` in its place.
+        """
+        return self._then(Unbatch(self._node))
+
+    def rebatch(
+        self, batch_size: int | Sequence[int], *, drop_remainder: bool = False
+    ) -> Dataset[Any]:
+        """`unbatch`, then `batch`, with their order, memory and errors.
+
+        A list of sizes is used in rotation.
+        """
+        given = batch_size if isinstance(batch_size, Iterable) else [batch_size]
+        if not (sizes := checks.integers("batch_size", given, 1, limits.COUNT)):
+            raise ValueError("batch_size must not be empty")
+        drop_remainder = checks.flag("drop_remainder", drop_remainder)
+        rows = Unbatch(self._node)
+        return self._then(Batch(rows, sizes, drop_remainder, default_collate, name="rebatch"), 2)
+
+    def bucket_by_sequence_length(
+        self,
+        length_fn: Callable[[T], int | Awaitable[int]],
+        bucket_boundaries: Sequence[int],
+        bucket_batch_sizes: Sequence[int],
+        *,
+        padding_values: Any = None,
+        pad_to_bucket_boundary: bool = False,
+        drop_remainder: bool = False,
+    ) -> Dataset[Any]:
+        """Padded batches of elements of like length, holding a partial batch for each bucket.
+
+        A length belongs to the bucket numbered by how many boundaries are at or below it. A batch
+        leaves when it is full, and the partial ones at the end, shortest first. With
+        `pad_to_bucket_boundary` it is padded to its boundary minus 1, and a length at or past the
+        last boundary is an error.
+        """
+        boundaries = checks.integers("bucket_boundaries", bucket_boundaries, 0)
+        sizes = checks.integers("bucket_batch_sizes", bucket_batch_sizes, 1)
+        if any(earlier > later for earlier, later in pairwise(boundaries)):
+            raise ValueError("bucket_boundaries must be in rising order")
+        if len(sizes) != len(boundaries) + 1:
+            raise ValueError(
+                f"bucket_batch_sizes must have {len(boundaries) + 1} entries, one more than the "
+                f"boundaries, not {len(sizes)}"
+            )
+        lengths = Keyed(self._node, CallSpec(length_fn, argument="length_fn"), "length_fn")
+        buckets = Buckets(lengths, boundaries, sizes, checks.flag("drop_remainder", drop_remainder))
+        fixed = checks.flag("pad_to_bucket_boundary", pad_to_bucket_boundary)
+        if fixed:
+            checks.integers("bucket_boundaries", boundaries, 0, limits.AXIS)
+        pad = CallSpec(PadBucket(padding_values, boundaries if fixed else None))
+        return self._then(Map(buckets, pad, name="pad"), 3)
+
+    def group_by_window(self, key_fn: Callable[[T], object], window_size: int) -> Dataset[list[T]]:
+        """Lists of `window_size` elements with one key, holding a partial list for each key.
+
+        A list leaves when it is full, and the partial ones at the end, in the order of their keys.
+        An error passes at once, and the partial lists stay.
+        """
+        keyed = Keyed(self._node, CallSpec(key_fn, argument="key_fn"), "key_fn")
+        return self._then(Group(keyed, checks.integer("window_size", window_size, 1)), 2)
+
+    def window(
+        self, size: int, shift: int | None = None, stride: int = 1, *, drop_remainder: bool = False
+    ) -> Dataset[list[T]]:
+        """Lists of `size` elements, `stride` apart, one starting every `shift` (by default `size`).
+
+        It holds one window's span. `drop_remainder` drops the short ones at the end. An earlier
+        stage's error passes at once, and takes no place in a window.
+        """
+        size = checks.integer("size", size, 1)
+        return self._then(
+            Window(
+                self._node,
+                size,
+                size if shift is None else checks.integer("shift", shift, 1),
+                checks.integer("stride", stride, 1),
+                checks.flag("drop_remainder", drop_remainder),
+            )
+        )
+
+    def pack(
+        self, length: int, *, padding_value: float = 0, split: bool = True
+    ) -> Dataset[dict[str, Any]]:
+        """Lays sequences end to end, in order, in rows of `length`, holding one partial row.
+
+        A row is `{"tokens", "segment_ids", "positions"}`. Its segments count from 1, with 0 for
+        padding, and positions from 0 in each. A sequence that does not fit goes on in the next
+        row. With `split=False` it moves there whole, and one longer than a row is an error.
+        """
+        checks.real("padding_value", padding_value)
+        length = checks.integer("length", length, 1, limits.AXIS)
+        return self._then(Pack(self._node, length, padding_value, checks.flag("split", split)))
+
+    # Picking and ordering elements by position.
+
+    def _by_position(self, kind: Callable[..., UnaryNode], *arguments: Any) -> Dataset[T]:
+        return self._then(narrowed(self._node, lambda node: or_noop(kind(node, *arguments))))
+
+    def shuffle(
+        self, buffer_size: int, *, seed: int | None = None, reshuffle_each_iteration: bool = True
+    ) -> Dataset[T]:
+        """Draws each element at random from a buffer of the next `buffer_size`, which it holds.
+
+        The order depends on the seed and, unless `reshuffle_each_iteration=False`, on the epoch and
+        the pass of a later `repeat`. An earlier stage's error passes as soon as it is read.
+        """
+        size = checks.integer("buffer_size", buffer_size, 1)
+        reshuffle = checks.flag("reshuffle_each_iteration", reshuffle_each_iteration)
+        return self._by_position(Shuffle, size, Seed.of(seed), reshuffle)
+
+    def global_shuffle(
+        self, *, seed: int | None = None, reshuffle_each_iteration: bool = True
+    ) -> Dataset[T]:
+        """Every element once, in a random order, in constant memory.
+
+        It permutes indices, so it needs a source with random access and no stage such as `filter`
+        before it. Earlier maps then see the elements in the new order, and only those that a
+        `shard`, `skip` or `take` right after it leaves. A look-up that fails is an error in its place.
+        """
+        reshuffle = checks.flag("reshuffle_each_iteration", reshuffle_each_iteration)
+        length = self._node.cardinality()
+        count = length if isinstance(length, int) else 0
+        order = Permute(Indices(range(count)), count, Seed.of(seed), reshuffle)
+        node = self._node.at_indices(order)
+        if not isinstance(length, int) or length > limits.PERMUTED:
+            raise ValueError(f"global_shuffle needs at most 2**62 elements, not {length!r}")
+        return self._then(node, 2)
+
+    def take(self, count: int) -> Dataset[T]:
+        """The first `count` elements, or all for -1. It asks for no more, and then closes its input.
+
+        It holds nothing. Earlier stages' errors are raised again. Only those of a pure `map` directly
+        before this count toward `count`.
+        """
+        self._note_cut("take", checks.integer("count", count, -1))
+        return self._by_position(Take, int(count))
+
+    def skip(self, count: int) -> Dataset[T]:
+        """All but the first `count` elements, or none for -1, in order. It holds nothing.
+
+        Errors among the skipped elements are raised, except those of a pure `map` directly before
+        this. Where the plan is addressed by index and its functions are pure, it jumps at once.
+        """
+        self._note_cut("skip", checks.integer("count", count, -1))
+        return self._by_position(Skip, int(count))
+
+    def _note_cut(self, cut: str, count: int) -> None:
+        if count <= 0 or cut in self._cuts:
+            return
+        self._cuts |= {cut}
+        if len(self._cuts) == 2 and self._node.cardinality() is not INFINITE:
+            for node in self._node.walk():
+                if node.redraws:
+                    warnings.warn(
+                        f"take and skip cut this dataset after {node.label}, which draws anew in "
+                        "each epoch, so the two parts will overlap. Use split",
+                        stacklevel=3,
+                    )
+                    return
+
+    def split(self, fractions: Sequence[float], *, seed: int = 0) -> tuple[Dataset[T], ...]:
+        """Disjoint datasets that hold every element between them, and the same ones in each epoch.
+
+        `fractions` add up to 1. Membership depends on the seed and on an element's position before
+        any shuffle, and the order is kept. Sizes are exact where the cardinality is known. Each
+        part reads the whole input, with all its errors, unless that has random access. It holds nothing.
+        """
+        shares = checks.weights("fractions", fractions)
+        if not math.isclose(sum(shares), 1, abs_tol=1e-6):
+            raise ValueError(f"fractions must add up to 1, not {sum(shares):g}")
+        seed = checks.integer("seed", seed)
+        if isinstance(length := self._node.cardinality(), int) and length > limits.PERMUTED:
+            raise ValueError(f"split needs at most 2**62 elements, not {length}")
+        ends = list(accumulate(shares, initial=0.0))
+        return tuple(
+            self._then(beneath_reordering(self._node, low / ends[-1], high / ends[-1], seed))
+            for low, high in pairwise(ends)
+        )
+
+    def sample(self, rate: float, *, seed: int | None = None) -> Dataset[T]:
+        """Keeps each element with the probability `rate`, in order, drawing anew in each epoch.
+
+        It holds nothing, and errors pass.
+        """
+        if checks.non_negative("rate", rate) > 1:
+            raise ValueError(f"rate must be from 0 to 1, not {rate}")
+        return self._by_position(Sample, float(rate), Seed.of(seed))
+
+    def repeat(self, count: int | None = None) -> Dataset[T]:
+        """`count` passes, each from a fresh start. None or -1 repeats until a pass is empty.
+
+        It holds nothing, and passes never mix. An error passes, and its pass goes on.
+        """
+        count = checks.optional_integer("count", count, -1)
+        return self._by_position(Repeat, None if count == -1 else count)
+
+    def shard(self, num_shards: int, index: int, *, drop_remainder: bool = False) -> Dataset[T]:
+        """The elements at positions `index`, `index + num_shards`, and so on, holding one at most.
+
+        `drop_remainder` drops a last round that does not reach every shard, so that all are equally
+        long. Every rank has to see one order: the stages before this stay deterministic, and a
+        random one with no seed is refused. A call that failed in a `map` just before keeps its
+        position.
+        """
+        num_shards = checks.integer("num_shards", num_shards, 1)
+        if checks.integer("index", index, 0) >= num_shards:
+            raise ValueError(f"index must be below num_shards ({num_shards}), not {index}")
+        if num_shards > 1:
+            refuse_unseeded(self._node)
+        drop_remainder = checks.flag("drop_remainder", drop_remainder)
+        return self._by_position(Shard, num_shards, int(index), drop_remainder)
+
+    @overload
+    def pad_to(self, count: int) -> Dataset[T | None]: ...
+    @overload
+    def pad_to(self, count: int, value: U) -> Dataset[T | U]: ...
+    def pad_to(self, count: int, value: Any = None) -> Dataset[Any]:
+        """Appends `value` until there are `count` elements, as ranks need for equal step counts.
+
+        It holds nothing. An input with more is a `ValueError` after the first `count`. Statistics
+        count the padding.
+        """
+        return self._then(PadTo(self._node, checks.integer("count", count, 0), value))
+
+    # Buffers, caches, devices and options.
 
     def prefetch(self, buffer_size: int = AUTOTUNE) -> Dataset[T]:
         """Keeps up to `buffer_size` elements ready, in order, while the consumer awaits something.
@@ -76,14 +709,19 @@ class Dataset(Calling[T], Batching[T], Selecting[T]):
         """
         return self._then(Enumerate(self._node, checks.integer("start", start)))
 
-    def cache(self, path: str | os.PathLike[str] | None = None) -> Dataset[T]:
+    def cache(
+        self, path: str | os.PathLike[str] | None = None, *, key: str | None = None
+    ) -> Dataset[T]:
         """Keeps the first complete pass, in memory or in the folder `path`, and replays it after that.
 
         The stages before it run as epoch 0, in order, so shuffle and augment afterwards. A pass
-        that is cut short, or meets an error, is not kept. On disk, a change to the stages, their
-        functions or the files they list starts a new cache. Objects other than arrays and plain
-        values are pickled there.
+        that is cut short, or meets an error, is not kept. On disk, a change to the stages, the code
+        that they reach or the files that they name starts a new cache. With `key`, that string alone
+        names the cache, and you change it yourself. Objects other than arrays and plain values are
+        pickled there.
         """
+        if checks.optional_instance("key", key, str) is not None and not (key and path):
+            raise ValueError("key must not be empty, and needs a path: it names a cache on disk")
         if path is None:
             return self._then(Cache(self._node, MemoryStore()))
         if not isinstance(path, str | os.PathLike):
@@ -92,8 +730,8 @@ class Dataset(Calling[T], Batching[T], Selecting[T]):
             raise ValueError(f"path must be a local folder, not {folder!r}")
         from asyncdata._ops.cache.disk import DiskStore  # Late, to keep our import quick.
 
-        store = DiskStore(os.path.abspath(os.path.expanduser(folder)), self._node)
-        return self._then(Cache(self._node, store))
+        store = DiskStore(os.path.abspath(os.path.expanduser(folder)), self._node, key)
+        return self._then(Cache(self._node, store, key))
 
     def ignore_errors(
         self, *types: type[BaseException], max_errors: int | None = None
@@ -110,7 +748,7 @@ class Dataset(Calling[T], Batching[T], Selecting[T]):
     def throttle(self, per_second: float) -> Dataset[T]:
         """The same elements and errors, evenly paced at no more than `per_second`.
 
-        It holds a millisecond's worth, and a pause earns no burst.
+        It holds a millisecond's worth of elements. Idle time is not saved up as credit.
         """
         return self._then(Throttle(self._node, checks.positive("per_second", per_second)))
 

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from asyncdata._dataset.state import State
+from asyncdata._base.errors import StateError
 from asyncdata._ops.map import Map
 from asyncdata._ops.noop import NoOp
 from asyncdata._ops.repeat import Repeat
 from asyncdata._ops.shard import Shard
-from asyncdata._runtime.errors import StateError
-from asyncdata._runtime.fingerprint import check_fingerprint, fingerprint
-from asyncdata._runtime.node import Conduit, Node, UnaryNode, moved_on
-from asyncdata._runtime.stage import Saved
-
-_SHARD = re.compile(r"shard\((\d+), (\d+), ")
-_BATCH_SIZE = re.compile(r"^(\w*batch)\(\d+")
+from asyncdata._plan.bases import PassThrough, UnaryNode
+from asyncdata._plan.fingerprint import Fingerprint, check_fingerprint, fingerprint
+from asyncdata._plan.node import Node
+from asyncdata._plan.seeking import Saved, moved_on
+from asyncdata._stored.state import State
 
 
 def state_for(plan: Node, states: Sequence[State]) -> State:
     ours = fingerprint(plan)
-    at = max((at for at, line in enumerate(ours) if _SHARD.match(line)), default=None)
-    if at is None:
+    if not (shards := [at for at, entry in enumerate(ours) if "num_shards" in entry]):
         if len(states) != 1:
             raise StateError(
                 f"there are {len(states)} states, and this pipeline has no shard outside inner "
@@ -34,10 +30,8 @@ def state_for(plan: Node, states: Sequence[State]) -> State:
         return states[0]
     if len(own := [state for state in states if state.fingerprint == ours]) == 1:
         return own[0]
-    if (
-        sum(bool(_SHARD.match(line)) for line in ours) > 1
-        and len({tuple(s.fingerprint[:at]) for s in states}) > 1
-    ):
+    at = shards[-1]
+    if len(shards) > 1 and any(s.fingerprint[:at] != states[0].fingerprint[:at] for s in states):
         _refuse("the pipeline has more than one shard. Combine the datasets first, and shard once")
     try:
         for state in states:
@@ -60,16 +54,20 @@ def _refuse(reason: str) -> NoReturn:
     raise StateError(f"cannot resume with another number of shards: {reason}")
 
 
-def _comparable(lines: list[str], at: int) -> list[str]:
+def _comparable(entries: Fingerprint, at: int) -> Fingerprint:
     """Without what may change along with the ranks: the shard's numbers and later batch sizes."""
-    shard = [_SHARD.sub("shard(", line) for line in lines[at : at + 1]]
-    return [*lines[:at], *shard, *(_BATCH_SIZE.sub(r"\1(n", line) for line in lines[at + 1 :])]
+
+    def without(entry: dict[str, Any], *names: str) -> dict[str, Any]:
+        return {name: value for name, value in entry.items() if name not in names}
+
+    shard = [without(entry, "num_shards", "index") for entry in entries[at : at + 1]]
+    later = [without(e, "sizes") if e["stage"].endswith("batch") else e for e in entries[at + 1 :]]
+    return [*entries[:at], *shard, *later]
 
 
 def _by_rank(states: Sequence[State], at: int) -> list[State]:
-    def numbers(state: State) -> tuple[int, ...]:
-        found = _SHARD.match(state.fingerprint[at])
-        return tuple(map(int, found.groups())) if found else ()
+    def numbers(state: State) -> tuple[int, int]:
+        return state.fingerprint[at]["num_shards"], state.fingerprint[at]["index"]
 
     ranks = sorted(states, key=numbers)
     if [numbers(state) for state in ranks] != [(len(ranks), index) for index in range(len(ranks))]:
@@ -83,7 +81,7 @@ def _merged(node: Node, cursors: list[Saved]) -> Saved:
         return _after_all(node, cursors)
     if not isinstance(node, UnaryNode):
         _refuse(f"{node.label} comes after shard")
-    if isinstance(node, Conduit | Map):
+    if isinstance(node, PassThrough | Map):
         return _merged(node.input, cursors)
     if isinstance(node, Repeat) and len({cursor.get("index", 0) for cursor in cursors}) > 1:
         _refuse("the ranks are in different passes of repeat. Put repeat before shard")
@@ -93,7 +91,7 @@ def _merged(node: Node, cursors: list[Saved]) -> Saved:
 
 
 def _after_all(node: UnaryNode, cursors: list[Saved]) -> Saved:
-    """Deals anew from the first element that no rank has had. `origin` is where the deal began."""
+    """Restarts sharding at the first element that no rank consumed, and keeps that as `origin`."""
     counts = [cursor.get("position", 0) for cursor in cursors]
     if counts != sorted(counts, reverse=True) or counts[0] - counts[-1] > 1:
         _refuse(

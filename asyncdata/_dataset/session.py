@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
 from time import perf_counter
 from typing import Any
 
 from asyncdata._autotune.driver import Driver
 from asyncdata._autotune.report import ConsumerTimes, snapshot
-from asyncdata._dataset.state import State, StateDict
+from asyncdata._base.errors import Failure, StateError, logger
+from asyncdata._dataset.extension import is_extendable
 from asyncdata._ops.iterable import load_idle_sources, save_idle_sources
 from asyncdata._ops.shard import warn_of_empty_shards
 from asyncdata._optimizer import optimized
-from asyncdata._runtime.context import Context, Run
-from asyncdata._runtime.errors import Failure, StateError, logger
-from asyncdata._runtime.fingerprint import fingerprint
+from asyncdata._plan.fingerprint import Fingerprint, fingerprint
+from asyncdata._plan.node import Node
+from asyncdata._plan.options import Options
+from asyncdata._plan.seeking import Saved
+from asyncdata._runtime.context import Context
 from asyncdata._runtime.host import Host
-from asyncdata._runtime.node import Node
-from asyncdata._runtime.options import Options
 from asyncdata._runtime.pause import while_paused
-from asyncdata._runtime.pump import Pump
-from asyncdata._runtime.randomness import drawn_seeds
-from asyncdata._runtime.stage import Saved
+from asyncdata._runtime.run import Run
 from asyncdata._runtime.stats import Stats
+from asyncdata._stages.read_ahead import ReadAhead
+from asyncdata._stages.stage import open_stage
+from asyncdata._stored.state import State, StateDict
 
 _READ_AHEAD_SECONDS = 0.001
 _LATELY = 0.01
@@ -39,7 +42,7 @@ class Session:
     """Holds no reference to the user's iterator, so that dropping that can close the pipeline."""
 
     host: Host
-    pump: Pump[Any]
+    read_ahead: ReadAhead
 
     def __init__(
         self, node: Node, options: Options, epoch: int, state: State | None = None
@@ -53,8 +56,13 @@ class Session:
         self._restored: Saved = {} if state is None else state.stage
         self._counts_positions = fits_any  # Until an error shifts them.
         self._saving = asyncio.Lock()
+        self._extendable = is_extendable(node, self._restored)
+        self._seeds: dict[int, int] = {}
+        self._files: list[str] | None = None
+        self._refusal: StateError | None = None
         if state is not None:
-            self.run.drawn_seeds = dict(zip(drawn_seeds(node), state.seeds, strict=True))
+            self._check_files(state.files)
+            self._seeds = dict(zip(node.drawn_seeds(), state.seeds, strict=True))
             load_idle_sources(node, state.sources)
         self.started = False
         self.stopped = False
@@ -70,6 +78,22 @@ class Session:
         self._demand = 1
         self._held_loop = 0.0
 
+    def _check_files(self, saved: Sequence[str]) -> None:
+        self._files = []
+        for label, checksum in self._file_checksums(fresh=True):
+            if saved and saved[len(self._files)] != checksum:
+                self._refusal = StateError(
+                    f"a file of {label} has changed since the state was saved"
+                )
+                if label == "list_files":  # A reader raises it at the first read, as for one file.
+                    raise self._refusal
+            self._files.append(checksum)
+
+    def _file_checksums(self, fresh: bool) -> Iterator[tuple[str, str]]:
+        for node in self.node.walk():
+            if node.written and (checksum := node.written.files_checksum(fresh)):
+                yield node.label, checksum
+
     def start(self, host: Host, wake: Callable[[], None], alarm: Callable[[], object]) -> None:
         """Builds the stages.
 
@@ -83,17 +107,20 @@ class Session:
         warn_of_empty_shards(self.node, self.run)
         self.run.on_abort = partial(_stop_at_once, host, alarm)
         try:
-            stage = self._plan.open(Context(self.run, host, host.scope), self.run.place)
+            if self._refusal is not None:
+                raise self._refusal
+            ctx = Context(host, self._seeds).replace(extendable=self._extendable)
+            stage = open_stage(self._plan, ctx, self.run.place)
             if self._restored:
                 stage.restore(self._restored)
         except Exception as error:
             self.run.abort(error)
         else:
-            self.pump = Pump(stage, self.run.place, wake)
-            host.roots.add(self.pump)
+            self.read_ahead = ReadAhead(stage, self.run.place, wake)
+            host.roots.add(self.read_ahead)
 
     def ready(self) -> bool:
-        return self.stopped or self.run.aborted is not None or self.pump.buffer.ready()
+        return self.stopped or self.run.aborted is not None or self.read_ahead.buffer.ready()
 
     def begin_wait(self) -> int:
         """Returns the demand."""
@@ -106,7 +133,7 @@ class Session:
         That is at most twice what came lately. Twice the last read alone would stay tiny behind a
         pipeline that shares the loop, and so delivers each half millisecond.
         """
-        used = self.pump.buffer.added - self._taken_then
+        used = self.read_ahead.buffer.added - self._taken_then
         kept = max(0.0, 1 - (now - self._asked_at) / _LATELY)
         self._lately, self._asked_at = used + kept * self._lately, now
         if used:
@@ -117,7 +144,7 @@ class Session:
     def ask(self, n: int) -> None:
         """Called on the host's loop."""
         self._driver.wake()
-        self.pump.ask(n)
+        self.read_ahead.ask(n)
 
     def ask_ahead(self, at_least: int) -> None:
         """Asks for the demand, for a consumer that does not wait for it."""
@@ -139,7 +166,7 @@ class Session:
 
     def _count_from(self, now: float) -> None:
         self._resumed_at = now
-        self._taken_then = self.pump.buffer.added - len(self.pump.buffer.items)
+        self._taken_then = self.read_ahead.buffer.added - len(self.read_ahead.buffer.items)
 
     def take(self) -> list[Any] | BaseException:
         """For a session that is `ready`: one element, an error to raise, or [] at the end."""
@@ -151,7 +178,7 @@ class Session:
         if self.stopped or self.fatal is not None:
             return [] if self.fatal is None else self.fatal
         try:
-            items = self.pump.buffer.take(1)
+            items = self.read_ahead.buffer.take(1)
         except Failure as failure:
             # The pipeline lets go of the error, whose traceback will reach the user's iterator.
             error, failure.delivered, failure.args = failure.error, True, ()
@@ -163,7 +190,7 @@ class Session:
 
     def put_back(self, element: Any) -> None:
         """For one that reached nobody. Later ones may have, so a position no longer tells all."""
-        self.pump.buffer.items.appendleft(element)
+        self.read_ahead.buffer.items.appendleft(element)
         self._counts_positions = False
 
     def state_at_hand(self) -> StateDict | None:
@@ -173,12 +200,19 @@ class Session:
         if self._counts_positions and self.node.addressed(
             self.run.options.deterministic is not False
         ):
-            delivered = self.pump.buffer.added - len(self.pump.buffer.items) if self.started else 0
+            delivered = (
+                self.read_ahead.buffer.added - len(self.read_ahead.buffer.items)
+                if self.started
+                else 0
+            )
             cursor = (
                 self.node.advanced(self._restored, delivered)[0] if delivered else self._restored
             )
             return self._state(cursor, is_cursor=True)
         if self.finished:
+            with suppress(StateError):
+                if self._extendable:
+                    return self._state(self.read_ahead.save())
             return self._state({"position": 0, "held": [], "ended": True})
         if self.stopped:
             raise StateError("cannot save a closed iterator: call state_dict() before closing it")
@@ -188,15 +222,22 @@ class Session:
         """Runs on the host's loop."""
         async with self._saving:
             return await while_paused(
-                self.host, drain, lambda: self.state_at_hand() or self._state(self.pump.save())
+                self.host,
+                drain,
+                lambda: self.state_at_hand() or self._state(self.read_ahead.save()),
             )
 
     def _state(self, stage: Saved, is_cursor: bool = False) -> StateDict:
-        seeds = [self.run.drawn_seeds.get(seed, seed) for seed in drawn_seeds(self.node)]
-        sources = save_idle_sources(self.node, self.run)
-        return State(
-            self.run.epoch, fingerprint(self.node), stage, is_cursor, seeds, sources, self._layout
-        ).to_dict()
+        seeds = [self._seeds.get(seed, seed) for seed in self.node.drawn_seeds()]
+        sources = save_idle_sources(self.node, self.host.peers if self.started else [])
+        if self._files is None:
+            self._files = [checksum for _, checksum in self._file_checksums(fresh=False)]
+        rest = (stage, is_cursor, seeds, sources, self._layout, self._files)
+        return State(self.run.epoch, self._fingerprint, *rest).to_dict(self.node)
+
+    @cached_property
+    def _fingerprint(self) -> Fingerprint:
+        return fingerprint(self.node)
 
     def stop(self) -> None:
         """Starts closing. Safe from any thread."""
@@ -218,8 +259,8 @@ class Session:
             self.host.closed.add_done_callback(lambda _: self._log_cleanup_errors())
 
     def raise_cleanup_error(self) -> None:
-        if self.run.aborted is not None and hasattr(self, "pump"):
-            self.pump.buffer.items.clear()  # Nothing follows a fatal error.
+        if self.run.aborted is not None and hasattr(self, "read_ahead"):
+            self.read_ahead.buffer.items.clear()  # Nothing follows a fatal error.
         if self.run.cleanup_errors:
             first = self.run.cleanup_errors.pop(0)
             self._log_cleanup_errors()

@@ -6,14 +6,15 @@ import builtins
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar, overload
 
+from asyncdata._base import checks
+from asyncdata._calls.opener import is_sequence
 from asyncdata._dataset.dataset import Dataset
+from asyncdata._elements import arrays, nest, tables
+from asyncdata._elements.collate import is_numeric
 from asyncdata._ops.indexed import Arrays, Indices, Items, Range
 from asyncdata._ops.iterable import FromIterable, is_iterable
 from asyncdata._ops.map import Map
-from asyncdata._runtime import arrays, checks, nest, tables
-from asyncdata._runtime.call_spec import CallSpec, Executor
-from asyncdata._runtime.collate import is_numeric
-from asyncdata._runtime.opener import is_sequence
+from asyncdata._plan.call_spec import CallSpec, ExecutorName
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -89,7 +90,7 @@ def from_source(
     obj: RandomAccess[Awaitable[T]],
     *,
     concurrency: int | None = None,
-    executor: Executor = "auto",
+    executor: ExecutorName = "auto",
     pure: bool = False,
 ) -> Dataset[T]: ...
 @overload
@@ -97,14 +98,14 @@ def from_source(
     obj: RandomAccess[T],
     *,
     concurrency: int | None = None,
-    executor: Executor = "auto",
+    executor: ExecutorName = "auto",
     pure: bool = False,
 ) -> Dataset[T]: ...
 def from_source(
     obj: RandomAccess[Any],
     *,
     concurrency: int | None = None,
-    executor: Executor = "auto",
+    executor: ExecutorName = "auto",
     pure: bool = False,
 ) -> Dataset[Any]:
     """`obj[i]` for each `i < len(obj)`, in order: a torch or Hugging Face dataset, say.

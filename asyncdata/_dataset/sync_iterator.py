@@ -12,14 +12,14 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from queue import SimpleQueue
 from typing import Any, Generic, Self, TypeVar
 
+from asyncdata._base import checks
+from asyncdata._base.errors import StateError
 from asyncdata._dataset.session import Session
 from asyncdata._dataset.signal_handlers import in_signal_handler
-from asyncdata._dataset.state import StateDict
-from asyncdata._runtime import checks
-from asyncdata._runtime.errors import StateError
 from asyncdata._runtime.loop_thread import LoopThread
 from asyncdata._runtime.signal import Deferred
 from asyncdata._runtime.stats import Stats
+from asyncdata._stored.state import StateDict
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -50,7 +50,7 @@ class Bridge:
             self._unfinished_start = True
             try:
                 if self._loop_thread is None and not self.session.stopped:
-                    self._loop_thread, self._process = LoopThread(self.session.run), os.getpid()
+                    self._loop_thread, self._process = LoopThread(self.session.run, []), os.getpid()
                     host = self._loop_thread.host
                     self.session.start(host, Deferred(host, self._announce), self._announce)
             finally:
@@ -171,7 +171,7 @@ class SyncDatasetIterator(Generic[T_co]):
         if not session.started:
             bridge.start()
         if session.started and not session.stopped and session.run.aborted is None:
-            self._items = session.pump.buffer.items
+            self._items = session.read_ahead.buffer.items
         try:
             item: T_co = bridge.next()
         finally:

@@ -8,20 +8,20 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from asyncdata._base import checks
+from asyncdata._base.errors import DataLossError, UnclearFileError
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._formats.csv_header import (
     DELIMITERS,
-    Layout,
+    Dialect,
     declared_delimiter,
-    find_layout,
+    find_dialect,
     is_blank,
     rows_of,
 )
 from asyncdata._formats.lines import LineFormat, Lines
 from asyncdata._formats.records import MAX_RECORD_BYTES, Chunk, Chunks, StorageOptions, read_as
-from asyncdata._runtime import checks
-from asyncdata._runtime.call_spec import name_of
-from asyncdata._runtime.errors import DataLossError, UnclearFileError
+from asyncdata._plan.call_spec import name_of
 from asyncdata._storage.access import File
 from asyncdata._storage.compression import Compression
 from asyncdata._storage.paths import Paths
@@ -33,7 +33,7 @@ _TRUTHS = {"true": True, "false": False, "1": True, "0": False, "yes": True, "no
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?[\d.]*\d,\d+\s*")
 
 
-class _Feed:
+class _LineSource:
     """Hands lines to the standard reader, and knows where the last one ended."""
 
     def __init__(self, format: LineFormat, file: File, cursor: Any) -> None:
@@ -52,7 +52,7 @@ class _Feed:
     def line(self) -> int:
         return self._block.start[1] + self._block.skipped + self._at
 
-    def __iter__(self) -> _Feed:
+    def __iter__(self) -> _LineSource:
         return self
 
     def __next__(self) -> str:
@@ -127,15 +127,20 @@ class Csv(LineFormat):
     def decode(self, file: File, cursor: Any) -> Chunks:
         # The standard reader has one limit for the whole process, by default 128 kB.
         csv.field_size_limit(max(csv.field_size_limit(), min(self.limit, 2**31 - 1)))
-        feed = _Feed(self, file, cursor and cursor[0])
-        layout = Layout(*cursor[1]) if cursor else self._read_header(file, feed)
-        if layout is None:
+        source = _LineSource(self, file, cursor and cursor[0])
+        dialect = Dialect(*cursor[1]) if cursor else self._read_header(file, source)
+        if dialect is None:
             return
-        rows = rows_of(feed, layout.delimiter, self.quotechar, layout.spaced)
+        rows = rows_of(source, dialect.delimiter, self.quotechar, dialect.spaced)
         records: list[Any] = []
         characters = 0
         while True:
-            feed.row_characters, feed.fault, line, before = 0, None, feed.line + 1, feed.cursor
+            source.row_characters, source.fault, line, before = (
+                0,
+                None,
+                source.line + 1,
+                source.cursor,
+            )
             try:
                 row = next(rows, None)
             except csv.Error as error:
@@ -144,54 +149,54 @@ class Csv(LineFormat):
                     "are plain text in this file, pass quotechar=None"
                 )
                 after = (*before[:2], before[2] + 1)
-                yield Chunk(records, (after, tuple(layout)), fault)
+                yield Chunk(records, (after, tuple(dialect)), fault)
                 records, characters = [], 0
-                if feed.line > line:  # The quote has swallowed rows that may be sound.
-                    feed = _Feed(self, file, after)
-                    rows = rows_of(feed, layout.delimiter, self.quotechar, layout.spaced)
+                if source.line > line:  # The quote has swallowed rows that may be sound.
+                    source = _LineSource(self, file, after)
+                    rows = rows_of(source, dialect.delimiter, self.quotechar, dialect.spaced)
                 continue
             except Exception:
-                yield Chunk(records, (before, tuple(layout)))
+                yield Chunk(records, (before, tuple(dialect)))
                 raise
             if row is None:
-                yield Chunk(records, (feed.cursor, tuple(layout)))
+                yield Chunk(records, (source.cursor, tuple(dialect)))
                 return
-            if feed.fault is None and (
-                not is_blank(row) or row == [""] * len(layout.names) == [""]
+            if source.fault is None and (
+                not is_blank(row) or row == [""] * len(dialect.names) == [""]
             ):
                 try:
-                    records.append(self._record(row, layout.names))
+                    records.append(self._record(row, dialect.names))
                 except ValueError as error:
-                    feed.fault = UnclearFileError(f"{file.name}: line {line} {error}")
-            characters += feed.row_characters + 1
-            if feed.fault is not None or characters > _CHUNK_CHARACTERS:
-                yield Chunk(records, (feed.cursor, tuple(layout)), feed.fault)
+                    source.fault = UnclearFileError(f"{file.name}: line {line} {error}")
+            characters += source.row_characters + 1
+            if source.fault is not None or characters > _CHUNK_CHARACTERS:
+                yield Chunk(records, (source.cursor, tuple(dialect)), source.fault)
                 records, characters = [], 0
 
-    def _read_header(self, file: File, feed: _Feed) -> Layout | None:
+    def _read_header(self, file: File, source: _LineSource) -> Dialect | None:
         delimiter, skipped = self.delimiter, 0
-        while lines := feed.peek():
-            feed.row_characters, feed.fault = 0, None
-            if not feed.line and (declared := declared_delimiter(lines[0])):
+        while lines := source.peek():
+            source.row_characters, source.fault = 0, None
+            if not source.line and (declared := declared_delimiter(lines[0])):
                 delimiter = delimiter or declared
             elif skipped >= self.skip_rows and lines[0].strip(f"{DELIMITERS} \n"):
                 break
-            next(feed)
+            next(source)
             skipped += 1
         else:
             return None
-        layout = find_layout(
-            file, lines, delimiter, self.quotechar, feed.line + 1, bool(self.skip_rows)
+        dialect = find_dialect(
+            file, lines, delimiter, self.quotechar, source.line + 1, bool(self.skip_rows)
         )
-        next(rows_of(feed, layout.delimiter, self.quotechar, layout.spaced))
-        if feed.fault is not None:
-            raise feed.fault
+        next(rows_of(source, dialect.delimiter, self.quotechar, dialect.spaced))
+        if source.fault is not None:
+            raise source.fault
         for name in self.types:
-            if name not in layout.names:
+            if name not in dialect.names:
                 raise ValueError(
-                    f"{file.name}: column_types has {name!r}, but the columns are {layout.names}"
+                    f"{file.name}: column_types has {name!r}, but the columns are {dialect.names}"
                 )
-        return layout
+        return dialect
 
     def _record(self, row: list[str], names: list[str]) -> dict[str, Any]:
         if len(row) != len(names) and (len(row) < len(names) or not is_blank(row[len(names) :])):

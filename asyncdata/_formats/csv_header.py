@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from asyncdata._runtime.errors import DataLossError, UnclearFileError
+from asyncdata._base.errors import DataLossError, UnclearFileError
 from asyncdata._storage.access import File
 from asyncdata._storage.compression import suffixes
 
@@ -17,7 +17,7 @@ DELIMITERS = ",;\t|"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
 
-class Layout(NamedTuple):
+class Dialect(NamedTuple):
     delimiter: str
     spaced: bool  # A space follows each delimiter.
     names: list[str]
@@ -58,14 +58,14 @@ def _mostly_fit(rows: list[list[str]]) -> bool:
     return 2 * fitting >= len(others)
 
 
-def find_layout(
+def find_dialect(
     file: File,
     lines: list[str],
     delimiter: str | None,
     quotechar: str | None,
     line: int,
     given: bool,
-) -> Layout:
+) -> Dialect:
     """`lines` start at the header, which is on `line`. With `given`, the user has said so."""
     title = (
         f"{file.name}: line {line} does not fit the rows below it. If it is a title, pass "
@@ -90,7 +90,7 @@ def find_layout(
             "If the header is further down, pass skip_rows="
         )
     spaced = chosen != " " and 0 < lines[0].count(chosen) == lines[0].count(f"{chosen} ")
-    return Layout(chosen, spaced, names)
+    return Dialect(chosen, spaced, names)
 
 
 def _choose(file: File, tables: dict[str, list[list[str]]], title: str) -> str:

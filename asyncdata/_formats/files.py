@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from asyncdata._base import checks
+from asyncdata._base.errors import DataLossError
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._formats.records import MAX_RECORD_BYTES, ListsFiles, StorageOptions
+from asyncdata._formats.records import MAX_RECORD_BYTES, ListsFiles, NamesFiles, StorageOptions
 from asyncdata._ops.indexed import Items
 from asyncdata._ops.map import Map
-from asyncdata._runtime import checks
-from asyncdata._runtime.call_spec import CallSpec
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.errors import DataLossError
-from asyncdata._runtime.node import Node, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Stage
+from asyncdata._plan.call_spec import CallSpec
+from asyncdata._plan.identity import setting
+from asyncdata._plan.node import Node, plan_node
+from asyncdata._stages.stage import runs
 from asyncdata._storage.access import Access
 from asyncdata._storage.paths import Paths, describe, local_matches, needs_listing
 from asyncdata._storage.remote_object import RemoteObject
@@ -30,12 +30,13 @@ _FIRST_RANGE = 1 << 24
 
 
 @plan_node
-class FileList(Items):
+class FileList(NamesFiles, Items):
     kind = "list_files"
+    _known: dict[str, str] = setting(default_factory=dict, init=False)
 
     @property
-    def signature(self) -> str:
-        return f"{self.kind}({describe(self.items)})"
+    def paths(self) -> Sequence[str]:
+        return self.items
 
 
 @plan_node
@@ -47,29 +48,21 @@ class Listing(Node):
     storage: Storage
     sort: bool
 
-    @property
-    def signature(self) -> str:
-        return f"{self.kind}({describe(self.patterns)})"
-
-    @property
-    def contents(self) -> tuple[object, ...]:
-        return (self.patterns, self.storage)
-
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return ListingStage(self, ctx, place)
+    def outline(self) -> dict[str, Any]:
+        return {"files": describe(self.patterns)}
 
 
+@runs(Listing)
 class ListingStage(ListsFiles):
-    kept = ("listing",)
+    kept = ("listing", "objects")
 
-    def __init__(self, node: Listing, ctx: Context, place: Place) -> None:
-        super().__init__(ctx, place)
-        self._node = node
+    def _setup(self, node: Listing) -> None:
+        super()._setup(node)
         self._files: tuple[str, ...] | None = None
 
     async def _read(self, n: int) -> list[str]:
         if self._files is None:
-            node = self._node
+            node = self.node
             self._files = await self._list(node.patterns, Access(self, node.storage), node.sort)
         return list(self._files[self.position : self.position + n])
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from asyncdata._base.errors import DataLossError
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._formats.lines import LineFormat
 from asyncdata._formats.records import MAX_RECORD_BYTES, Chunk, Chunks, StorageOptions, read_as
-from asyncdata._runtime.errors import DataLossError
 from asyncdata._storage.access import File
 from asyncdata._storage.compression import Compression
 from asyncdata._storage.paths import Paths

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from asyncdata._base import checks
+from asyncdata._base.errors import DataLossError, UnclearFileError
 from asyncdata._formats.records import Chunk, Chunks, Format
-from asyncdata._runtime import checks
-from asyncdata._runtime.errors import DataLossError, UnclearFileError
 from asyncdata._storage.access import File
 from asyncdata._storage.compression import BLOCK, Read, hint, reader, skipping
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from itertools import islice, repeat
 from typing import Any
 
+from asyncdata._base.errors import DataLossError, UnclearFileError
+from asyncdata._base.extras import check_installed, require
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._formats.records import (
     MAX_RECORD_BYTES,
@@ -17,8 +19,6 @@ from asyncdata._formats.records import (
     StorageOptions,
     read_as,
 )
-from asyncdata._runtime.errors import DataLossError, UnclearFileError
-from asyncdata._runtime.extras import check_installed, require
 from asyncdata._storage.access import File
 from asyncdata._storage.paths import Paths
 

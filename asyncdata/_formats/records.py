@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Generator, Mapping
+from collections import deque
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from time import thread_time
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
+from asyncdata._base import checks
+from asyncdata._base.errors import DataLossError, StateError
+from asyncdata._base.text import short_hash
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._runtime import checks
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.crew import Pending
-from asyncdata._runtime.errors import DataLossError, StateError
-from asyncdata._runtime.node import Node, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Stage
+from asyncdata._plan.identity import setting
+from asyncdata._plan.node import Node, plan_node
+from asyncdata._plan.seeking import Saved
+from asyncdata._runtime.task_pool import Pending
 from asyncdata._runtime.threads import Outcome, WorkerThread
+from asyncdata._stages.stage import MAX_READ, Stage, runs
 from asyncdata._storage.access import Access, File
+from asyncdata._storage.checksums import checksum_of_files
 from asyncdata._storage.compression import Compression, checked
 from asyncdata._storage.paths import Paths, describe, local_matches, needs_listing, remote_matches
 from asyncdata._storage.stores import Storage
+from asyncdata._storage.urls import is_url
 
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 MAX_RECORD_BYTES = 1 << 30
+_FEW_FILES = 64
 
 
 class Chunk(NamedTuple):
@@ -75,83 +80,121 @@ def read_as(format: Format, paths: Paths, storage_options: StorageOptions) -> Da
     )
 
 
+class NamesFiles(Node):
+    """Looks at a long list of files when it is built, so that no save has to."""
+
+    __slots__ = ()
+
+    _known: dict[str, str]
+
+    @property
+    def paths(self) -> Sequence[str]:
+        raise NotImplementedError
+
+    def __post_init__(self) -> None:
+        if len(self.paths) > _FEW_FILES:
+            self._known.update(files=describe(self.paths), checksum=checksum_of_files(self.paths))
+
+    def outline(self) -> dict[str, Any]:
+        return {"files": self._known.get("files") or describe(self.paths)}
+
+    def files_checksum(self, fresh: bool) -> str | None:
+        if not self._known:
+            return checksum_of_files(self.paths)
+        if fresh:
+            self._known["checksum"] = checksum_of_files(self.paths)
+        return self._known["checksum"]
+
+
 @plan_node
-class ReadRecords(Node):
+class ReadRecords(NamesFiles):
     kind = "read"
     files: tuple[str, ...]
     format: Format
     storage: Storage
+    _known: dict[str, str] = setting(default_factory=dict, init=False)
+
+    @property
+    def paths(self) -> Sequence[str]:
+        return self.files
 
     @property
     def label(self) -> str:
         return self.format.reader
 
     @property
-    def identity(self) -> str:
+    def place_key(self) -> str:
         return self.format.reader
 
-    @property
-    def signature(self) -> str:
-        return (
-            f"{self.label}({', '.join([describe(self.files), *map(repr, self.format.arguments)])})"
-        )
-
-    @property
-    def contents(self) -> tuple[object, ...]:
-        return (self.files, self.format, self.storage)
-
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return RecordsStage(self, ctx, place)
+    def outline(self) -> dict[str, Any]:
+        return {**NamesFiles.outline(self), "format": self.format.arguments}
 
 
 class ListsFiles(Stage[Any]):
     """A stage that asks a store for its files, and notices if a restore finds others."""
 
-    listing: str | None = None
+    listing: str | None = None  # A hash of the names.
+    objects: tuple[str, str, str] | None = None  # Hashes of the sizes, the URLs and the ETags.
 
     async def _list(self, patterns: tuple[str, ...], access: Access, sort: bool) -> tuple[str, ...]:
         try:
             found = await remote_matches(patterns, access.requests)
-            files = tuple(sorted(set(found))) if sort else found
-            if self.listing not in (None, now := describe(files)):
+            files, sizes, tags = zip(*(sorted(set(found)) if sort else found), strict=True)
+            if self.listing not in (None, names := describe(files)):
                 raise StateError(
-                    f"the state was saved with other files: {self.listing}, and now {now}"
+                    f"the state was saved with other files: {self.listing}, and now {names}"
                 )
+            was, now = self.objects, (short_hash(sizes), short_hash(files), short_hash(tags))
+            # A copy in another place may have other ETags.
+            if was is not None and (was[0] != now[0] or (was[1] == now[1] and was[2] != now[2])):
+                raise StateError("a file has changed since the state was saved")
         except Exception:
             self.ended = True
             raise
-        self.listing = now
+        self.listing, self.objects = names, now
         return files
 
+    def _restore(self, saved: Saved) -> None:
+        super()._restore({"objects": None, **saved})
 
+
+@runs(ReadRecords)
 class RecordsStage(ListsFiles):
     """Its state is a file, a cursor in it and a count from there, so it saves no records."""
 
-    kept = ("file", "cursor", "passed", "version", "listing")
+    kept = ("file", "cursor", "passed", "version", "listing", "objects")
+    repeats_errors = True
 
-    def __init__(self, node: ReadRecords, ctx: Context, place: Place) -> None:
-        super().__init__(ctx, place)
+    def _setup(self, node: ReadRecords) -> None:
+        super()._setup(node)
         self.file = 0
         self.cursor: Any = None
         self.passed = 0
         self.version: tuple[int, str, object] | None = None  # To notice if a restore finds another.
-        self._node = node
         self._files = None if needs_listing(node.files) else node.files
         self._access = Access(self, node.storage)
         self._chunk: Chunk | None = None
+        # For each recent chunk: the stage's position and its `kept` values at the first record.
+        self._marks: deque[tuple[int, int, Any, int, Any]] = deque(maxlen=MAX_READ)
+        self._marked: Chunk | None = None
+        self._checksums: dict[int, str] = {}  # Of the files that were open at a save, by number.
         self._chunks: Chunks | None = None
         self._coming: asyncio.Future[Outcome] | None = None
         self._thread: WorkerThread | None = None
-        place.executor = "thread"
+        self.place.executor = "thread"
 
     async def _read(self, n: int) -> list[Any]:
         if self._files is None:
-            self._files = await self._list(self._node.files, self._access, sort=False)
+            self._files = await self._list(self.node.files, self._access, sort=False)
         while self.file < len(self._files):
             chunk = self._chunk
             if chunk is None:
                 await self._next_chunk(self._files[self.file])
             elif records := chunk.records[self.passed : self.passed + n]:
+                if chunk is not self._marked:
+                    self._marked = chunk
+                    mark = (self.position, self.file, self.cursor, self.passed, self.version)
+                    self._marks.append(mark)
                 self.passed += len(records)
                 return records
             elif chunk.error is not None and self.passed == len(chunk.records):
@@ -159,16 +202,18 @@ class RecordsStage(ListsFiles):
                 raise self.fail(chunk.error)
             else:
                 self.passed -= len(chunk.records) + (chunk.error is not None)
-                self.cursor, self._chunk = chunk.cursor, None
+                self.cursor, self._chunk, self._marked = chunk.cursor, None, None
         return []
 
     def _decode(self, path: str, cursor: Any) -> Chunks:
         with closing(self._access.open(path)) as file:
             if (saved := self.version) is not None:
                 size, scope, mark = file.version()
-                if size != saved[0] or (scope == saved[1] and mark != saved[2]):
+                expected = self._checksums.get(self.file)
+                edited = expected is not None and expected != checksum_of_files([path])
+                if edited or size != saved[0] or (scope == saved[1] and mark != saved[2]):
                     raise StateError(f"{file.name} has changed since the state was saved")
-            for chunk in self._node.format.decode(file, cursor):
+            for chunk in self.node.format.decode(file, cursor):
                 self.version = self.version or file.version()
                 yield chunk
 
@@ -203,3 +248,32 @@ class RecordsStage(ListsFiles):
             if self._chunks is not None:
                 self._thread.clean_up(self._chunks.close)
             self._thread.give_back(pending)
+
+    def _save(self, saved: Saved) -> None:
+        super()._save(saved)
+        saved["checksum"] = self._checksum_of(self.file, self.version)
+
+    def _checksum_of(self, file: int, version: Any) -> str | None:
+        if file not in self._checksums and self._files and version and version[1] == "local":
+            self._checksums[file] = checksum_of_files([self._files[file]])
+        return self._checksums.get(file)
+
+    def _restore(self, saved: Saved) -> None:
+        super()._restore(saved)
+        if saved.get("checksum") and self._files and not is_url(self._files[self.file]):
+            self._checksums[self.file] = saved["checksum"]
+
+    def _rewind(self, count: int) -> Saved | None:
+        target = self.position - count
+        for position, file, cursor, passed, version in reversed(self._marks):
+            if position <= target:
+                super()._save(saved := {"checksum": self._checksum_of(file, version)})
+                passed += target - position
+                return {
+                    **saved,
+                    "file": file,
+                    "cursor": cursor,
+                    "passed": passed,
+                    "version": version,
+                }
+        return None

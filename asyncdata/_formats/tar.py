@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from asyncdata._runtime.errors import DataLossError
+from asyncdata._base.errors import DataLossError
 from asyncdata._storage.compression import BLOCK, Read, hint, read_fully
 
 _UNIT = 512

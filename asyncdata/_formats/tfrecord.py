@@ -10,6 +10,7 @@ import io
 import struct
 from dataclasses import dataclass
 
+from asyncdata._base.errors import DataLossError
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._formats.records import (
     MAX_RECORD_BYTES,
@@ -19,7 +20,6 @@ from asyncdata._formats.records import (
     StorageOptions,
     read_as,
 )
-from asyncdata._runtime.errors import DataLossError
 from asyncdata._storage.access import File
 from asyncdata._storage.compression import BLOCK, Compression, hint, read_fully, reader
 from asyncdata._storage.paths import Paths

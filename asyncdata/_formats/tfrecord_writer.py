@@ -10,10 +10,10 @@ from contextlib import suppress
 from pathlib import Path as LocalPath
 from typing import Any
 
+from asyncdata._base import checks
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.sources import from_items
 from asyncdata._formats.tfrecord import HEADER, masked
-from asyncdata._runtime import checks
 from asyncdata._storage.compression import Codec, codec_of, compressor
 from asyncdata._storage.paths import Path
 from asyncdata._storage.urls import is_url

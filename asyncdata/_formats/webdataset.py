@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from asyncdata._base import checks
+from asyncdata._base.errors import DataLossError
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._formats.records import (
     MAX_RECORD_BYTES,
@@ -16,8 +18,6 @@ from asyncdata._formats.records import (
     read_as,
 )
 from asyncdata._formats.tar import TarStream
-from asyncdata._runtime import checks
-from asyncdata._runtime.errors import DataLossError
 from asyncdata._storage.access import File
 from asyncdata._storage.compression import BLOCK, Compression, reader
 from asyncdata._storage.paths import Paths

@@ -4,38 +4,36 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
-from typing import Any
 
 from asyncdata._ops.prefetch import Prefetch, PrefetchStage
+from asyncdata._plan.node import plan_node
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.crew import Pending
 from asyncdata._runtime.loop_thread import LoopThread
-from asyncdata._runtime.node import plan_node
-from asyncdata._runtime.place import Place
 from asyncdata._runtime.resource import Scope
 from asyncdata._runtime.signal import Deferred
-from asyncdata._runtime.stage import Stage
+from asyncdata._runtime.task_pool import Pending
+from asyncdata._stages.stage import runs
 
 
 @plan_node
 class Background(Prefetch):
     kind = "background"
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return BackgroundStage(self, ctx, place)
 
-
+@runs(Background)
 class BackgroundStage(PrefetchStage):
-    def __init__(self, node: Background, ctx: Context, place: Place) -> None:
-        if place.loop_thread is None:
-            place.loop_thread = LoopThread(ctx.run)
-            ctx.host.children.append(place.loop_thread)
-        there = ctx.copy()
-        there.host = self._there = place.loop_thread.host
-        self._inner_scope = None if ctx.scope is ctx.host.scope else Scope()
-        there.scope = self._inner_scope or there.host.scope
-        super().__init__(node, ctx, place, there)
-        place.executor = "thread"
+    def _input_context(self) -> Context:
+        self._there = self.place.slot(LoopThread, self._start_loop).host
+        self._inner_scope = None if self.ctx.scope is self.host.scope else Scope()
+        return self.ctx.replace(host=self._there, scope=self._inner_scope or self._there.scope)
+
+    def _start_loop(self) -> LoopThread:
+        self.host.children.append(thread := LoopThread(self.ctx.run, self.host.peers))
+        return thread
+
+    def _setup(self, node: Prefetch) -> None:
+        super()._setup(node)
+        self.place.executor = "thread"
         self._started = False
         self._announce = Deferred(self._there, self.output.notify_threadsafe)
 
@@ -44,14 +42,14 @@ class BackgroundStage(PrefetchStage):
 
     def _refill(self) -> None:
         if self._started:
-            self.pump.space.notify_threadsafe()
+            self.read_ahead.space.notify_threadsafe()
         else:
             self._started = True
             self._there.post(self._start_there)
 
     def _start_there(self) -> None:
-        self._there.roots.add(self.pump)
-        self.pump.start()
+        self._there.roots.add(self.read_ahead)
+        self.read_ahead.start()
 
     def _close(self, pending: Pending) -> None:
         closed: concurrent.futures.Future[None] = concurrent.futures.Future()
@@ -61,9 +59,9 @@ class BackgroundStage(PrefetchStage):
 
     def _close_there(self, closed: concurrent.futures.Future[None]) -> None:
         pending: Pending = []
-        self._there.roots.discard(self.pump)
+        self._there.roots.discard(self.read_ahead)
         try:
-            self.pump.close(pending)
+            self.read_ahead.close(pending)
             if self._inner_scope is not None:
                 self._inner_scope.close(pending)
         finally:

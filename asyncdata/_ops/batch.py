@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from typing import Any
 
+from asyncdata._elements.batch_arrays import LARGE, BatchArrays
+from asyncdata._elements.nest import Shape
+from asyncdata._elements.padding import Padding
+from asyncdata._elements.sizes import size_of
 from asyncdata._ops.map import MapStage
-from asyncdata._runtime.batch_arrays import LARGE, BatchArrays
+from asyncdata._ops.parallel_copy import collate_in_parallel
+from asyncdata._ops.reindex import Reindex
+from asyncdata._ops.unbatch import Unbatch
+from asyncdata._plan.bases import UnaryNode
+from asyncdata._plan.identity import setting
+from asyncdata._plan.node import INFINITE, UNKNOWN, Cardinality, Node, plan_node
+from asyncdata._plan.seeking import Saved, moved_on
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import (
-    INFINITE,
-    UNKNOWN,
-    Cardinality,
-    Shape,
-    UnaryNode,
-    moved_on,
-    plan_node,
-)
-from asyncdata._runtime.parallel_copy import collate_in_parallel
 from asyncdata._runtime.place import Place
-from asyncdata._runtime.pumped import Gathering
-from asyncdata._runtime.sizes import size_of
-from asyncdata._runtime.stage import MAX_READ, Saved, Stage, UnaryStage
 from asyncdata._runtime.threads import call_on_thread
+from asyncdata._stages.buffered import CoalescingStage
+from asyncdata._stages.stage import MAX_READ, Stage, runs, unread
+from asyncdata._stages.unary import UnaryStage
 
 THREAD_BYTES = 1 << 20  # Copying more than this on the loop would hold it up.
 
@@ -36,31 +37,26 @@ class Batch(UnaryNode):
     drop_remainder: bool
     collate: Callable[[list[Any]], Any]  # The library's own; a user's runs in a map after this.
     max_wait: float | None = None
-    name: str = "batch"
-    came_at: Callable[[Any], float] | None = None  # For elements that know their own arrival.
-    fused: bool = False  # With the map before it.
-    parallel: bool = False
+    name: str = setting(default="batch")
+    came_at: Callable[[Any], float] | None = setting(
+        default=None
+    )  # For elements that know their own arrival.
+    fused: bool = setting(default=False)  # With the map before it.
+    parallel: bool = setting(default=False)
 
     @property
     def description(self) -> str:
-        return (
-            self.signature
-            + " filled by the map" * self.fused
-            + " on several threads" * self.parallel
-        )
+        sizes = ", ".join(map(str, self.sizes))
+        how = " filled by the map" * self.fused + " on several threads" * self.parallel
+        return f"{self.name}({sizes}, drop_remainder={self.drop_remainder}){how}"
 
     @property
     def label(self) -> str:
         return self.name
 
-    @property
-    def signature(self) -> str:
-        sizes = ", ".join(map(str, self.sizes))
-        return f"{self.name}({sizes}, drop_remainder={self.drop_remainder})"
-
-    @property
-    def contents(self) -> tuple[object, ...]:
-        return (self.collate is list, getattr(self.collate, "arguments", None))
+    def outline(self) -> dict[str, Any]:
+        padding = {"padding": self.collate} if isinstance(self.collate, Padding) else {}
+        return {"sizes": self.sizes, "drop_remainder": self.drop_remainder, **padding}
 
     def cardinality(self) -> Cardinality:
         count = self.input.cardinality()
@@ -96,43 +92,50 @@ class Batch(UnaryNode):
         moved = used // size if self.drop_remainder else -(-used // size)
         return moved_on(cursor, moved, input=before, waiting=[], turn=0), moved
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return (BatchStage if self.max_wait is None else TimedBatchStage)(self, ctx, place)
+    def at_indices(self, indices: Node) -> Node:
+        if (size := self.shape()[0]) is None:
+            return Node.at_indices(self, indices)
+        runs = Reindex(indices, partial(_indices_of_batch, size), self)
+        return replace(self, input=self.input.at_indices(Unbatch(runs)))
 
 
-class BatchStage(UnaryStage[Any]):
+def _indices_of_batch(size: int, number: int) -> range:
+    return range(number * size, (number + 1) * size)
+
+
+class BatchStage(UnaryStage[Batch]):
     kept = ("waiting", "turn")
 
-    def __init__(self, node: Batch, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place)
+    def _setup(self, node: Batch) -> None:
         self.waiting: list[Any] = []
-        self.turn = 0
-        self._node = node
+        self.turn = 0  # Which of the sizes is next.
+        self._uneven = 0  # Inputs that were dropped, less those that the last batch lacked.
         self._arrays: BatchArrays | None = None
         if node.fused and isinstance(self.input, MapStage):
             self._arrays = self.input.fill_batches(node.sizes[0])
 
     async def _read(self, n: int) -> list[Any]:
-        sizes = self._node.sizes
+        sizes = self.node.sizes
         size = sizes[self.turn]
         if len(sizes) > 1:
             n = 1
         while len(self.waiting) < size and not self.input.finished:
             wanted = max(size, min(n, MAX_READ // size) * size) - len(self.waiting)
-            if self._node.fused:
+            if self.node.fused:
                 self.input.needed = size - len(self.waiting)
             self.waiting += await self.input.read(wanted)
-        if len(self.waiting) < size and self._node.drop_remainder:
+        if len(self.waiting) < size and self.node.drop_remainder:
             self._drop_remainder()
         return await self._batches(n)
 
     def _drop_remainder(self) -> None:
         self.meter.dropped += len(self.waiting)
+        self._uneven += len(self.waiting)
         self.waiting.clear()
 
     async def _batches(self, n: int) -> list[Any]:
         """Up to `n` full batches or, if there is none, the partial one."""
-        waiting, size, collate = self.waiting, self._node.sizes[self.turn], self._node.collate
+        waiting, size, collate = self.waiting, self.node.sizes[self.turn], self.node.collate
         if not waiting:
             return []
         nbytes = 0 if collate is list else size_of(waiting[0]) * min(size, len(waiting))
@@ -148,7 +151,7 @@ class BatchStage(UnaryStage[Any]):
                 return filled
             if nbytes >= THREAD_BYTES:
                 self.place.executor = "thread"
-                if self._node.parallel:
+                if self.node.parallel:
                     return [await collate_in_parallel(self, waiting[:size])]
                 return [
                     await call_on_thread(self.host, self.place, partial(collate, waiting[:size]))
@@ -157,26 +160,37 @@ class BatchStage(UnaryStage[Any]):
                 self.emit(collate, waiting[start : start + size])
             return []
         finally:
-            del waiting[: count * size]
-            self.turn = (self.turn + count) % len(self._node.sizes)
+            if not self.closed:  # Or a state saved after the close would lack these elements.
+                self._uneven -= max(0, count * size - len(waiting))
+                del waiting[: count * size]
+                self.turn = (self.turn + count) % len(self.node.sizes)
+
+    def _save(self, saved: Saved) -> None:
+        saved.update(waiting=[], turn=self.turn, input=unread(self.input, self.waiting))
+
+    def _rewind(self, count: int) -> Saved | None:
+        if len(self.node.sizes) > 1 or self.node.max_wait is not None:
+            return None
+        inputs = count * self.node.sizes[0] + self._uneven + len(self.waiting)
+        return self._with_input_rewound(inputs, waiting=[], turn=0)
 
 
 class TimedBatchStage(BatchStage):
-    """Its input is read by a pump, so that time running out cancels no read."""
+    """A task of its own reads its input, so that time running out cancels no read."""
 
-    def __init__(self, node: Batch, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place)
+    def _setup(self, node: Batch) -> None:
+        super()._setup(node)
         self.input = self._arrivals = Arrivals(self.input)
         self._due: float | None = None
 
     async def _read(self, n: int) -> list[Any]:
-        size, arrivals, clock = self._node.sizes[0], self._arrivals, self.host.clock
+        size, arrivals, clock = self.node.sizes[0], self._arrivals, self.host.clock
         while len(self.waiting) < size and not arrivals.finished:
             if self.waiting:
                 if self._due is None:
-                    came_at = self._node.came_at
+                    came_at = self.node.came_at
                     first = arrivals.first_came if came_at is None else came_at(self.waiting[0])
-                    self._due = first + (self._node.max_wait or 0.0)
+                    self._due = first + (self.node.max_wait or 0.0)
                 start = clock()
                 came = await arrivals.wait(size - len(self.waiting), self._due - start)
                 self._input_seconds[0] += clock() - start
@@ -184,12 +198,12 @@ class TimedBatchStage(BatchStage):
                     break
             self.waiting += await arrivals.read(size - len(self.waiting))
         self._due = None
-        if len(self.waiting) < size and arrivals.finished and self._node.drop_remainder:
+        if len(self.waiting) < size and arrivals.finished and self.node.drop_remainder:
             self._drop_remainder()
         return await self._batches(n)
 
 
-class Arrivals(Gathering[Any]):
+class Arrivals(CoalescingStage):
     """Knows when the first element of its last read came, which may be before that read."""
 
     def __init__(self, stage: Stage[Any]) -> None:
@@ -199,25 +213,30 @@ class Arrivals(Gathering[Any]):
         self._oldest: float | None = None
 
     def _on_output(self) -> None:
-        if self._oldest is None and self.pump.buffer.items:
+        if self._oldest is None and self.read_ahead.buffer.items:
             self._oldest = self.host.clock()
         super()._on_output()
 
     def _take(self, n: int) -> list[Any]:
         if self._oldest is not None:
             self.first_came = self._oldest
-        if len(self.pump.buffer.items) <= n:
+        if len(self.read_ahead.buffer.items) <= n:
             self._oldest = None
         return super()._take(n)
 
     async def wait(self, n: int, seconds: float) -> bool:
         """Whether a read would return at once, after waiting at most `seconds` for that."""
-        ready = self.pump.buffer.ready
+        ready = self.read_ahead.buffer.ready
         if not ready():
-            self.pump.ask(n)
+            self.read_ahead.ask(n)
             timer = self.host.call_later(max(seconds, 0.0), self.output.notify)
             try:
                 await self.output.wait()
             finally:
                 timer.cancel()
         return ready()
+
+
+@runs(Batch)
+def _open(node: Batch, ctx: Context, place: Place) -> Stage[Any]:
+    return (BatchStage if node.max_wait is None else TimedBatchStage)(node, ctx, place)

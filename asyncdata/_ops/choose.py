@@ -2,36 +2,37 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from contextlib import suppress
 from itertools import compress, islice
 from operator import countOf, index
 from typing import Any
 
+from asyncdata._base.errors import Failure
+from asyncdata._plan.bases import MultiInputNode
+from asyncdata._plan.node import INFINITE, UNKNOWN, Cardinality, plan_node, total
+from asyncdata._plan.randomness import Draws, Seed
+from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.buffer import pop_many
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.junction import Junction
-from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Node, plan_node, total
 from asyncdata._runtime.place import Place
-from asyncdata._runtime.pumped import Gathering
-from asyncdata._runtime.randomness import Draws, Seed
-from asyncdata._runtime.stage import Saved, Stage
+from asyncdata._stages.buffered import CoalescingStage
+from asyncdata._stages.history import History
+from asyncdata._stages.multi_input import MultiInputStage
+from asyncdata._stages.stage import Stage, runs
 
 _MIX_BLOCK = 256
 
 
-class Choosing(Junction):
-    """An input counts as spent when a choice finds it so, however early its end was read."""
+class Choosing(MultiInputStage[Any]):
+    """An input is `spent` once a choice finds it ended, however early its end was read."""
 
-    def __init__(
-        self, node: Node, count: int, stop_first: bool, ctx: Context, place: Place
-    ) -> None:
-        super().__init__(node, ctx, place)
+    _count: int  # Of the inputs that can be chosen.
+
+    def _setup(self, node: Any) -> None:
         self.choices: deque[Any] = deque()
         self.spent: set[int] = set()
-        self._count = count
-        self._stop_first = stop_first
+        self._followed = History()  # The choices since an input was last found spent.
 
     async def _choose(self, n: int) -> None:
         """Adds choices, unless there are no more."""
@@ -54,7 +55,8 @@ class Choosing(Junction):
                 continue
             choices.popleft()
             self.spent.add(slot)
-            if self._stop_first or len(self.spent) == self._count:
+            self._followed.clear()
+            if self.node.stop == "first" or len(self.spent) == self._count:
                 break
             self._on_spent()
         self.end_early()
@@ -66,7 +68,7 @@ class Choosing(Junction):
         items: list[Any] = []
         with suppress(IndexError):
             items.extend(map(deque.popleft, map(queues.__getitem__, islice(choices, n))))
-        pop_many(choices, len(items))
+        self._followed.add(pop_many(choices, len(items)))
         if Failure not in map(type, items):
             return items
         self.hold(items)
@@ -74,24 +76,11 @@ class Choosing(Junction):
 
 
 @plan_node
-class Mix(Node):
+class Mix(MultiInputNode):
     kind = "mix"
-    parts: tuple[Node, ...]
     weights: tuple[float, ...]
     seed: Seed
     stop: str
-
-    @property
-    def inputs(self) -> tuple[Node, ...]:
-        return self.parts
-
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (self.weights, self.seed, self.stop)
-
-    @property
-    def seeds(self) -> tuple[Seed, ...]:
-        return (self.seed,)
 
     def cardinality(self) -> Cardinality:
         counts = [part.cardinality() for part in compress(self.parts, self.weights)]
@@ -99,17 +88,15 @@ class Mix(Node):
             return INFINITE if all(count is INFINITE for count in counts) else UNKNOWN
         return total(counts)
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return Gathering(MixStage(self, ctx, place))
-
 
 class MixStage(Choosing):
     kept = ("spent",)
 
-    def __init__(self, node: Mix, ctx: Context, place: Place) -> None:
-        super().__init__(node, sum(map(bool, node.weights)), node.stop == "first", ctx, place)
+    def _setup(self, node: Mix) -> None:
+        super()._setup(node)
+        self._count = sum(map(bool, node.weights))
         self._weights = node.weights
-        self._draws = Draws(node.seed.key(ctx, "mix"))
+        self._draws = Draws(node.seed.key(self.ctx, "mix"))
         self._drawn = 0
 
     async def _choose(self, n: int) -> None:
@@ -133,34 +120,32 @@ class MixStage(Choosing):
         super()._restore(saved)
         self._drawn = saved["drawn"]
 
+    def _rewind(self, count: int) -> Saved | None:
+        if (chosen := self._followed.last(count)) is None:
+            return None
+        counts, drawn = Counter(chosen), self._drawn - len(self.choices) - count
+        inputs = self._inputs_rewound(counts[slot] for slot in range(len(self.inputs)))
+        return inputs and {**inputs, "spent": self.spent, "drawn": drawn}
+
 
 @plan_node
-class ChooseFrom(Node):
+class ChooseFrom(MultiInputNode):
     kind = "choose_from"
-    parts: tuple[Node, ...]  # The last gives the choices.
     stop: str
-
-    @property
-    def inputs(self) -> tuple[Node, ...]:
-        return self.parts
-
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (len(self.parts) - 1, self.stop)
 
     def cardinality(self) -> Cardinality:
         *counts, choices = (part.cardinality() for part in self.parts)
         return choices if all(count is INFINITE for count in counts) else UNKNOWN
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return Gathering(ChooseFromStage(self, ctx, place))
-
 
 class ChooseFromStage(Choosing):
+    """The last input gives the choices."""
+
     kept = ("spent", "choices")
 
-    def __init__(self, node: ChooseFrom, ctx: Context, place: Place) -> None:
-        super().__init__(node, len(node.parts) - 1, node.stop == "first", ctx, place)
+    def _setup(self, node: ChooseFrom) -> None:
+        super()._setup(node)
+        self._count = len(node.parts) - 1
 
     async def _choose(self, n: int) -> None:
         unchecked = self.queues[-1]
@@ -176,3 +161,13 @@ class ChooseFromStage(Choosing):
                 raise choice
             else:
                 raise ValueError(f"a choice must be from 0 to {self._count - 1}, not {choice!r}")
+
+
+@runs(Mix)
+def _open_mix(node: Mix, ctx: Context, place: Place) -> Stage[Any]:
+    return CoalescingStage(MixStage(node, ctx, place))
+
+
+@runs(ChooseFrom)
+def _open_choose_from(node: ChooseFrom, ctx: Context, place: Place) -> Stage[Any]:
+    return CoalescingStage(ChooseFromStage(node, ctx, place))

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Cardinality, Node, Shape, moved_on, plan_node, total
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Saved, Stage
-from asyncdata._runtime.succession import Succession
+from asyncdata._elements.nest import Shape
+from asyncdata._ops.indexed import Indexed, Indices
+from asyncdata._ops.map import Map
+from asyncdata._plan.bases import MultiInputNode
+from asyncdata._plan.call_spec import CallSpec
+from asyncdata._plan.node import Cardinality, Node, plan_node, total
+from asyncdata._plan.seeking import Saved, moved_on
+from asyncdata._runtime.threads import stop_idle_threads
+from asyncdata._stages.sequence import SequenceStage
+from asyncdata._stages.stage import Stage, runs
 
 _WARM_PARTS = 4  # Parts that keep their threads for the next pass.
 
 
 @plan_node
-class Concatenate(Node):
+class Concatenate(MultiInputNode):
     kind = "concatenate"
-    parts: tuple[Node, ...]
 
     @classmethod
     def of(cls, first: Node, second: Node) -> Concatenate:
@@ -24,16 +31,8 @@ class Concatenate(Node):
         sides = [side.parts if isinstance(side, cls) else (side,) for side in (first, second)]
         return cls(sides[0] + sides[1])
 
-    @property
-    def inputs(self) -> tuple[Node, ...]:
-        return self.parts
-
     def cardinality(self) -> Cardinality:
         return total([part.cardinality() for part in self.parts])
-
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (len(self.parts),)
 
     def shape(self) -> Shape:
         axes = zip(*(part.shape() for part in self.parts), strict=False)
@@ -51,16 +50,39 @@ class Concatenate(Node):
             moved += more
         return moved_on(cursor, moved, index=index, part=part, produced=True), moved
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return ConcatenateStage(self, ctx, place)
+    def at_indices(self, indices: Node) -> Node:
+        lookups = [p for p in self.parts if isinstance(p, Map) and isinstance(p.input, Indices)]
+        sources = tuple(p.call.fn if p in lookups else p for p in self.parts)
+        for source in sources:
+            if isinstance(source, Node) and not isinstance(source, Indexed):
+                raise ValueError(
+                    f"global_shuffle can follow a concatenate of sources, but not of {source.label}. "
+                    "Concatenate first, and add that stage afterwards"
+                )
+        lengths = [count for part in self.parts if isinstance(count := part.cardinality(), int)]
+        getter = _Joined(tuple(accumulate(lengths[:-1], initial=0)), sources)
+        like = lookups[0] if lookups else Map(indices, CallSpec(getter, pure=True))
+        call = replace(like.call, fn=getter, pure=all(each.call.pure for each in lookups))
+        return replace(like, input=indices, call=call, name=self.label, on_request=True)
 
 
-class ConcatenateStage(Succession):
-    def __init__(self, node: Concatenate, ctx: Context, place: Place) -> None:
-        super().__init__(ctx, place)
+@dataclass(frozen=True)
+class _Joined:
+    starts: tuple[int, ...]
+    sources: tuple[Any, ...]
+
+    def __call__(self, index: int) -> Any:
+        part = bisect_right(self.starts, index) - 1
+        source, index = self.sources[part], index - self.starts[part]
+        return source.at([index])[0] if isinstance(source, Indexed) else source(index)
+
+
+@runs(Concatenate)
+class ConcatenateStage(SequenceStage[Concatenate]):
+    def _setup(self, node: Concatenate) -> None:
         self._parts = node.parts
 
     def _part(self, index: int) -> Stage[Any] | None:
         if index >= _WARM_PARTS:
-            self.place.child(index - 1, self._parts[index - 1]).dismiss_threads()
+            stop_idle_threads(self.place.child(index - 1, self._parts[index - 1]))
         return self.build(self._parts[index], index) if index < len(self._parts) else None

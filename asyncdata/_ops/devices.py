@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from asyncdata._runtime import dtypes, nest
-from asyncdata._runtime.arrays import is_masked, is_tensor
-from asyncdata._runtime.call_spec import PureFunction
-from asyncdata._runtime.collate import field_name
+from asyncdata._elements import dtypes, nest
+from asyncdata._elements.arrays import is_masked, is_tensor
+from asyncdata._elements.collate import field_name
+from asyncdata._plan.call_spec import PureFunction
 
 _PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
 # Not an attribute of `ToTorch`, since those are pickled, and are part of a disk cache's key.
@@ -144,6 +144,10 @@ class ToJax(PureFunction):
             raise ValueError(f"device {device!r} is not available: {error}") from None
         if not isinstance(self.device, (type(None), jax.Device, jax.sharding.Sharding)):
             raise TypeError(f"device must be a JAX device, sharding or platform, not {device!r}")
+
+    @property
+    def contents(self) -> tuple[object, ...]:
+        return (str(self.device),)
 
     def __call__(self, element: Any) -> Any:
         # JAX takes a mapping of another type for a leaf, and `jit` refuses that.

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import OneToOne, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Saved, Stage, UnaryStage
+from asyncdata._base.errors import Failure
+from asyncdata._ops.reindex import Reindex, linear
+from asyncdata._ops.zip import Zip
+from asyncdata._plan.bases import OneToOne
+from asyncdata._plan.node import Node, plan_node
+from asyncdata._plan.seeking import Saved
+from asyncdata._stages.stage import runs
+from asyncdata._stages.unary import UnaryStage
 
 
 @plan_node
@@ -16,23 +20,20 @@ class Enumerate(OneToOne):
     kind = "enumerate"
     start: int
 
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (self.start,)
-
     def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
         after, moved = OneToOne.advanced(self, cursor, count)
         return {**after, "index": cursor.get("index", self.start) + moved}, moved
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return EnumerateStage(self, ctx, place)
+    def at_indices(self, indices: Node) -> Node:
+        numbers = Reindex(indices, partial(linear, 1, self.start), self)
+        return Zip((numbers, self.input.at_indices(indices)))
 
 
-class EnumerateStage(UnaryStage[Any]):
+@runs(Enumerate)
+class EnumerateStage(UnaryStage[Enumerate]):
     kept = ("index",)
 
-    def __init__(self, node: Enumerate, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place)
+    def _setup(self, node: Enumerate) -> None:
         self.index = node.start
 
     async def _read(self, n: int) -> list[Any]:
@@ -43,3 +44,6 @@ class EnumerateStage(UnaryStage[Any]):
             raise
         self.index += len(items)
         return items
+
+    def _rewind(self, count: int) -> Saved | None:
+        return self._with_input_rewound(count, index=self.index - count)

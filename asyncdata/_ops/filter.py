@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from itertools import compress
+from itertools import chain, compress, takewhile
 from typing import Any
 
-from asyncdata._runtime.call_stage import CallNode, CallStage
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import UNKNOWN, Cardinality, Shape, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.random_arguments import RandomPredicate
-from asyncdata._runtime.randomness import Seed
-from asyncdata._runtime.stage import Stage
+from asyncdata._base.errors import Failure
+from asyncdata._calls.call_stage import CallStage
+from asyncdata._elements.nest import Shape
+from asyncdata._plan.bases import CallNode
+from asyncdata._plan.node import UNKNOWN, Cardinality, plan_node
+from asyncdata._plan.random_arguments import RandomPredicate
+from asyncdata._plan.randomness import Seed
+from asyncdata._plan.seeking import Saved
+from asyncdata._stages.history import History
+from asyncdata._stages.stage import runs
 
 
 @plan_node
@@ -23,9 +26,6 @@ class Filter(CallNode):
 
     def shape(self) -> Shape:
         return self.input.shape()
-
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return FilterStage(self, ctx, place)
 
 
 @plan_node
@@ -39,41 +39,53 @@ class RandomFilter(Filter):
         return f"filter(RandomUniform < {self.predicate.limit:g})"
 
     @property
-    def arguments(self) -> tuple[object, ...]:
-        return (self.predicate.random, self.predicate.limit)
-
-    @property
-    def contents(self) -> tuple[object, ...]:
-        return ()
-
-    @property
     def seeds(self) -> tuple[Seed, ...]:
         return (self.predicate.random._seed,)
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return RandomFilterStage(self, ctx, place)
 
-
-class FilterStage(CallStage[Any]):
+@runs(Filter)
+class FilterStage(CallStage[Filter]):
     uses_inputs = True
     wants_truth = True
+    repeats_errors = True
+
+    def _setup(self, node: Any) -> None:
+        self._kept = History()  # The result for each input, or None where the call failed.
 
     def _outputs(self, inputs: list[Any], results: list[Any]) -> list[Any]:
+        self._kept.add(results)
         return list(compress(inputs, results))
 
+    def _failure_for_reader(self, failure: Failure, is_own: bool) -> Failure:
+        self._kept.add((None,))
+        return failure
 
+    def _rewind(self, count: int) -> Saved | None:
+        if (since := self._kept.last_kept(count)) is None:
+            return None
+        back = len(since) + self._in_window
+        # The function may count or remember what it has seen, so its answers are stored and reused.
+        # They might not fit an element that a user's look-up has loaded again, though.
+        looks_up = any(getattr(node, "on_request", False) for node in self.node.walk())
+        made = (result for job in self._window for result in job.results[job.taken :])
+        answers = takewhile(lambda each: isinstance(each, int), chain(since, made, self._known))
+        known = b"" if looks_up or self.node.call.pure else bytes(map(bool, answers))
+        return self._with_input_rewound(back, admitted=self.admitted - back, calls=[], known=known)
+
+
+@runs(RandomFilter)
 class RandomFilterStage(FilterStage):
-    def __init__(self, node: RandomFilter, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place)
+    def _setup(self, node: RandomFilter) -> None:
+        super()._setup(node)
         self._random = node.predicate.random
-        self._key = self._random._seed.key(ctx, self._random._purpose)
+        self._key = self._random._seed.key(self.ctx, self._random._purpose)
 
     def _prepare(self, position: int, elements: list[Any]) -> list[Any]:
         return list(enumerate(elements, position))
 
-    def _function(self) -> Any:
-        passes, draw, key = self._node.call.fn, self._random._draw, self._key
+    def _callable(self) -> Any:
+        passes, draw, key = self.node.call.fn, self._random._draw, self._key
         return lambda entry: passes(draw(key, entry[0]))
 
     def _outputs(self, inputs: list[Any], results: list[Any]) -> list[Any]:
-        return [element for _, element in compress(inputs, results)]
+        return [element for _, element in super()._outputs(inputs, results)]

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from asyncdata._ops.shuffle import Reordering
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import OneToOne, plan_node
-from asyncdata._runtime.permutation import Permutation
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.randomness import Seed
-from asyncdata._runtime.stage import Saved, Stage, UnaryStage
+from asyncdata._plan.bases import OneToOne
+from asyncdata._plan.node import Node, plan_node
+from asyncdata._plan.permutation import Permutation
+from asyncdata._plan.randomness import Seed
+from asyncdata._plan.seeking import Saved
+from asyncdata._stages.stage import runs
+from asyncdata._stages.unary import UnaryStage
 
 
 @plan_node
@@ -20,19 +22,15 @@ class Permute(Reordering, OneToOne):
     seed: Seed
     reshuffle: bool
 
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (self.length, self.seed, self.reshuffle)
-
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return PermuteStage(self, ctx, place)
+    def at_indices(self, indices: Node) -> Node:
+        return replace(self, input=self.input.at_indices(indices))
 
 
-class PermuteStage(UnaryStage[Any]):
-    def __init__(self, node: Permute, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place)
+@runs(Permute)
+class PermuteStage(UnaryStage[Permute]):
+    def _setup(self, node: Permute) -> None:
         self._length = node.length
-        self._use(node.seed.key(ctx, node.kind, each_iteration=node.reshuffle))
+        self._use(node.seed.key(self.ctx, node.kind, each_iteration=node.reshuffle))
 
     def _use(self, key: int) -> None:
         self._key, self._permutation = key, Permutation(key, self._length)
@@ -48,3 +46,6 @@ class PermuteStage(UnaryStage[Any]):
     def _restore(self, saved: Saved) -> None:
         super()._restore(saved)
         self._use(saved.get("key", self._key))
+
+    def _rewind(self, count: int) -> Saved | None:
+        return self._with_input_rewound(count, key=self._key)

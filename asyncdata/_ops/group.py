@@ -8,15 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from asyncdata._base import checks
+from asyncdata._elements.padding import Padding
 from asyncdata._ops.keyed import hashable
-from asyncdata._runtime import checks
-from asyncdata._runtime.call_spec import PureFunction
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Node, UnaryNode, plan_node
-from asyncdata._runtime.padding import Padding
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Stage
-from asyncdata._runtime.transformer import Transformer
+from asyncdata._plan.bases import UnaryNode
+from asyncdata._plan.call_spec import PureFunction
+from asyncdata._plan.node import INFINITE, UNKNOWN, Cardinality, Node, plan_node
+from asyncdata._stages.reshaping import ReshapingStage
+from asyncdata._stages.stage import runs
 
 
 @plan_node
@@ -26,15 +25,8 @@ class Group(UnaryNode):
     kind = "group_by_window"
     size: int
 
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (self.size,)
-
     def cardinality(self) -> Cardinality:
         return _count_of_groups(self.input)
-
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return GroupStage(self, ctx, place)
 
 
 def _count_of_groups(elements: Node) -> Cardinality:
@@ -42,11 +34,10 @@ def _count_of_groups(elements: Node) -> Cardinality:
     return count if count in (0, INFINITE) else UNKNOWN
 
 
-class Grouping(Transformer):
+class Grouping(ReshapingStage[Any]):
     kept = ("groups",)
 
-    def __init__(self, node: UnaryNode, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place)
+    def _setup(self, node: Any) -> None:
         self.groups: dict[Any, list[Any]] = {}
 
     def _place_of(self, result: Any) -> tuple[Hashable, int]:
@@ -77,9 +68,10 @@ class Grouping(Transformer):
             self._release(key, self.groups.pop(key), full=False)
 
 
+@runs(Group)
 class GroupStage(Grouping):
-    def __init__(self, node: Group, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place)
+    def _setup(self, node: Group) -> None:
+        super()._setup(node)
         self._size = node.size
 
     def _place_of(self, result: Any) -> tuple[Hashable, int]:
@@ -98,28 +90,21 @@ class Buckets(UnaryNode):
     sizes: tuple[int, ...]
     drop_remainder: bool
 
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (self.boundaries, self.sizes, self.drop_remainder)
-
     def cardinality(self) -> Cardinality:
         return _count_of_groups(self.input)
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return BucketStage(self, ctx, place)
 
-
+@runs(Buckets)
 class BucketStage(Grouping):
-    def __init__(self, node: Buckets, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place)
-        self._node = node
+    def _setup(self, node: Buckets) -> None:
+        super()._setup(node)
 
     def _place_of(self, result: Any) -> tuple[Hashable, int]:
-        bucket = bisect_right(self._node.boundaries, checks.integer("length_fn's result", result))
-        return bucket, self._node.sizes[bucket]
+        bucket = bisect_right(self.node.boundaries, checks.integer("length_fn's result", result))
+        return bucket, self.node.sizes[bucket]
 
     def _release(self, key: Any, group: list[Any], full: bool) -> None:
-        if full or not self._node.drop_remainder:
+        if full or not self.node.drop_remainder:
             self.hold(((key, group),))
         else:
             self.meter.dropped += len(group)
@@ -139,3 +124,6 @@ class PadBucket(PureFunction):
                 f"with pad_to_bucket_boundary, every length must be below {max(self.boundaries)}"
             )
         return Padding(None, self.values, self.boundaries[bucket] - 1)(group)
+
+    def _outline(self) -> Any:
+        return (self.values, self.boundaries)

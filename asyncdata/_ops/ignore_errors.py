@@ -2,42 +2,40 @@
 
 from __future__ import annotations
 
+from collections import deque
 from typing import Any
 
+from asyncdata._base.descriptors import ran_out
+from asyncdata._base.errors import Failure, ForkedError, StateError, add_note, logger
+from asyncdata._plan.bases import Selection
+from asyncdata._plan.identity import setting
+from asyncdata._plan.node import plan_node
+from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.descriptors import ran_out
-from asyncdata._runtime.errors import Failure, ForkedError, StateError, add_note, logger
-from asyncdata._runtime.node import Selection, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Stage, UnaryStage
+from asyncdata._stages.stage import MAX_READ, runs
+from asyncdata._stages.unary import UnaryStage
 
 
 @plan_node
 class IgnoreErrors(Selection):
     kind = "ignore_errors"
     types: tuple[type[BaseException], ...]
-    max_errors: int | None
-
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return tuple(kind.__name__ for kind in self.types)
-
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return IgnoreErrorsStage(self, ctx, place)
+    max_errors: int | None = setting()
 
 
-class IgnoreErrorsStage(UnaryStage[Any]):
+@runs(IgnoreErrors)
+class IgnoreErrorsStage(UnaryStage[IgnoreErrors]):
     kept = ("ignored",)
 
-    def __init__(self, node: IgnoreErrors, ctx: Context, place: Place) -> None:
-        before = ctx.copy()
-        before.ignored += node.types
-        super().__init__(node, ctx, place, before)
+    def _input_context(self) -> Context:
+        return self.ctx.replace(ignored=self.ctx.ignored + self.node.types)
+
+    def _setup(self, node: IgnoreErrors) -> None:
         self.ignored = 0
-        self._node = node
+        self._ignored_at: deque[int] = deque(maxlen=MAX_READ)  # Its positions at those times.
 
     async def _read(self, n: int) -> list[Any]:
-        node = self._node
+        node = self.node
         while True:
             try:
                 return await self.input.read(n)
@@ -50,12 +48,17 @@ class IgnoreErrorsStage(UnaryStage[Any]):
                     raise
                 failure.delivered = True
                 self.ignored += 1
+                self._ignored_at.append(self.position)
                 self.meter.errors += 1
                 self.meter.truncated += failure.truncates
                 self.meter.dropped += not failure.truncates
                 logger.info("ignored an error", exc_info=error)
 
+    def _rewind(self, count: int) -> Saved | None:
+        again = sum(at > self.position - count for at in self._ignored_at)
+        return self._with_input_rewound(count, ignored=self.ignored - again)
+
 
 def _would_lose_sound_data(error: BaseException) -> bool:
-    """These tell of the process or of a restore, not of a bad element."""
+    """These errors are about the process or a restore, so dropping them would lose good elements."""
     return isinstance(error, StateError | ForkedError) or ran_out(error)

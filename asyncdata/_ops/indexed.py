@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from asyncdata._runtime import nest
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.fingerprint import sample_of
-from asyncdata._runtime.node import Node, Shape, moved_on, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Saved, Stage
+from asyncdata._elements import nest
+from asyncdata._elements.nest import Shape
+from asyncdata._ops.reindex import ConvertingStage
+from asyncdata._plan.bases import OneToOne
+from asyncdata._plan.fingerprint import sample_of
+from asyncdata._plan.identity import Identity
+from asyncdata._plan.node import Node, plan_node
+from asyncdata._plan.seeking import Saved, moved_on
+from asyncdata._stages.stage import Stage, runs
 
 
 class Indexed(Node):
@@ -34,8 +38,8 @@ class Indexed(Node):
         moved = min(count, self.cardinality() - start)
         return moved_on(cursor, moved, index=start + moved), moved
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return IndexedStage(self, ctx, place)
+    def at_indices(self, indices: Node) -> Node:
+        return Gather(indices, self)
 
 
 @plan_node
@@ -53,10 +57,6 @@ class Range(Indexed):
     def at(self, indices: list[int]) -> list[Any]:
         return list(map(self.values.__getitem__, indices))
 
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (self.values.start, self.values.stop, self.values.step)
-
 
 @plan_node
 class Indices(Range):
@@ -65,6 +65,9 @@ class Indices(Range):
     @property
     def label(self) -> str:
         return ""
+
+    def at_indices(self, indices: Node) -> Node:
+        return indices
 
 
 @plan_node
@@ -84,25 +87,16 @@ class Items(Indexed):
     def shape(self) -> Shape:
         return _common_shape(self.items)
 
-    @property
-    def signature(self) -> str:
-        return f"{self.kind}({len(self.items)} items, {sample_of(self.items)})"
-
-    @property
-    def contents(self) -> tuple[object, ...]:
-        return (self.items,)
+    def outline(self) -> dict[str, Any]:
+        return {"count": len(self.items), "sample": sample_of(self.items)}
 
 
 @plan_node
-class Made(Items):
+class ReturnedList(Items):
     """A list from an interleave's function, which might not make the same one again."""
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return MadeStage(self, ctx, place)
-
-    @property
-    def signature(self) -> str:
-        return self.kind
+    def outline(self) -> dict[str, Any]:
+        return {}
 
 
 @plan_node
@@ -124,13 +118,38 @@ class Arrays(Indexed):
         shapes = [getattr(leaf, "shape", ())[1:] for _, leaf in nest.leaves(self.structure)]
         return tuple(sizes[0] for sizes in takewhile(_all_equal, zip(*shapes, strict=False)))
 
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (self.length, *sorted(path for path, _ in nest.leaves(self.structure) if path))
+    def outline(self) -> dict[str, Any]:
+        leaves = nest.leaves(self.structure)
+        shapes = {path: tuple(getattr(leaf, "shape", ()))[1:] for path, leaf in leaves}
+        return {"length": self.length, "row_shapes": shapes}
+
+
+@plan_node
+class Gather(OneToOne):
+    """The elements of a source in memory, at the indices that its input gives."""
+
+    kind = "gather"
+    source: Indexed
 
     @property
-    def contents(self) -> tuple[object, ...]:
-        return (self.structure,)
+    def label(self) -> str:
+        return self.source.label
+
+    @property
+    def written(self) -> Identity | None:
+        return self.source
+
+    def shape(self) -> Shape:
+        return self.source.shape()
+
+    def at_indices(self, indices: Node) -> Node:
+        return replace(self, input=self.input.at_indices(indices))
+
+    def converted(self, indices: list[int]) -> list[Any]:
+        return self.source.at(indices)
+
+
+runs(Gather)(ConvertingStage)
 
 
 def _all_equal(sizes: Sequence[int]) -> bool:
@@ -145,26 +164,32 @@ def _common_shape(items: Sequence[Any]) -> Shape:
     return (lengths[0],) if _all_equal(lengths) else ()
 
 
-class IndexedStage(Stage[Any]):
+@runs(Indexed)
+class IndexedStage(Stage[Indexed]):
     kept = ("index",)
 
-    def __init__(self, node: Indexed, ctx: Context, place: Place) -> None:
-        super().__init__(ctx, place)
+    def _setup(self, node: Indexed) -> None:
         self.index = 0
-        self._node = node
         self._length = node.cardinality()
 
     async def _read(self, n: int) -> list[Any]:
         start = self.index
         self.index = min(start + n, self._length)
         self.ended = self.index == self._length
-        return self._node.between(start, self.index)
+        return self.node.between(start, self.index)
+
+    def _rewind(self, count: int) -> Saved | None:
+        return {"index": self.index - count}
 
 
-class MadeStage(IndexedStage):
+@runs(ReturnedList)
+class ReturnedListStage(IndexedStage):
     def save(self) -> Saved:
         rest = [
             *(self.held or ()),
-            *([] if self.ended else self._node.between(self.index, self._length)),
+            *([] if self.ended else self.node.between(self.index, self._length)),
         ]
         return {"position": self.position, "held": rest, "ended": True}
+
+    def _rewind(self, count: int) -> Saved | None:
+        return None

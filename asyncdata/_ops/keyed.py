@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from asyncdata._runtime import nest
-from asyncdata._runtime.call_stage import CallNode, CallStage
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Cardinality, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Stage
+from asyncdata._calls.call_stage import CallStage
+from asyncdata._elements import nest
+from asyncdata._plan.bases import CallNode
+from asyncdata._plan.node import Cardinality, plan_node
+from asyncdata._stages.stage import runs
 
 
 @plan_node
@@ -27,11 +26,9 @@ class Keyed(CallNode):
     def cardinality(self) -> Cardinality:
         return self.input.cardinality()
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return KeyedStage(self, ctx, place)
 
-
-class KeyedStage(CallStage[Any]):
+@runs(Keyed)
+class KeyedStage(CallStage[Keyed]):
     uses_inputs = True
 
     def _outputs(self, inputs: list[Any], results: list[Any]) -> list[Any]:

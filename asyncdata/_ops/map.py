@@ -2,43 +2,54 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from asyncdata._runtime.batch_arrays import BatchArrays
-from asyncdata._runtime.call_stage import CallNode, CallStage
-from asyncdata._runtime.checks import AUTOTUNE
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import Cardinality, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.random_arguments import RandomArgument
-from asyncdata._runtime.randomness import Seed
-from asyncdata._runtime.stage import Saved, Stage
+from asyncdata._base.checks import AUTOTUNE
+from asyncdata._base.errors import Failure
+from asyncdata._calls.call_stage import CallStage
+from asyncdata._calls.job_queue import SMALL_RESULT
+from asyncdata._elements.batch_arrays import BatchArrays
+from asyncdata._elements.sizes import size_of
+from asyncdata._plan.bases import CallNode
+from asyncdata._plan.identity import entry_text, setting
+from asyncdata._plan.node import Cardinality, Node, plan_node
+from asyncdata._plan.random_arguments import RandomArgument
+from asyncdata._plan.randomness import Seed
+from asyncdata._plan.seeking import Saved
+from asyncdata._stages.history import History
+from asyncdata._stages.reuse import ReuseWatch
+from asyncdata._stages.stage import MAX_READ, runs, with_held
+
+_FIRST_INPUTS = 64  # The size of the results may not be known before so many inputs.
 
 
 @plan_node
 class Map(CallNode):
     kind = "map"
-    draws_select = False
-    concurrency: int | None = None
-    buffer_size: int | None = None
-    deterministic: bool | None = None
-    name: str | None = None
+    draws_decide_order = False
+    concurrency: int | None = setting(default=None)
+    buffer_size: int | None = setting(default=None)
+    deterministic: bool | None = setting(default=None)
+    name: str | None = setting(default=None)
     random: RandomArgument | None = None
-    vectorized: Callable[..., Any] | None = None
-    on_request: bool = False  # It looks elements up, and only those that are wanted.
-    takes_pairs: bool = False  # Of an element and its draw, from a `Draw` before it.
-    numbering: tuple[int, int] = (0, 1)  # Its first element and the step, in the user's plan.
+    vectorized: Callable[..., Any] | None = setting(default=None)
+    on_request: bool = setting(
+        default=False
+    )  # It looks elements up, and only those that are wanted.
+    takes_pairs: bool = setting(
+        default=False
+    )  # Of an element and its draw, from a `Draw` before it.
+    numbering: tuple[int, int] = setting(
+        default=(0, 1)
+    )  # Its first element and the step, in the user's plan.
 
     @property
     def label(self) -> str:
         return self.name or self.call.label(self.kind)
-
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return () if self.random is None else (self.random,)
 
     @property
     def seeds(self) -> tuple[Seed, ...]:
@@ -69,57 +80,75 @@ class Map(CallNode):
             if v is not None
         ]
         shown += [f"executor={self.call.executor!r}"] * (self.call.executor != "auto")
-        return " ".join([self.signature, *shown])
+        return " ".join([entry_text(self.entry()), *shown])
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return MapStage(self, ctx, place)
+    def at_indices(self, indices: Node) -> Node:
+        return replace(self, input=self.input.at_indices(indices), on_request=True)
 
 
-class MapStage(CallStage[Any]):
+@runs(Map)
+class MapStage(CallStage[Map]):
     """With `random`, an input carries its position, from which its worker makes the draw."""
 
-    def __init__(self, node: Map, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place, node.concurrency, node.buffer_size, node.deterministic)
+    repeats_errors = True
+
+    def _settings(self) -> tuple[int | None, int | None, bool | None]:
+        return self.node.concurrency, self.node.buffer_size, self.node.deterministic
+
+    def _setup(self, node: Any) -> None:
         self.keeps_positions = node.call.pure and self._ordered
-        self._map = node
+        self._reuse = self.place.slot(ReuseWatch)
         if not node.call.pure:
-            self._calls.reuse = place.reuse
+            self.function.reuse = self._reuse
         self._draw: Callable[[int], Any] | None = None
         if (random := node.random) is not None:
-            self._draw = partial(random._draw, random._key(node, ctx))
+            self._draw = partial(random._draw, random._key(node, self.ctx))
+        self._may_call_again = self._ordered and not node.has_effects
+        self._inputs = History()  # Indices or paths, for when the input stage cannot rewind.
+        self._own_failures: deque[int] = deque()  # The stage's position at each.
 
     def _outputs(self, inputs: list[Any], results: list[Any]) -> list[Any]:
-        if self.place.reuse.found:
-            self.place.reuse.warn(self, self._demand)
+        if self._reuse.found:
+            self._reuse.warn(self, self._demand)
         return results
 
     def _prepare(self, position: int, elements: list[Any]) -> list[Any]:
+        if self._may_call_again:
+            worthwhile = position < _FIRST_INPUTS or self.meter.element_bytes > SMALL_RESULT
+            if worthwhile and type(elements[0]) in (int, str):
+                self._inputs.add(elements, size_of(elements[-1]))
+            else:
+                self._inputs.clear()
         return elements if self._draw is None else list(enumerate(elements, position))
 
-    def _function(self) -> Any:
+    def _callable(self) -> Any:
         if self._draw is not None:
-            return partial(_call_with_draw, self._node.call.fn, self._draw)
+            return partial(_call_with_draw, self.node.call.fn, self._draw)
         return (
-            partial(_call_with_pair, self._node.call.fn)
-            if self._map.takes_pairs
-            else self._node.call.fn
+            partial(_call_with_pair, self.node.call.fn)
+            if self.node.takes_pairs
+            else self.node.call.fn
         )
 
     def fail(
         self, error: BaseException, position: int | None = None, *, truncates: bool = False
     ) -> Failure:
-        first, step = self._map.numbering
+        first, step = self.node.numbering
         return super().fail(error, first + step * (position or 0), truncates=truncates)
 
     def fill_batches(self, size: int) -> BatchArrays | None:
         """Has the workers copy large results straight into the arrays of batches of that size."""
         if self._ordered:
-            self._calls.arrays = BatchArrays(size)
-        return self._calls.arrays
+            self.function.arrays = BatchArrays(size)
+        return self.function.arrays
 
-    def _failure_for_reader(self, failure: Failure) -> Failure:
-        if self._calls.arrays is not None:
-            self._calls.arrays.align(self._next_position(), self.position)
+    def _failure_for_reader(self, failure: Failure, is_own: bool) -> Failure:
+        if is_own:
+            self._own_failures.append(self.position)
+            if len(self._own_failures) > MAX_READ:
+                self.earliest = self._own_failures.popleft()
+        if self.function.arrays is not None:
+            self.function.arrays.align(self._next_position(), self.position)
         return failure
 
     def restore(self, saved: Saved) -> None:
@@ -128,8 +157,20 @@ class MapStage(CallStage[Any]):
             self.input.restore(saved)
         else:
             super().restore(saved)
-        if self._calls.arrays is not None:
-            self._calls.arrays.align(self._next_position(), self.position + len(self.held or ()))
+        if self.function.arrays is not None:
+            self.function.arrays.align(self._next_position(), self.position + len(self.held or ()))
+
+    def _rewind(self, count: int) -> Saved | None:
+        if not self._may_call_again:
+            return None
+        failed = sum(at > self.position - count for at in self._own_failures)
+        first = self._next_position() - count - failed
+        back = self.admitted - first
+        before = self.input.rewound(back)
+        intact = self.input.failed_at < self.input.position - back
+        if before is None and intact and (inputs := self._inputs.last(back)) is not None:
+            before = with_held(self.input.save(), inputs)
+        return before and {"admitted": first, "calls": [], "input": before}
 
 
 def _call_with_draw(fn: Any, draw: Any, entry: tuple[int, Any], *last: Any) -> Any:

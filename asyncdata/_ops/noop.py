@@ -4,21 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from asyncdata._ops.prefetch import Prefetch
-from asyncdata._ops.repeat import Repeat
-from asyncdata._ops.sample import Sample
-from asyncdata._ops.shard import Shard
-from asyncdata._ops.shuffle import Shuffle
-from asyncdata._ops.skip import Skip
-from asyncdata._ops.take import Take
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Conduit, Node, UnaryNode, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Saved, Stage, UnaryStage
+from asyncdata._plan.bases import PassThrough, UnaryNode
+from asyncdata._plan.identity import Identity
+from asyncdata._plan.node import Node, plan_node
+from asyncdata._stages.stage import runs
+from asyncdata._stages.unary import PassThroughStage
 
 
 @plan_node
-class NoOp(Conduit):
+class NoOp(PassThrough):
     kind = "noop"
     stands_for: Node
 
@@ -27,35 +21,22 @@ class NoOp(Conduit):
         return self.stands_for.label
 
     @property
-    def signature(self) -> str:
-        return self.stands_for.signature
+    def written(self) -> Identity | None:
+        return self.stands_for.written
 
     @property
     def description(self) -> str:
         return self.stands_for.description
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return NoOpStage(self, ctx, place)
 
-
-class NoOpStage(UnaryStage[Any]):
+@runs(NoOp)
+class NoOpStage(PassThroughStage[NoOp]):
     keeps_positions = True
 
     async def _read(self, n: int) -> list[Any]:
         return await self.input.read(n)
 
-    def save(self) -> Saved:
-        return self.input.save()
-
-    def restore(self, saved: Saved) -> None:
-        self.input.restore(saved)
-
 
 def or_noop(node: UnaryNode) -> Node:
-    """So that it leaves no trace in a saved state, whether or not the optimizer drops it."""
-    match node:
-        case Take(count=-1) | Skip(count=0) | Repeat(count=1) | Shard(num_shards=1):
-            return NoOp(node.input, node)
-        case Prefetch(buffer_size=0) | Shuffle(buffer_size=1) | Sample(rate=1):
-            return NoOp(node.input, node)
-    return node
+    """Wraps an operator that does nothing, so that a saved state never has a layer for it."""
+    return NoOp(node.input, node) if node.is_noop else node

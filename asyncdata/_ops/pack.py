@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from asyncdata._runtime import arrays
-from asyncdata._runtime.collate import field_name
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, UnaryNode, plan_node
-from asyncdata._runtime.padding import padded_arrays
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Stage
-from asyncdata._runtime.transformer import Transformer
+from asyncdata._elements import arrays
+from asyncdata._elements.collate import field_name
+from asyncdata._elements.padding import padded_arrays
+from asyncdata._plan.bases import UnaryNode
+from asyncdata._plan.node import INFINITE, UNKNOWN, Cardinality, plan_node
+from asyncdata._stages.reshaping import ReshapingStage
+from asyncdata._stages.stage import runs
 
 _FIELD = "['tokens']"
 
@@ -23,34 +22,26 @@ class Pack(UnaryNode):
     padding_value: float
     split: bool
 
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (self.length, self.padding_value, self.split)
-
     def cardinality(self) -> Cardinality:
         count = self.input.cardinality()
         return count if count in (0, INFINITE) else UNKNOWN
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return PackStage(self, ctx, place)
 
-
-class PackStage(Transformer):
+@runs(Pack)
+class PackStage(ReshapingStage[Pack]):
     kept = ("pieces", "used")
 
-    def __init__(self, node: Pack, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place)
+    def _setup(self, node: Pack) -> None:
         self.pieces: list[Any] = []
         self.used = 0
-        self._node = node
         self._documents = self._tokens = 0
 
     def _wanted(self, n: int) -> int:
-        missing = n * self._node.length - self.used
+        missing = n * self.node.length - self.used
         return max(1, min(missing * self._documents // (self._tokens or 1), self._documents, 256))
 
     def _feed(self, elements: list[Any]) -> None:
-        length = self._node.length
+        length = self.node.length
         self._documents += len(elements)
         for element in elements:
             try:
@@ -59,7 +50,7 @@ class PackStage(Transformer):
                 self.reject(error)
                 continue
             self._tokens += len(tokens)
-            if not self._node.split and self.used + len(tokens) > length:
+            if not self.node.split and self.used + len(tokens) > length:
                 self._flush()
             while len(piece := tokens[: length - self.used]):
                 self.pieces.append(piece)
@@ -77,9 +68,9 @@ class PackStage(Transformer):
             if tokens.ndim == 1 and tokens.dtype.kind == "O":
                 raise _refusal(f"{type(element).__name__} values that no numeric dtype holds")
             raise _refusal(f"shape {tokens.shape}" if tokens.ndim > 1 else type(element).__name__)
-        if not self._node.split and len(tokens) > self._node.length:
+        if not self.node.split and len(tokens) > self.node.length:
             raise ValueError(
-                f"a document of {len(tokens)} tokens does not fit in {self._node.length}: "
+                f"a document of {len(tokens)} tokens does not fit in {self.node.length}: "
                 "shorten it, or use split=True"
             )
         return tokens
@@ -92,7 +83,7 @@ class PackStage(Transformer):
     def _row(self) -> dict[str, Any]:
         import numpy as np
 
-        node, pieces, used = self._node, self.pieces, self.used
+        node, pieces, used = self.node, self.pieces, self.used
         lengths = np.array(list(map(len, pieces)), np.int32)
         tokens = arrays.concatenated(pieces)
         if tokens.dtype.kind == "O":

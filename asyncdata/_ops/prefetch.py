@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from asyncdata._runtime.checks import AUTOTUNE
+from asyncdata._base.checks import AUTOTUNE
+from asyncdata._plan.bases import PassThrough
+from asyncdata._plan.node import plan_node
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Conduit, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.pump import Pump
-from asyncdata._runtime.pumped import PumpedStage
-from asyncdata._runtime.stage import Stage
+from asyncdata._stages.buffered import BufferedStage
+from asyncdata._stages.read_ahead import ReadAhead
+from asyncdata._stages.stage import runs
 
 _DEFAULT_SIZE = 8
 
 
 @plan_node
-class Prefetch(Conduit):
+class Prefetch(PassThrough):
     kind = "prefetch"
     buffer_size: int
 
@@ -24,28 +24,32 @@ class Prefetch(Conduit):
     def description(self) -> str:
         return f"{self.kind}({'AUTOTUNE' if self.buffer_size == AUTOTUNE else self.buffer_size})"
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return PrefetchStage(self, ctx, place, ctx)
+    @property
+    def is_noop(self) -> bool:
+        return not self.buffer_size
 
 
-class PrefetchStage(PumpedStage[Any]):
-    def __init__(self, node: Prefetch, ctx: Context, place: Place, input_ctx: Context) -> None:
-        super().__init__(ctx, place)
-        default = min(_DEFAULT_SIZE, ctx.run.max_read_ahead)
-        self._capacity = place.setting("buffer_size", node.buffer_size, default)
-        self._capacity.most = ctx.run.options.max_read_ahead
-        stage = self.build(node.input, ctx=input_ctx)
-        self.pump = Pump(stage, place, self._on_output, self._capacity)
+@runs(Prefetch)
+class PrefetchStage(BufferedStage[Prefetch]):
+    def _input_context(self) -> Context:
+        return self.ctx
+
+    def _setup(self, node: Prefetch) -> None:
+        default = min(_DEFAULT_SIZE, self.ctx.run.max_read_ahead)
+        self._capacity = self.place.setting("buffer_size", node.buffer_size, default)
+        self._capacity.most = self.ctx.run.options.max_read_ahead
+        stage = self.build(node.input, ctx=self._input_context())
+        self.read_ahead = ReadAhead(stage, self.place, self._on_output, self._capacity)
 
     def _on_output(self) -> None:
         self.output.notify()
 
     def _refill(self) -> None:
-        self.pump.start()
-        self.pump.space.notify()
+        self.read_ahead.start()
+        self.read_ahead.space.notify()
 
     async def _read(self, n: int) -> list[Any]:
-        capacity, ready = self._capacity, self.pump.buffer.ready
+        capacity, ready = self._capacity, self.read_ahead.buffer.ready
         if capacity.tunable:
             # It follows a rise in demand at once, and a fall over some reads.
             wanted = max(2 * n, capacity.value * 15 // 16, capacity.start)

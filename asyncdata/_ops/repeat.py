@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from asyncdata._ops.indexed import Indexed
+from asyncdata._ops.reindex import Reindex
 from asyncdata._ops.shuffle import ShuffleStage
+from asyncdata._plan.bases import Positional
+from asyncdata._plan.identity import entry_text, setting
+from asyncdata._plan.node import INFINITE, UNKNOWN, Cardinality, Node, plan_node
+from asyncdata._plan.seeking import Saved, moved_on
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.crew import Pending, Work
-from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Positional, moved_on, plan_node
 from asyncdata._runtime.place import Place
-from asyncdata._runtime.pumped import Gathering
-from asyncdata._runtime.stage import Saved, Stage
-from asyncdata._runtime.succession import Succession
+from asyncdata._runtime.task_pool import Pending, TaskHandle
+from asyncdata._stages.buffered import CoalescingStage
+from asyncdata._stages.sequence import SequenceStage
+from asyncdata._stages.stage import Stage, runs
 
 _SHORT_PASS = 64
 
@@ -22,11 +26,13 @@ _SHORT_PASS = 64
 class Repeat(Positional):
     kind = "repeat"
     count: int | None
-    fills_ahead: bool = False  # The next pass of the shuffle before it.
+    fills_ahead: bool = setting(default=False)  # The next pass of the shuffle before it.
 
     @property
     def description(self) -> str:
-        return self.signature + " filling the next shuffle buffer early" * self.fills_ahead
+        return (
+            entry_text(self.entry()) + " filling the next shuffle buffer early" * self.fills_ahead
+        )
 
     def cardinality(self) -> Cardinality:
         each = self.input.cardinality()
@@ -35,10 +41,6 @@ class Repeat(Positional):
         if self.count is None:
             return UNKNOWN if each is UNKNOWN else INFINITE
         return each * self.count if isinstance(each, int) else each
-
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (self.count,)
 
     def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
         index, each = cursor.get("index", 0), self.input.cardinality()
@@ -55,25 +57,35 @@ class Repeat(Positional):
                 index, moved = index + passes, moved + in_last
         return moved_on(cursor, moved, index=index, part=part, produced=True), moved
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        each = self.input.cardinality()
-        if isinstance(self.input, Indexed) and each:
-            return LoopedStage(self, self.input, ctx, place)
-        # Behind a `take` the next pass may never be wanted, so it must not be begun if that shows.
-        fills = self.fills_ahead and not (ctx.limited and any(n.has_effects for n in self.walk()))
-        stage = (FillingRepeatStage if fills else RepeatStage)(self, ctx, place)
-        # Short passes would make every later stage pay its hand-offs for a few elements.
-        return Gathering(stage) if isinstance(each, int) and each < _SHORT_PASS else stage
+    @property
+    def is_noop(self) -> bool:
+        return self.count == 1
+
+    def at_indices(self, indices: Node) -> Node:
+        if not isinstance(each := self.input.cardinality(), int):
+            return Node.at_indices(self, indices)
+        return self.input.at_indices(Reindex(indices, each.__rmod__, self))
 
 
-class LoopedStage(Stage[Any]):
+@runs(Repeat)
+def _open(node: Repeat, ctx: Context, place: Place) -> Stage[Any]:
+    each = node.input.cardinality()
+    if isinstance(node.input, Indexed) and each:
+        return LoopedStage(node, ctx, place)
+    # Before a `take` the next pass may never be wanted, so it must not begin if it has effects.
+    fills = node.fills_ahead and not (ctx.limited and any(n.has_effects for n in node.walk()))
+    stage = (FillingRepeatStage if fills else RepeatStage)(node, ctx, place)
+    # Short passes would make every later stage pay its hand-offs for a few elements.
+    return CoalescingStage(stage) if isinstance(each, int) and each < _SHORT_PASS else stage
+
+
+class LoopedStage(Stage[Repeat]):
     """A source in memory has nothing to open or close, so one read can span many passes."""
 
-    def __init__(self, node: Repeat, source: Indexed, ctx: Context, place: Place) -> None:
-        super().__init__(ctx, place)
+    def _setup(self, node: Repeat) -> None:
         self.index = 0
-        self._source = source
-        self._source_meter = place.child(0, source).meter
+        self._source = source = cast(Indexed, node.input)
+        self._source_meter = self.place.child(0, source).meter
         self._length = source.cardinality()
         self._end = None if node.count is None else node.count * self._length
 
@@ -90,10 +102,12 @@ class LoopedStage(Stage[Any]):
         return items
 
     def _save(self, saved: Saved) -> None:
-        index, offset = divmod(self.index, self._length)  # In the form of `RepeatStage`.
-        saved.update(index=index, produced=True, part=None)
-        if offset:
-            saved["part"] = self._source.advanced({}, offset)[0]
+        saved.update(self._rewind(0))
+
+    def _rewind(self, count: int) -> Saved:
+        index, offset = divmod(self.index - count, self._length)  # In the form of `RepeatStage`.
+        part = self._source.advanced({}, offset)[0] if offset else None
+        return {"index": index, "produced": True, "part": part}
 
     def _restore(self, saved: Saved) -> None:
         self.index = saved["index"] * self._length
@@ -102,15 +116,13 @@ class LoopedStage(Stage[Any]):
             self.index += self._length if part["ended"] else part["index"]
 
 
-class RepeatStage(Succession):
-    def __init__(self, node: Repeat, ctx: Context, place: Place) -> None:
-        super().__init__(ctx, place)
-        self._node = node
+class RepeatStage(SequenceStage[Repeat]):
+    def _setup(self, node: Repeat) -> None:
         self._upcoming: Stage[Any] | None = None  # The next pass, if that was begun early.
         self.ended = node.cardinality() == 0
 
     def _part(self, index: int) -> Stage[Any] | None:
-        count = self._node.count
+        count = self.node.count
         if count is None and index and not self.produced:
             if not self.place.nesting:
                 self.ctx.run.warn("empty", "an endless repeat has ended, since a pass was empty")
@@ -118,7 +130,7 @@ class RepeatStage(Succession):
         if index == count:
             return None
         begun, self._upcoming = self._upcoming, None
-        return begun or self.build(self._node.input, ctx=self.ctx.at(index))
+        return begun or self.build(self.node.input, ctx=self.ctx.at(index))
 
     def _close(self, pending: Pending) -> None:
         if self._upcoming is not None:
@@ -133,14 +145,14 @@ class RepeatStage(Succession):
         super()._restore(saved)
         if saved.get("upcoming"):
             index = self.index + (self.current is not None)
-            self._upcoming = self.build(self._node.input, ctx=self.ctx.at(index))
+            self._upcoming = self.build(self.node.input, ctx=self.ctx.at(index))
             self._upcoming.restore(saved["upcoming"])
 
 
 class FillingRepeatStage(RepeatStage):
     """While one pass's shuffle buffer drains, a task fills the next by as much as has left it."""
 
-    _filler: Work | None = None
+    _filler: TaskHandle | None = None
     _allowance = 0
 
     async def _read(self, n: int) -> list[Any]:
@@ -153,7 +165,7 @@ class FillingRepeatStage(RepeatStage):
         if isinstance(draining, ShuffleStage) and draining.ended and draining.held:
             self._allowance += len(items)
             if self._filler is None or self._filler.function is None:
-                self._filler = self.host.crew.start(partial(self._fill_next, draining))
+                self._filler = self.host.tasks.start(partial(self._fill_next, draining))
         return items
 
     async def _fill_next(self, draining: ShuffleStage) -> None:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from itertools import compress
 from typing import Any
 
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import Selection, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.random_arguments import RandomUniform
-from asyncdata._runtime.randomness import Draws, Seed
-from asyncdata._runtime.stage import Stage, UnaryStage
+from asyncdata._plan.bases import Selection
+from asyncdata._plan.node import plan_node
+from asyncdata._plan.random_arguments import RandomUniform
+from asyncdata._plan.randomness import Draws, Seed
+from asyncdata._plan.seeking import Saved
+from asyncdata._stages.history import History
+from asyncdata._stages.stage import runs
+from asyncdata._stages.unary import UnaryStage
 
 
 @plan_node
@@ -20,30 +22,29 @@ class Sample(Selection):
     seed: Seed
 
     @property
-    def arguments(self) -> tuple[object, ...]:
-        return (self.rate, self.seed)
-
-    @property
-    def seeds(self) -> tuple[Seed, ...]:
-        return (self.seed,)
-
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return SampleStage(self, ctx, place)
+    def is_noop(self) -> bool:
+        return self.rate == 1
 
 
-class SampleStage(UnaryStage[Any]):
+@runs(Sample)
+class SampleStage(UnaryStage[Sample]):
     kept = ("admitted",)
 
-    def __init__(self, node: Sample, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place)
+    def _setup(self, node: Sample) -> None:
         self.admitted = 0
-        self._rate = node.rate
-        self._draws = Draws(node.seed.key(ctx, RandomUniform._purpose))
+        self._chosen = History()
+        self._draws = Draws(node.seed.key(self.ctx, RandomUniform._purpose))
 
     async def _read(self, n: int) -> list[Any]:
         while elements := await self.input.read(n):
-            chosen = self._draws.at(self.admitted, len(elements)) < self._rate
+            chosen = (self._draws.at(self.admitted, len(elements)) < self.node.rate).tolist()
+            self._chosen.add(chosen)
             self.admitted += len(elements)
-            if items := list(compress(elements, chosen.tolist())):
+            if items := list(compress(elements, chosen)):
                 return items
         return []
+
+    def _rewind(self, count: int) -> Saved | None:
+        if not (since := self._chosen.last_kept(count)):
+            return None
+        return self._with_input_rewound(len(since), admitted=self.admitted - len(since))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-from asyncdata._runtime.attempts import is_awaitable
-from asyncdata._runtime.call_stage import CallNode, CallStage
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import Cardinality, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Saved, Stage
+from asyncdata._base.errors import Failure
+from asyncdata._calls.awaitables import is_awaitable
+from asyncdata._calls.call_stage import CallStage
+from asyncdata._plan.bases import CallNode
+from asyncdata._plan.node import Cardinality, plan_node
+from asyncdata._plan.seeking import Saved
+from asyncdata._stages.stage import runs
 
 
 @plan_node
@@ -19,26 +19,22 @@ class Scan(CallNode):
     kind = "scan"
     initial: Any
 
-    @property
-    def contents(self) -> tuple[object, ...]:
-        return (self.call.fn, self.initial)
-
     def cardinality(self) -> Cardinality:
         return self.input.cardinality()
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return ScanStage(self, ctx, place)
+    def outline(self) -> dict[str, Any]:
+        return {}  # A state has the current value, so the initial one need not match.
 
 
-class ScanStage(CallStage[Any]):
+@runs(Scan)
+class ScanStage(CallStage[Scan]):
     """Each result carries its state, so that a save during a call still finds a matching pair."""
 
-    def __init__(self, node: Scan, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place)
+    def _setup(self, node: Scan) -> None:
         self._latest = self._passed_on = copy.deepcopy(node.initial)
 
-    def _function(self) -> Any:
-        fn = self._node.call.fn
+    def _callable(self) -> Any:
+        fn = self.node.call.fn
 
         def note(result: Any) -> tuple[Any, Any]:
             if not isinstance(result, tuple | list) or len(result) != 2:

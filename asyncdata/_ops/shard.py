@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
-from asyncdata._runtime.context import Context, Run
-from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import Cardinality, Node, Selection, moved_on, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Saved, Stage, UnaryStage
+from asyncdata._base.errors import Failure
+from asyncdata._ops.reindex import Reindex, linear
+from asyncdata._plan.bases import Selection
+from asyncdata._plan.node import Cardinality, Node, plan_node
+from asyncdata._plan.seeking import Saved, moved_on
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.run import Run
+from asyncdata._stages.stage import runs
+from asyncdata._stages.unary import UnaryStage
 
 
 @plan_node
@@ -26,10 +31,6 @@ class Shard(Selection):
         return rounds + (self.index < extra and not self.drop_remainder)
 
     @property
-    def arguments(self) -> tuple[object, ...]:
-        return (self.num_shards, self.index, self.drop_remainder)
-
-    @property
     def share(self) -> tuple[int, int]:
         return self.num_shards, self.index
 
@@ -45,12 +46,17 @@ class Shard(Selection):
         moved = (passed - to_first) // shards + 1
         return moved_on(cursor, moved, input=before, seen=seen + passed, unconfirmed=[]), moved
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return ShardStage(self, ctx, place)
+    @property
+    def is_noop(self) -> bool:
+        return self.num_shards == 1
+
+    def at_indices(self, indices: Node) -> Node:
+        convert = partial(linear, self.num_shards, self.index)
+        return self.input.at_indices(Reindex(indices, convert, self))
 
 
 def warn_of_empty_shards(plan: Node, run: Run) -> None:
-    """For those that the plan shows. Their stages may never be read, and so cannot tell."""
+    """Checks the lengths that the plan knows, since a stage that is never read could not warn."""
     for node in plan.walk():
         # Not only a `Shard`: a `global_shuffle` turns one before it into a look-up.
         if (share := node.share) is not None and node.cardinality() == 0:
@@ -60,36 +66,36 @@ def warn_of_empty_shards(plan: Node, run: Run) -> None:
 def _warn_of_empty(run: Run, shards: int, index: int) -> None:
     run.warn(
         "empty",
-        f"shard({shards}, {index}) gets no elements, since its input has fewer than {shards}. Write "
-        "at least as many files as there are shards, or shard the records after reading them",
+        f"shard({shards}, {index}) gets no elements, since its input has fewer than {shards}. If "
+        "those are files, write at least as many as there are shards, or shard the records instead",
     )
 
 
-class ShardStage(UnaryStage[Any]):
+@runs(Shard)
+class ShardStage(UnaryStage[Shard]):
     kept = ("seen", "unconfirmed")
     keeps_positions = True
 
-    def __init__(self, node: Shard, ctx: Context, place: Place) -> None:
-        before = ctx.copy()
-        before.sharded = ctx.sharded or node.num_shards > 1
-        before.in_order = ctx.in_order or before.sharded
-        super().__init__(node, ctx, place, before)
+    def _input_context(self) -> Context:
+        sharded = self.ctx.sharded or self.node.num_shards > 1
+        return self.ctx.replace(sharded=sharded, in_order=self.ctx.in_order or sharded)
+
+    def _setup(self, node: Shard) -> None:
         self.seen = 0
         self.unconfirmed: list[Any] = []  # Ours, from a round that may turn out incomplete.
-        self._node = node
 
     async def _read(self, n: int) -> list[Any]:
-        node, shards = self._node, self._node.num_shards
+        node, shards = self.node, self.node.num_shards
         last = shards - 1 if node.drop_remainder else node.index
         while not (ours := self._confirmed()):
             try:
                 items = await self.input.read((last - self.seen) % shards + 1 + (n - 1) * shards)
             except Failure as failure:
-                if not failure.counts:
+                if not failure.occupies_position:
                     # An element that fails on one rank alone must not shift that rank's share.
                     self.seen += not failure.truncates
                     raise
-                items, failure.delivered = [failure], True
+                items, failure.delivered, self.failed_at = [failure], True, self.position
             if not items:
                 self.meter.dropped += len(self.unconfirmed)
                 if self.seen and not self.position and not self.place.nesting:
@@ -102,7 +108,13 @@ class ShardStage(UnaryStage[Any]):
         return ours[:n]
 
     def _confirmed(self) -> list[Any]:
-        ours, node = self.unconfirmed, self._node
+        ours, node = self.unconfirmed, self.node
         in_doubt = node.drop_remainder and self.seen % node.num_shards > node.index
         self.unconfirmed = [ours.pop()] if in_doubt and ours else []
         return ours
+
+    def _rewind(self, count: int) -> Saved | None:
+        shards, index = self.node.num_shards, self.node.index
+        ours = -((index - self.seen) // shards) - len(self.unconfirmed)
+        seen = (ours - count) * shards + index
+        return self._with_input_rewound(self.seen - seen, seen=seen, unconfirmed=[])

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.crew import Pending
-from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import Cardinality, Node, Selection, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.randomness import Draws, Seed
-from asyncdata._runtime.sizes import size_of
-from asyncdata._runtime.stage import Saved, Stage, UnaryStage
+from asyncdata._base.errors import Failure
+from asyncdata._elements.sizes import size_of
+from asyncdata._plan.bases import Selection
+from asyncdata._plan.node import Cardinality, Node, plan_node
+from asyncdata._plan.randomness import Draws, Seed
+from asyncdata._plan.seeking import Saved
+from asyncdata._runtime.task_pool import Pending
+from asyncdata._stages.stage import runs
+from asyncdata._stages.unary import UnaryStage
 
 
 class Reordering(Node):
@@ -19,10 +20,6 @@ class Reordering(Node):
 
     seed: Seed
     reshuffle: bool
-
-    @property
-    def seeds(self) -> tuple[Seed, ...]:
-        return (self.seed,)
 
     @property
     def redraws(self) -> bool:
@@ -36,30 +33,27 @@ class Shuffle(Reordering, Selection):
     seed: Seed
     reshuffle: bool
 
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (self.buffer_size, self.seed, self.reshuffle)
-
     def cardinality(self) -> Cardinality:
         return self.input.cardinality()
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return ShuffleStage(self, ctx, place)
+    @property
+    def is_noop(self) -> bool:
+        return self.buffer_size == 1
 
 
-class ShuffleStage(UnaryStage[Any]):
+@runs(Shuffle)
+class ShuffleStage(UnaryStage[Shuffle]):
     """Each arrival fills the buffer's last slot, and takes the place of the element drawn."""
 
     kept = ("buffer", "drawn", "key")
 
-    def __init__(self, node: Shuffle, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place)
+    def _setup(self, node: Shuffle) -> None:
         self.buffer: list[Any] = []
         self.drawn = 0
-        self.key = node.seed.key(ctx, "shuffle", each_iteration=node.reshuffle)
-        self._size = place.setting("buffer_size", node.buffer_size, 0).value
+        self.key = node.seed.key(self.ctx, "shuffle", each_iteration=node.reshuffle)
+        self._size = self.place.setting("buffer_size", node.buffer_size, 0).value
         self._draws = Draws(self.key)
-        place.holders.add(self)
+        self.place.holders.add(self)
 
     async def _read(self, n: int) -> list[Any]:
         buffer, spare = self.buffer, self._size - 1

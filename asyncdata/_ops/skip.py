@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import Cardinality, Positional, moved_on, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Saved, Stage, UnaryStage
+from asyncdata._base.errors import Failure
+from asyncdata._ops.reindex import Reindex, linear
+from asyncdata._plan.bases import Positional
+from asyncdata._plan.node import Cardinality, Node, plan_node
+from asyncdata._plan.seeking import Saved, moved_on
+from asyncdata._stages.stage import runs
+from asyncdata._stages.unary import UnaryStage
 
 
 @plan_node
@@ -22,10 +25,6 @@ class Skip(Positional):
         available = self.input.cardinality()
         return max(0, available - self.count) if isinstance(available, int) else available
 
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (self.count,)
-
     def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
         left = cursor.get("left", self.count)
         if left < 0:
@@ -35,16 +34,20 @@ class Skip(Positional):
         moved = max(0, moved - skipped)
         return moved_on(cursor, moved, input=before, left=left - skipped), moved
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return SkipStage(self, ctx, place)
+    @property
+    def is_noop(self) -> bool:
+        return not self.count
+
+    def at_indices(self, indices: Node) -> Node:
+        return self.input.at_indices(Reindex(indices, partial(linear, 1, self.count), self))
 
 
-class SkipStage(UnaryStage[Any]):
+@runs(Skip)
+class SkipStage(UnaryStage[Skip]):
     kept = ("left",)
     keeps_positions = True
 
-    def __init__(self, node: Skip, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place)
+    def _setup(self, node: Skip) -> None:
         self.left = node.count
         self.ended = node.count < 0
         before = node.input
@@ -61,8 +64,11 @@ class SkipStage(UnaryStage[Any]):
             try:
                 skipped = len(await self.input.read(self.left))
             except Failure as failure:
-                if not failure.counts:
+                if not failure.occupies_position:
                     raise
                 skipped = failure.delivered = True
             self.left -= skipped
         return await self.input.read(n)
+
+    def _rewind(self, count: int) -> Saved | None:
+        return self._with_input_rewound(count, left=0)

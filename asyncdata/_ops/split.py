@@ -6,13 +6,20 @@ from collections.abc import Callable
 from itertools import compress
 from typing import Any
 
+from asyncdata._base import limits
+from asyncdata._base.errors import Failure
+from asyncdata._ops.reindex import Reindex
+from asyncdata._plan.bases import Selection
+from asyncdata._plan.node import UNKNOWN, Cardinality, Node, plan_node
+from asyncdata._plan.permutation import Permutation
+from asyncdata._plan.randomness import Draws, digest
+from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import UNKNOWN, Cardinality, Selection, plan_node
-from asyncdata._runtime.permutation import Permutation
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.randomness import Draws, digest
-from asyncdata._runtime.stage import Stage, UnaryStage
+from asyncdata._stages.history import History
+from asyncdata._stages.stage import runs
+from asyncdata._stages.unary import UnaryStage
+
+_MEMBER_BLOCK = 1 << 16
 
 
 @plan_node
@@ -23,10 +30,6 @@ class Split(Selection):
     low: float
     high: float
     seed: int
-
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (self.low, self.high, self.seed)
 
     def cardinality(self) -> Cardinality:
         count = self.input.cardinality()
@@ -46,33 +49,58 @@ class Split(Selection):
         low, high = round(self.low * length), round(self.high * length)
         return lambda start, count: _between(ranks(np.arange(start, start + count)), low, high)
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return SplitStage(self, ctx, place)
+    def at_indices(self, indices: Node) -> Node:
+        if not isinstance(length := self.input.cardinality(), int):
+            return Node.at_indices(self, indices)
+        return self.input.at_indices(Reindex(indices, _members(self, length).item, self))
+
+
+def _members(split: Split, length: int) -> Any:
+    import numpy as np
+
+    if length > limits.LISTED:
+        raise ValueError(
+            f"global_shuffle lists the members of a split, so that can be of at most "
+            f"{limits.LISTED:,} elements, not {length:,}. Cut it with take and skip instead"
+        )
+    choose = split.chooser()
+    blocks = [
+        start + np.flatnonzero(choose(start, min(_MEMBER_BLOCK, length - start)))
+        for start in range(0, length, _MEMBER_BLOCK)
+    ]
+    return np.concatenate(blocks) if blocks else np.empty(0, int)
 
 
 def _between(values: Any, low: float, high: float) -> Any:
     return (low <= values) & (values < high)
 
 
-class SplitStage(UnaryStage[Any]):
+@runs(Split)
+class SplitStage(UnaryStage[Split]):
     kept = ("seen",)
 
-    def __init__(self, node: Split, ctx: Context, place: Place) -> None:
-        before = ctx.copy()
-        # Inner datasets may shuffle, unseen when the plan was built. They must not move elements.
-        before.epoch, before.path, before.in_order, before.sharded = 0, (), True, True
-        super().__init__(node, ctx, place, before)
+    def _input_context(self) -> Context:
+        # Inner datasets may shuffle, which the plan does not show. Every pass needs the same order.
+        return self.ctx.replace(epoch=0, path=(), in_order=True, sharded=True)
+
+    def _setup(self, node: Split) -> None:
         self.seen = 0
+        self._chosen = History()
         self._choose = node.chooser()
 
     async def _read(self, n: int) -> list[Any]:
         try:
             while elements := await self.input.read(n):
-                chosen = self._choose(self.seen, len(elements))
+                chosen = self._choose(self.seen, len(elements)).tolist()
+                self._chosen.add(chosen)
                 self.seen += len(elements)
-                if items := list(compress(elements, chosen.tolist())):
+                if items := list(compress(elements, chosen)):
                     return items
         except Failure as failure:
             self.seen += not failure.truncates  # Else every later element might change sides.
             raise
         return []
+
+    def _rewind(self, count: int) -> Saved | None:
+        since = self._chosen.last_kept(count)
+        return self._with_input_rewound(len(since), seen=self.seen - len(since)) if since else None

@@ -1,4 +1,4 @@
-"""Where a `split` has to go, so that an element is on the same side in every epoch."""
+"""Keeping `split` and `shard` from seeing other positions in another epoch or process."""
 
 from __future__ import annotations
 
@@ -6,32 +6,47 @@ from dataclasses import replace
 
 from asyncdata._ops.filter import Filter
 from asyncdata._ops.global_shuffle import Permute
-from asyncdata._ops.indexed import Indices
-from asyncdata._ops.lookup import Gather, looked_up, narrowed
+from asyncdata._ops.indexed import Gather, Indices
+from asyncdata._ops.interleave.node import Interleave
+from asyncdata._ops.keyed import Keyed
+from asyncdata._ops.lookup import narrowed
 from asyncdata._ops.map import Map
 from asyncdata._ops.repeat import Repeat
 from asyncdata._ops.sample import Sample
 from asyncdata._ops.shuffle import Shuffle
 from asyncdata._ops.split import Split
-from asyncdata._runtime.node import Conduit, Node
+from asyncdata._plan.bases import PassThrough
+from asyncdata._plan.node import Node
+from asyncdata._plan.randomness import UNSEEDED_BEFORE_SHARD
 
 
-def _unsettles(node: Node) -> bool:
+def _changes_positions(node: Node) -> bool:
     draws = isinstance(node, Map) and node.random is not None
     return draws or node.redraws or node.unseeded or isinstance(node, Repeat)
 
 
 def beneath_reordering(plan: Node, low: float, high: float, seed: int) -> Node:
-    culprits = [node for node in plan.walk() if _unsettles(node)]
-    if not culprits:
+    obstacles = [node for node in plan.walk() if _changes_positions(node)]
+    if not obstacles:
         return narrowed(plan, lambda node: Split(node, low, high, seed))
-    if isinstance(plan, Shuffle | Repeat | Map | Filter | Sample | Gather | Conduit):
+    if isinstance(plan, Shuffle | Repeat | Map | Filter | Sample | Gather | PassThrough):
         return replace(plan, input=beneath_reordering(plan.input, low, high, seed))
     if isinstance(plan, Permute) and isinstance(plan.input, Indices):
         members = Split(plan.input, low, high, seed)
         count = round(high * plan.length) - round(low * plan.length)
-        return looked_up(members, replace(plan, input=Indices(range(count)), length=count))
+        return members.at_indices(replace(plan, input=Indices(range(count)), length=count))
     raise ValueError(
-        f"split goes by position, and positions after {culprits[0].label} and {plan.label} are not "
+        f"split goes by position, and positions after {obstacles[0].label} and {plan.label} are not "
         "the same in every epoch and process. Split first"
     )
+
+
+def refuse_unseeded(plan: Node) -> None:
+    """For a `shard`: a stage with no seed would give each rank another order."""
+    for node in plan.walk():
+        if node.unseeded:
+            raise ValueError(UNSEEDED_BEFORE_SHARD.format(node.label))
+        if isinstance(node, Filter | Keyed | Interleave):  # These can select by a map's draws.
+            for each in node.walk():
+                if isinstance(each, Map) and not all(seed.given for seed in each.seeds):
+                    raise ValueError(UNSEEDED_BEFORE_SHARD.format(each.label))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
+from asyncdata._base.errors import Failure, StateError
+from asyncdata._plan.bases import Positional
+from asyncdata._plan.node import INFINITE, Cardinality, Node, plan_node
+from asyncdata._plan.seeking import Saved, moved_on
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import INFINITE, Cardinality, Positional, moved_on, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Saved, Stage, UnaryStage
+from asyncdata._stages.stage import runs
+from asyncdata._stages.unary import UnaryStage
 
 
 @plan_node
@@ -24,10 +27,6 @@ class Take(Positional):
             return self.count
         return min(available, self.count) if isinstance(available, int) else available
 
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (self.count,)
-
     def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
         left = cursor.get("left", self.count)
         wanted = count if left < 0 else min(count, left)
@@ -35,18 +34,23 @@ class Take(Positional):
         left -= moved if left > 0 else 0
         return moved_on(cursor, moved, input=before, left=left, ended=not left), moved
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return TakeStage(self, ctx, place)
+    @property
+    def is_noop(self) -> bool:
+        return self.count < 0
+
+    def at_indices(self, indices: Node) -> Node:
+        return self.input.at_indices(indices)
 
 
-class TakeStage(UnaryStage[Any]):
+@runs(Take)
+class TakeStage(UnaryStage[Take]):
     kept = ("left",)
     keeps_positions = True
 
-    def __init__(self, node: Take, ctx: Context, place: Place) -> None:
-        before = ctx.copy()
-        before.limited = True
-        super().__init__(node, ctx, place, before)
+    def _input_context(self) -> Context:
+        return self.ctx.replace(limited=True, extendable=False)
+
+    def _setup(self, node: Take) -> None:
         self.left = node.count
         self.ended = node.count == 0
 
@@ -56,7 +60,7 @@ class TakeStage(UnaryStage[Any]):
         try:
             items = await self.input.read(min(n, self.left))
         except Failure as failure:
-            self._use(failure.counts)
+            self._use(failure.occupies_position)
             raise
         self._use(len(items))
         return items
@@ -65,3 +69,15 @@ class TakeStage(UnaryStage[Any]):
         self.left -= count
         if not self.left:
             self.end_early()
+
+    def _rewind(self, count: int) -> Saved | None:
+        with suppress(StateError):
+            return self._with_input_rewound(count, left=self.left + count)
+        return None
+
+    def _save(self, saved: Saved) -> None:
+        try:
+            super()._save(saved)
+        except StateError:  # A finished take needs its input's state only if it is to be raised.
+            if not self.ended:
+                raise

@@ -6,28 +6,25 @@ from itertools import takewhile
 from operator import itemgetter
 from typing import Any
 
+from asyncdata._calls.awaitables import is_awaitable
 from asyncdata._ops.keyed import Keyed, KeyedStage
-from asyncdata._runtime.attempts import is_awaitable
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import UnaryNode, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Stage
-from asyncdata._runtime.transformer import Transformer
+from asyncdata._plan.bases import UnaryNode
+from asyncdata._plan.node import plan_node
+from asyncdata._stages.reshaping import ReshapingStage
+from asyncdata._stages.stage import runs
 
 
 @plan_node
-class Verdicts(Keyed):
+class Conditions(Keyed):
     """Calls the predicate until it is false once, and no further."""
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return VerdictStage(self, ctx, place)
 
-
-class VerdictStage(KeyedStage):
+@runs(Conditions)
+class ConditionStage(KeyedStage):
     _going = True
 
-    def _function(self) -> Any:
-        fn = self._node.call.fn
+    def _callable(self) -> Any:
+        fn = self.node.call.fn
 
         def note(result: Any) -> bool:
             self._going = bool(result)
@@ -47,11 +44,9 @@ class VerdictStage(KeyedStage):
 class TakeWhile(UnaryNode):
     kind = "take_while"
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return TakeWhileStage(self, ctx, place)
 
-
-class TakeWhileStage(Transformer):
+@runs(TakeWhile)
+class TakeWhileStage(ReshapingStage[TakeWhile]):
     def _feed(self, elements: list[Any]) -> None:
         taken = [element for _, element in takewhile(itemgetter(0), elements)]
         self.hold(taken)

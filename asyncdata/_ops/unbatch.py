@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import field
 from typing import Any
 
-from asyncdata._ops.batch import Batch
-from asyncdata._runtime import nest, tables
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Shape, UnaryNode, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import MAX_READ, Stage
-from asyncdata._runtime.transformer import Transformer
+from asyncdata._elements import nest, tables
+from asyncdata._elements.nest import Shape
+from asyncdata._plan.bases import UnaryNode
+from asyncdata._plan.identity import setting
+from asyncdata._plan.node import INFINITE, UNKNOWN, Cardinality, plan_node
+from asyncdata._stages.reshaping import ReshapingStage
+from asyncdata._stages.stage import MAX_READ, runs
 
 
 @plan_node
@@ -19,7 +18,7 @@ class Unbatch(UnaryNode):
     kind = "unbatch"
 
     # Its input is asked several things, so a chain of these would take exponential time.
-    _counted: list[Cardinality] = field(default_factory=list, init=False)
+    _counted: list[Cardinality] = setting(default_factory=list, init=False)
 
     def cardinality(self) -> Cardinality:
         if not self._counted:
@@ -31,8 +30,8 @@ class Unbatch(UnaryNode):
         size = next(iter(self.input.shape()), None)
         if count == 0 or size == 0:
             return UNKNOWN if count is INFINITE else 0
-        if isinstance(batch, Batch) and not batch.drop_remainder:
-            return batch.input.cardinality()
+        if batch.kind == "batch" and not batch.arguments()["drop_remainder"]:
+            return batch.inputs[0].cardinality()
         if not isinstance(count, int):
             return count
         return UNKNOWN if size is None else count * size
@@ -40,11 +39,9 @@ class Unbatch(UnaryNode):
     def shape(self) -> Shape:
         return self.input.shape()[1:]
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return UnbatchStage(self, ctx, place)
 
-
-class UnbatchStage(Transformer):
+@runs(Unbatch)
+class UnbatchStage(ReshapingStage[Unbatch]):
     _rows = MAX_READ  # In the latest batch.
 
     def _wanted(self, n: int) -> int:

@@ -6,11 +6,10 @@ from collections.abc import Hashable
 from typing import Any
 
 from asyncdata._ops.keyed import hashable
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.node import UnaryNode, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Stage
-from asyncdata._runtime.transformer import Transformer
+from asyncdata._plan.bases import UnaryNode
+from asyncdata._plan.node import plan_node
+from asyncdata._stages.reshaping import ReshapingStage
+from asyncdata._stages.stage import runs
 
 
 @plan_node
@@ -18,15 +17,12 @@ class Unique(UnaryNode):
     kind = "unique"
     keyed: bool
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return UniqueStage(self, ctx, place)
 
-
-class UniqueStage(Transformer):
+@runs(Unique)
+class UniqueStage(ReshapingStage[Unique]):
     kept = ("seen",)
 
-    def __init__(self, node: Unique, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place)
+    def _setup(self, node: Unique) -> None:
         self.seen: set[Hashable] = set()
         self._keyed = node.keyed
 

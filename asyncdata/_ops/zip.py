@@ -4,27 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
+from asyncdata._base.errors import Failure
+from asyncdata._elements.nest import Shape
+from asyncdata._plan.bases import MultiInputNode
+from asyncdata._plan.node import INFINITE, UNKNOWN, Cardinality, Node, plan_node
+from asyncdata._plan.seeking import Saved, moved_on
 from asyncdata._runtime.buffer import pop_many
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.junction import Junction
-from asyncdata._runtime.node import INFINITE, UNKNOWN, Cardinality, Node, Shape, moved_on, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Saved, Stage
+from asyncdata._stages.multi_input import MultiInputStage
+from asyncdata._stages.stage import runs
 
 
 @plan_node
-class Zip(Node):
+class Zip(MultiInputNode):
     kind = "zip"
-    parts: tuple[Node, ...]
-
-    @property
-    def inputs(self) -> tuple[Node, ...]:
-        return self.parts
-
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (len(self.parts),)
 
     def cardinality(self) -> Cardinality:
         counts = [part.cardinality() for part in self.parts]
@@ -49,11 +41,12 @@ class Zip(Node):
         ]
         return moved_on(cursor, moved, inputs=inputs), moved
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return ZipStage(self, ctx, place)
+    def at_indices(self, indices: Node) -> Node:
+        return Zip(tuple(part.at_indices(indices) for part in self.parts))
 
 
-class ZipStage(Junction):
+@runs(Zip)
+class ZipStage(MultiInputStage[Zip]):
     async def _read(self, n: int) -> list[Any]:
         for slot, queue in enumerate(self.queues):
             if not queue:
@@ -69,3 +62,6 @@ class ZipStage(Junction):
             self.hold(failures + rows[1:])
             return []
         return rows
+
+    def _rewind(self, count: int) -> Saved | None:
+        return self._inputs_rewound([count] * len(self.inputs))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from asyncdata._base.errors import StateError
 from asyncdata._optimizer.filter_fusion import filter_fusion
 from asyncdata._optimizer.filter_with_random_uniform_fusion import filter_with_random_uniform_fusion
 from asyncdata._optimizer.hoist_random_uniform import hoist_random_uniform
@@ -19,9 +20,8 @@ from asyncdata._optimizer.parallel_batch import parallel_batch
 from asyncdata._optimizer.planning import Layout, Planning
 from asyncdata._optimizer.reorder_data_discarding_ops import reorder_data_discarding_ops
 from asyncdata._optimizer.shuffle_and_repeat_fusion import shuffle_and_repeat_fusion
-from asyncdata._runtime.errors import StateError
-from asyncdata._runtime.node import Node
-from asyncdata._runtime.options import OptimizationOptions, Options
+from asyncdata._plan.node import Node
+from asyncdata._plan.options import OptimizationOptions, Options
 
 
 class Rewrite(NamedTuple):

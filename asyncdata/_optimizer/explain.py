@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from asyncdata._base.text import printable
 from asyncdata._optimizer import optimized
-from asyncdata._runtime.node import Node
-from asyncdata._runtime.options import Options
-from asyncdata._runtime.text import printable
+from asyncdata._plan.node import Node
+from asyncdata._plan.options import Options
 
 
 def _lines(node: Node) -> list[str]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from asyncdata._ops.filter import Filter
-from asyncdata._ops.fused import Fused
+from asyncdata._ops.rewritten.fused import Fused
 from asyncdata._optimizer.fusing import fuse, is_filter
 from asyncdata._optimizer.planning import Planning
-from asyncdata._runtime.node import Node
+from asyncdata._plan.node import Node
 
 
 def filter_fusion(node: Node, planning: Planning) -> Node | None:

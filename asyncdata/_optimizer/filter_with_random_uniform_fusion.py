@@ -5,7 +5,7 @@ from __future__ import annotations
 from asyncdata._ops.filter import RandomFilter
 from asyncdata._ops.sample import Sample
 from asyncdata._optimizer.planning import Planning
-from asyncdata._runtime.node import Node
+from asyncdata._plan.node import Node
 
 
 def filter_with_random_uniform_fusion(node: Node, planning: Planning) -> Node | None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from asyncdata._ops.filter import Filter
-from asyncdata._ops.fused import AsyncChain, Chain, Fused, Step
 from asyncdata._ops.map import Map
+from asyncdata._ops.rewritten.fused import AsyncChain, Chain, Fused, Step
 from asyncdata._optimizer.planning import Planning
-from asyncdata._runtime.call_spec import is_async
-from asyncdata._runtime.node import Node
+from asyncdata._plan.call_spec import is_async
+from asyncdata._plan.node import Node
 
 
 def is_map(node: Node) -> bool:

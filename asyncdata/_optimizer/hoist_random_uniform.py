@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from asyncdata._ops.draw import Draw
 from asyncdata._ops.map import Map
+from asyncdata._ops.rewritten.draw import Draw
 from asyncdata._optimizer.planning import Planning
-from asyncdata._runtime.node import Node
-from asyncdata._runtime.random_arguments import RandomUniform
+from asyncdata._plan.node import Node
+from asyncdata._plan.random_arguments import RandomUniform
 
 
 def hoist_random_uniform(node: Node, planning: Planning) -> Node | None:

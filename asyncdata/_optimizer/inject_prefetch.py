@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from asyncdata._base.checks import AUTOTUNE
 from asyncdata._ops.batch import Batch
-from asyncdata._ops.interleave import Interleave
+from asyncdata._ops.interleave.node import Interleave
 from asyncdata._ops.map import Map
 from asyncdata._ops.prefetch import Prefetch
-from asyncdata._runtime.checks import AUTOTUNE
-from asyncdata._runtime.node import Node
+from asyncdata._plan.node import Node
 
 
 def _wants_one(node: Node) -> bool:

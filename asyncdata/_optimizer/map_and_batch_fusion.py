@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from asyncdata._elements.collate import collate
 from asyncdata._ops.batch import Batch
-from asyncdata._ops.fused import Fused
 from asyncdata._ops.map import Map
+from asyncdata._ops.rewritten.fused import Fused
 from asyncdata._optimizer.planning import Planning
-from asyncdata._runtime.collate import collate
-from asyncdata._runtime.node import Node
+from asyncdata._plan.node import Node
 
 
 def map_and_batch_fusion(node: Node, planning: Planning) -> Node | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from asyncdata._ops.map import Map
 from asyncdata._optimizer.fusing import fuse, is_map
 from asyncdata._optimizer.planning import Planning
-from asyncdata._runtime.node import Node
+from asyncdata._plan.node import Node
 
 
 def map_fusion(node: Node, planning: Planning) -> Node | None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from asyncdata._base.checks import AUTOTUNE
 from asyncdata._ops.map import Map
 from asyncdata._optimizer.planning import Planning
-from asyncdata._runtime.checks import AUTOTUNE
-from asyncdata._runtime.node import Node
+from asyncdata._plan.node import Node
 
 
 def map_parallelization(node: Node, planning: Planning) -> Node | None:

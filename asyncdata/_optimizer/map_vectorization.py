@@ -8,11 +8,11 @@ from typing import Any
 
 from asyncdata._ops.batch import Batch
 from asyncdata._ops.map import Map
-from asyncdata._ops.vectorized import MapRun, Mend, Runs
+from asyncdata._ops.rewritten.vectorized import MapRun, Rebatch, Runs
 from asyncdata._optimizer.map_and_batch_fusion import is_plain_batch
 from asyncdata._optimizer.planning import Planning
-from asyncdata._runtime.call_spec import PureFunction, is_async, is_ufunc
-from asyncdata._runtime.node import Node
+from asyncdata._plan.call_spec import PureFunction, is_async, is_ufunc
+from asyncdata._plan.node import Node
 
 
 def map_vectorization(node: Node, planning: Planning) -> Node | None:
@@ -29,7 +29,7 @@ def map_vectorization(node: Node, planning: Planning) -> Node | None:
     fn = MapRun(call.fn, whole or _refuse, choose)
     mapped = replace(each, input=runs, call=replace(call, fn=fn), name=each.label, vectorized=None)
     planning.succeed(each, mapped)
-    return Mend(mapped, node, each.label, each.numbering)
+    return Rebatch(mapped, node, each.label, each.numbering)
 
 
 def _for_a_batch(node: Map) -> Callable[..., Any] | None:

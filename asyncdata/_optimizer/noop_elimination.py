@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from asyncdata._ops.noop import NoOp
 from asyncdata._optimizer.planning import Planning
-from asyncdata._runtime.node import Node
+from asyncdata._plan.node import Node
 
 
 def noop_elimination(node: Node, planning: Planning) -> Node | None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from asyncdata._elements.collate import collate
 from asyncdata._ops.batch import Batch
 from asyncdata._optimizer.planning import Planning
-from asyncdata._runtime.collate import collate
-from asyncdata._runtime.node import Node
+from asyncdata._plan.node import Node
 
 
 def parallel_batch(node: Node, planning: Planning) -> Node | None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from asyncdata._runtime.call_stage import CallNode
-from asyncdata._runtime.node import Node
-from asyncdata._runtime.options import Options
+from asyncdata._plan.bases import CallNode
+from asyncdata._plan.node import Node
+from asyncdata._plan.options import Options
 
 Layout: TypeAlias = list[tuple[str, int]]
 

@@ -11,7 +11,8 @@ from asyncdata._ops.shard import Shard
 from asyncdata._ops.skip import Skip
 from asyncdata._ops.take import Take
 from asyncdata._optimizer.planning import Planning
-from asyncdata._runtime.node import Node, UnaryNode
+from asyncdata._plan.bases import UnaryNode
+from asyncdata._plan.node import Node
 
 
 def reorder_data_discarding_ops(node: Node, planning: Planning) -> Node | None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from asyncdata._ops.repeat import Repeat
 from asyncdata._ops.shuffle import Shuffle
 from asyncdata._optimizer.planning import Planning
-from asyncdata._runtime.node import Node
+from asyncdata._plan.node import Node
 
 
 def shuffle_and_repeat_fusion(node: Node, planning: Planning) -> Node | None:

@@ -1,1 +1,1 @@
-"""What every stage stands on: tasks, threads, buffers, statistics and errors."""
+"""One run of a pipeline: its event loops, tasks, threads and meters."""

@@ -6,9 +6,9 @@ from collections import deque
 from itertools import repeat, starmap
 from typing import Any, Generic, TypeVar
 
-from asyncdata._runtime.errors import Failure
+from asyncdata._base.errors import Failure
+from asyncdata._elements.sizes import size_runs
 from asyncdata._runtime.meter import Meter
-from asyncdata._runtime.sizes import size_runs
 
 T = TypeVar("T")
 

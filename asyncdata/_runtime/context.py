@@ -1,148 +1,35 @@
-"""One run of a pipeline, and the view of it that each stage gets."""
+"""What a stage knows about its surroundings. Stages pass it on to their inputs."""
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from asyncdata._runtime import machine
-from asyncdata._runtime.errors import logger
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.sniffing import neutral_context
-from asyncdata._runtime.text import printable
-
-if TYPE_CHECKING:
-    from asyncdata._runtime.errors import Failure
-    from asyncdata._runtime.host import Host
-    from asyncdata._runtime.node import Node
-    from asyncdata._runtime.options import Options
-    from asyncdata._runtime.resource import Scope
-
-DEFAULT_READ_AHEAD = 1024
-_FEW = 256  # Elements in a share, below which a sudden growth can overrun it.
+from asyncdata._plan.randomness import DrawContext
+from asyncdata._runtime.host import Host
 
 
-class Run:
-    """What the stages of one iterator share, on whatever loop they run."""
+class Context(DrawContext):
+    in_order = False  # A later stage goes by position, whatever `deterministic` says.
+    limited = False  # A later `take` may end the stream at any element.
+    extendable = False  # This stage is, or follows, a final `take`, which a restore may raise.
+    ignored: tuple[type[BaseException], ...] = ()  # What a later `ignore_errors` drops.
 
-    def __init__(
-        self, node: Node, options: Options, epoch: int, optimize: Callable[..., Any]
-    ) -> None:
-        self.optimize = optimize  # For inner datasets.
-        self.options = options
-        self.epoch = epoch
-        self.place = Place(node)
-        self.context = neutral_context()
-        self.max_read_ahead = options.max_read_ahead or DEFAULT_READ_AHEAD
-        self.hosts: list[Host] = []
-        self.paused = False
-        self.failures: weakref.WeakSet[Failure] = weakref.WeakSet()
-        self.cleanup_errors: list[BaseException] = []
-        self.drawn_seeds: dict[int, int] = {}  # Those of a restored run, in place of this one's.
-        self.aborted: BaseException | None = None
-        self.on_abort: Callable[[], object] = lambda: None
-        self.autotune = options.optimization.autotune is not False
-        self._buffering: set[Place] = set()
-        self._warned: set[object] = set()
-
-    @cached_property
-    def cpu_budget(self) -> float:
-        return self.options.optimization.autotune_cpu_budget or machine.cores() / machine.ranks()
-
-    @cached_property
-    def ram_budget(self) -> int:
-        given = self.options.optimization.autotune_ram_budget
-        return given or machine.available_memory() // (2 * machine.ranks())
-
-    def byte_limit(self, place: Place) -> int:
-        """The bytes that a place may buffer: an equal share, less if others have overrun theirs."""
-        self._buffering.add(place)
-        share = self.ram_budget // len(self._buffering)
-        if place.meter.element_bytes * _FEW < share:
-            return share
-        others = sum(each.buffered_bytes() for each in list(self._buffering) if each is not place)
-        return max(0, min(share, self.ram_budget - others))
-
-    def abort(self, error: BaseException) -> None:
-        """Ends the run after a fault that belongs to no element. Safe from any thread."""
-        if self.aborted is None:
-            self.aborted = error
-            self.on_abort()
-
-    def crash(self, error: BaseException) -> None:
-        """For an exception in our own callback, task or thread. Safe from any thread.
-
-        The consumer's next read raises it, or else the close does.
-        """
-        if self.aborted is None:
-            self.cleanup_errors.append(error)
-            self.abort(error)
-        elif error is not self.aborted:
-            logger.error("another error in a pipeline that has already failed", exc_info=error)
-
-    def warn(self, topic: object, message: str) -> None:
-        """Logs a warning, unless this run has logged one on that topic."""
-        if topic not in self._warned:
-            self._warned.add(topic)
-            logger.warning("%s", printable(message))
-
-
-class Context:
-    """What differs from one part of a run to another."""
-
-    __slots__ = (
-        "deterministic",
-        "epoch",
-        "host",
-        "ignored",
-        "in_order",
-        "inner",
-        "limited",
-        "path",
-        "run",
-        "scope",
-        "sharded",
-        "shares",
-    )
-
-    def __init__(self, run: Run, host: Host, scope: Scope) -> None:
-        self.run = run
+    def __init__(self, host: Host, restored_seeds: dict[int, int]) -> None:
+        self.run = host.run
         self.host = host
-        self.scope = scope
-        self.deterministic = run.options.deterministic is not False
-        # Before a `shard`, every rank must see the same elements in the same order.
-        self.sharded = False
-        self.in_order = False  # A later stage goes by position, whatever `deterministic` says.
-        self.limited = False  # A later `take` may end it at any element.
-        self.ignored: tuple[type[BaseException], ...] = ()  # By a later `ignore_errors`.
-        self.epoch = run.epoch
-        # The pass of each repeat and the position in each interleave around here, outermost first.
-        self.path: tuple[int, ...] = ()
-        self.shares: tuple[tuple[int, int], ...] = ()  # Of the datasets around an inner one.
-        self.inner: tuple[int, Node] | None = None  # A seed for an inner dataset, and its plan.
+        self.scope = host.scope
+        self.deterministic = host.run.options.deterministic is not False
+        self.epoch = host.run.epoch
+        self.restored_seeds = restored_seeds
 
-    def copy(self) -> Context:
+    def replace(self, **changes: Any) -> Context:
         other = Context.__new__(Context)
-        other.run = self.run
-        other.host = self.host
-        other.scope = self.scope
-        other.deterministic = self.deterministic
-        other.sharded = self.sharded
-        other.in_order = self.in_order
-        other.limited = self.limited
-        other.ignored = self.ignored
-        other.epoch = self.epoch
-        other.path = self.path
-        other.inner = self.inner
-        other.shares = self.shares
+        other.__dict__ = self.__dict__ | changes
         return other
 
     def at(self, step: int) -> Context:
-        other = self.copy()
-        other.path += (step,)
-        return other
+        """For a pass of a repeat, or an input of an interleave."""
+        return self.replace(path=(*self.path, step))
 
     def ordered(self, deterministic: bool | None) -> bool:
         return self.in_order or (self.deterministic if deterministic is None else deterministic)

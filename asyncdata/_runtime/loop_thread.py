@@ -5,13 +5,10 @@ from __future__ import annotations
 import asyncio
 import importlib.util
 import threading
-from typing import TYPE_CHECKING
 
 from asyncdata._runtime.host import Host
+from asyncdata._runtime.run import Run
 from asyncdata._runtime.threads import no_more_threads
-
-if TYPE_CHECKING:
-    from asyncdata._runtime.context import Run
 
 
 def new_event_loop() -> asyncio.AbstractEventLoop:
@@ -23,13 +20,14 @@ def new_event_loop() -> asyncio.AbstractEventLoop:
 
 
 class LoopThread:
-    def __init__(self, run: Run) -> None:
-        self.host = Host(run, new_event_loop())
+    def __init__(self, run: Run, peers: list[Host]) -> None:
+        self.host = Host(run, new_event_loop(), peers)
+        self.closed = self.host.closed
         self.thread = threading.Thread(target=self._serve, name="asyncdata loop", daemon=True)
         try:
             self.thread.start()
         except RuntimeError as error:
-            run.hosts.remove(self.host)
+            peers.remove(self.host)
             self.host.loop.close()
             raise no_more_threads("background", error) from None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from math import log2
 from time import perf_counter
 
@@ -71,6 +71,14 @@ class Meter:
             if left <= 0:
                 return float(_FLOOR * 2 ** ((bucket + 0.5) / _STEPS)) if bucket else 0.0
         return 0.0
+
+
+class StepCounts:
+    """A place's slot for a fused stage: counts for each of the user's stages in it, by number."""
+
+    def __init__(self) -> None:
+        self.lost: Counter[int] = Counter()  # Elements that the step rejected or failed on.
+        self.errors: Counter[int] = Counter()
 
 
 def typical_latency(log_latency: float, timed: float) -> float:

@@ -18,24 +18,24 @@ async def while_paused(root: Host, drain: bool, look: Callable[[], T]) -> T:
     run, release = root.run, threading.Event()
     run.paused = True
     try:
-        for host in run.hosts:  # The list can grow meanwhile.
+        for host in root.peers:  # The list can grow meanwhile.
             if host is root:
                 await _settle(host, drain)
             else:
                 await _unless_closed(host, _settle_there(host, drain))
-        for host in run.hosts:
+        for host in root.peers:
             if host is not root:
                 await _unless_closed(host, _park(host, release))
         return look()
     finally:
         run.paused = False
         release.set()
-        for host in run.hosts:
+        for host in root.peers:
             host.post(_resume, host)
 
 
 async def _settle(host: Host, drain: bool) -> None:
-    host.deadline = float("-inf")  # So that every read stops in `breathe`.
+    host.deadline = float("-inf")  # So that every read stops in `yield_if_due`.
     pausables = list(host.pausables)
     for pausable in pausables:
         pausable.interrupt()
@@ -56,7 +56,7 @@ def _settle_there(host: Host, drain: bool) -> concurrent.futures.Future[None]:
         else:
             settled.set_result(None)
 
-    host.post(host.crew.start, settle)
+    host.post(host.tasks.start, settle)
     return settled
 
 

@@ -1,26 +1,22 @@
 """A place in the plan: what outlives the stages that run there.
 
 `repeat` and `interleave` make stages again and again. All those of one place share its
-statistics, its settings, its threads and what was measured about its function.
+statistics and settings. Whatever else an operator keeps there, such as threads, goes in a `slot`.
 """
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Hashable, Iterator
-from typing import TYPE_CHECKING, Protocol
+from typing import Any, Protocol, TypeVar
 
-from asyncdata._runtime.checks import AUTOTUNE
+from asyncdata._base.checks import AUTOTUNE
+from asyncdata._plan.node import Node
 from asyncdata._runtime.meter import Meter
-from asyncdata._runtime.placement import Placement
-from asyncdata._runtime.reuse import ReuseWatch
 
-if TYPE_CHECKING:
-    from asyncdata._runtime.loop_thread import LoopThread
-    from asyncdata._runtime.node import Node
-    from asyncdata._runtime.processes.pool import ProcessPool
-    from asyncdata._runtime.threads import WorkerThread
+T = TypeVar("T")
 
-INNER = -1  # The slot of the datasets that an interleave opens; plain inputs count from 0.
+INNER = -1  # The input number of the datasets that an interleave opens; plain inputs count from 0.
 
 
 class Setting:
@@ -41,36 +37,53 @@ class Holder(Protocol):
     def buffered_elements(self) -> int: ...
 
 
+class Role(enum.Enum):
+    """What a stage tells the tuner that it is."""
+
+    PLAIN = enum.auto()
+    CALLS = enum.auto()  # It makes up to `concurrency` calls at once.
+    INPUTS = enum.auto()  # It reads `concurrency` inputs at once, and opens `look_ahead` early.
+    PACE = enum.auto()  # It waits on purpose.
+
+
 class Place:
     def __init__(self, node: Node, parent: Place | None = None, inner: bool = False) -> None:
         self.label = node.label
         self.names = node.names
-        self.losses = [0] * len(self.names)  # For each of those: elements rejected or failed.
-        self.step_errors = [0] * len(self.names)
         self.parent = parent
         self.nesting: int = inner + (parent.nesting if parent else 0)
         self.depth: int = 1 + (parent.depth if parent else 0)
         self.meter = Meter()
-        self.placement = Placement()
-        self.reuse = ReuseWatch()
         self.settings: dict[str, Setting] = {}
+        self.role = Role.PLAIN
         self.executor = "inline"
-        self.next_turn = float("-inf")  # When a `throttle` lets the next element go.
         self.holders: set[Holder] = set()
-        self.idle_threads: list[WorkerThread] = []
-        self.loop_thread: LoopThread | None = None
-        self.processes: ProcessPool | None = None
-        self.at_knee = False  # The tuner has found that more concurrency does not help.
         self.retuned: set[Callable[[], object]] = set()  # Called, on any thread, after a change.
         self.children: dict[tuple[int, Hashable], Place] = {}
-        for slot, child in enumerate(node.inputs):
-            self.child(slot, child)
+        self._slots: dict[type, Any] = {}
+        for number, child in enumerate(node.inputs):
+            self.child(number, child)
 
-    def child(self, slot: int, node: Node) -> Place:
-        key = (slot, node.identity)
+    def slot(self, kind: type[T], make: Callable[[], T] | None = None) -> T:
+        """This place's one object of that type. The first call makes it, by `make` or `kind()`."""
+        found: T | None = self._slots.get(kind)
+        if found is None:
+            found = self._slots.setdefault(kind, (make or kind)())
+        return found
+
+    def find(self, kind: type[T]) -> T | None:
+        """As `slot`, but it never makes one."""
+        return self._slots.get(kind)
+
+    @property
+    def concurrent(self) -> bool:
+        return self.role in (Role.CALLS, Role.INPUTS)
+
+    def child(self, number: int, node: Node) -> Place:
+        key = (number, node.place_key)
         place = self.children.get(key)
         if place is None:
-            place = self.children[key] = Place(node, self, slot == INNER)
+            place = self.children[key] = Place(node, self, number == INNER)
         return place
 
     def setting(self, name: str, given: int, default: int) -> Setting:
@@ -92,28 +105,21 @@ class Place:
     def starved(self) -> float:
         """The seconds for which its stages have waited for their inputs."""
         return sum(
-            c.meter.read_seconds for (slot, _), c in list(self.children.items()) if slot != INNER
+            c.meter.read_seconds
+            for (number, _), c in list(self.children.items())
+            if number != INNER
         )
 
     def capacity(self) -> int:
-        """Of all its buffers together."""
-        reads = self.settings.get("concurrency")
-        inputs = (
-            (reads.most or 0) + self.number("look_ahead")
-            if reads and "look_ahead" in self.settings
-            else 1
-        )
+        """The elements that all its buffers together can hold."""
+        inputs = 1
+        if self.role is Role.INPUTS:
+            inputs = (self.settings["concurrency"].most or 0) + self.number("look_ahead")
         return self.number("buffer_size") * inputs * len(self.holders)
 
     def number(self, name: str, default: int = 0) -> int:
         setting = self.settings.get(name)
         return default if setting is None else setting.value
-
-    def dismiss_threads(self) -> None:
-        """Stops the idle threads here and before, for a part of the plan that has had its turn."""
-        for place in self.walk():
-            while place.idle_threads:
-                place.idle_threads.pop().stop()
 
     def walk(self) -> Iterator[Place]:
         """This place and all before it, source first."""

@@ -5,28 +5,24 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from asyncdata._runtime.crew import Pending, being_cancelled
-from asyncdata._runtime.errors import cancelled_from_outside
+from asyncdata._base.errors import cancelled_from_outside
 from asyncdata._runtime.signal import Signal
+from asyncdata._runtime.task_pool import Pending, TaskPool, being_cancelled
 from asyncdata._runtime.threads import Outcome, resolve
-
-if TYPE_CHECKING:
-    from asyncdata._runtime.host import Host
-    from asyncdata._runtime.stage import Stage
 
 
 class Resource:
-    def __init__(self, host: Host, factory: Callable[[], Any]) -> None:
-        self._host = host
+    def __init__(self, tasks: TaskPool, factory: Callable[[], Any]) -> None:
+        self._host = host = tasks.host
         self._factory = factory
         self._outcome: Outcome | None = None
         self._entered = Signal(host)
         self._released: asyncio.Future[None] = host.loop.create_future()
         self._users: Pending = []
-        self._work = host.crew.start(self._hold)
-        host.when_done(self._work.done(), self._fail_if_never_entered)
+        self._task = tasks.start(self._hold)
+        host.when_done(self._task.done(), self._fail_if_never_entered)
 
     async def entered(self) -> Outcome:
         while self._outcome is None:
@@ -36,10 +32,10 @@ class Resource:
     def close(self, pending: Pending) -> None:
         """Exits the context once everything in `pending`, which may still use it, has ended."""
         if self._outcome is None:
-            self._work.cancel([])
+            self._task.cancel([])
         self._users = pending.copy()
         resolve(self._released, None)
-        pending.append(self._work.done())
+        pending.append(self._task.done())
 
     async def _hold(self) -> None:
         try:
@@ -85,20 +81,11 @@ class Scope:
     def __init__(self) -> None:
         self._resources: dict[object, Resource] = {}
 
-    def resource(self, host: Host, owner: object, factory: Callable[[], Any]) -> Resource:
+    def resource(self, tasks: TaskPool, owner: object, factory: Callable[[], Any]) -> Resource:
         if owner not in self._resources:
-            self._resources[owner] = Resource(host, factory)
+            self._resources[owner] = Resource(tasks, factory)
         return self._resources[owner]
 
     def close(self, pending: Pending) -> None:
         while self._resources:
             self._resources.popitem()[1].close(pending)
-
-
-async def resource_of(stage: Stage[Any], owner: object, factory: Callable[[], Any]) -> Any:
-    """The value of a stage's resource. One that cannot be entered ends the stage."""
-    outcome = await stage.ctx.scope.resource(stage.host, owner, factory).entered()
-    if outcome.error is not None:
-        stage.ended = True
-        raise stage.fail(outcome.error, truncates=True)
-    return outcome.value

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from asyncdata._runtime.host import Host
+from asyncdata._runtime.scheduler import Scheduler
 
 LINGER = 0.001
 
@@ -17,7 +15,7 @@ class Signal:
 
     __slots__ = ("_host", "_posted", "_waiters")
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Scheduler) -> None:
         self._host = host
         self._waiters: list[asyncio.Future[None]] = []
         self._posted = False
@@ -52,26 +50,26 @@ class Signal:
             await waiter
 
 
-class Doorbell(Signal):
+class ThreadSignal(Signal):
     """A signal from a thread that publishes its results one by one.
 
     A wake-up costs more than a thousand cheap results. So the thread rings when it has finished,
     and after a single result only while `urgent`.
     """
 
-    __slots__ = ("interrupted", "patience", "urgent")
+    __slots__ = ("interrupted", "results_to_skip", "urgent")
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Scheduler) -> None:
         super().__init__(host)
         self.urgent = False
         self.interrupted = False
-        self.patience = 0  # Results that the waiter has no use for until there are more.
+        self.results_to_skip = 0  # Results that the waiter has no use for until there are more.
 
     def interrupt(self, interrupted: bool = True) -> None:
         """Tells the thread to stop after its current call."""
         self.interrupted = self.urgent = interrupted
 
-    def ring(self) -> None:
+    def publish(self) -> None:
         self.urgent = self.interrupted
         self.notify_threadsafe()
 
@@ -96,7 +94,7 @@ class Doorbell(Signal):
 class Deferred:
     """Calls back when the running task next waits, so that a run of small reads costs one wake-up."""
 
-    def __init__(self, host: Host, callback: Callable[[], object]) -> None:
+    def __init__(self, host: Scheduler, callback: Callable[[], object]) -> None:
         self._host = host
         self._callback = callback
         self._due = False

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-if TYPE_CHECKING:
-    from asyncdata._runtime.host import Host
+from asyncdata._runtime.scheduler import Scheduler
 
 T = TypeVar("T")
 
@@ -17,7 +16,7 @@ _LONGEST_TICK = 0.05
 class StallClock:
     """A clock that stands still while the loop is blocked. It ticks only while calls are timed."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Scheduler) -> None:
         self._host = host
         self._loop = host.loop
         self._users = 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from asyncdata._runtime import text
+from asyncdata._base import text
 
 
 @dataclass(frozen=True)

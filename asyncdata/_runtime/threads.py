@@ -8,14 +8,13 @@ import threading
 import traceback
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from asyncdata._runtime.crew import Pending
-from asyncdata._runtime.errors import AsyncDataError
-
-if TYPE_CHECKING:
-    from asyncdata._runtime.host import Host
-    from asyncdata._runtime.place import Place
+from asyncdata._base.errors import AsyncDataError
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.run import Run
+from asyncdata._runtime.scheduler import Scheduler
+from asyncdata._runtime.task_pool import Pending
 
 T = TypeVar("T")
 
@@ -30,10 +29,34 @@ class Outcome:
         self.error = error
 
 
+class ThreadOwner(Scheduler):
+    """Knows the threads that report to its loop, so that closing can stop them."""
+
+    def __init__(self, run: Run, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__(run, loop)
+        self.threads: list[WorkerThread] = []
+
+    def register(self, thread: WorkerThread) -> None:
+        if len(self.threads) % 64 == 63:
+            self.threads = [each for each in self.threads if each.thread.is_alive()]
+        self.threads.append(thread)
+
+
+class IdleThreads(list["WorkerThread"]):
+    """A place's slot for the threads that its stages have given back."""
+
+
+def stop_idle_threads(last: Place) -> None:
+    """Stops them at this place and all before it, once that part of the plan has had its turn."""
+    for place in last.walk():
+        while idle := place.slot(IdleThreads):
+            idle.pop().stop()
+
+
 class WorkerThread:
     """Runs functions in the order given. Its methods are for the host's loop."""
 
-    def __init__(self, host: Host, place: Place) -> None:
+    def __init__(self, host: ThreadOwner, place: Place) -> None:
         self._host = host
         self._place = place
         self._queue: SimpleQueue[tuple[Callable[[], Any], Callable[[Outcome], None]] | None]
@@ -49,13 +72,13 @@ class WorkerThread:
         )
 
     @classmethod
-    def borrow(cls, host: Host, place: Place) -> WorkerThread:
-        return place.idle_threads.pop() if place.idle_threads else cls(host, place)
+    def borrow(cls, host: ThreadOwner, place: Place) -> WorkerThread:
+        return idle.pop() if (idle := place.slot(IdleThreads)) else cls(host, place)
 
     def give_back(self, pending: Pending | None = None) -> None:
         """Returns the thread to its place, once what it is running has ended."""
         if not self.unfinished:
-            self._place.idle_threads.append(self)
+            self._place.slot(IdleThreads).append(self)
             return
         self._when_idle.append(self.give_back)
         if pending is not None:
@@ -76,7 +99,7 @@ class WorkerThread:
                 self._host.run.abort(refused := no_more_threads(self._place.label, error))
                 self._host.post(self._returned, then, Outcome(error=refused))
                 return
-            self._host.enlist(self)
+            self._host.register(self)
         self._queue.put((function, then))
 
     def submit(self, function: Callable[[], Any]) -> asyncio.Future[Outcome]:
@@ -92,7 +115,7 @@ class WorkerThread:
     def stop(self) -> None:
         self._queue.put(None)
 
-    def whereabouts(self) -> str:
+    def stack_text(self) -> str:
         frame = sys._current_frames().get(self.thread.ident or 0)
         return "".join(traceback.format_stack(frame, limit=6)) if frame else ""
 
@@ -129,7 +152,7 @@ def resolve(future: asyncio.Future[T], value: T) -> None:
         future.set_result(value)
 
 
-async def call_on_thread(host: Host, place: Place, function: Callable[[], T]) -> T:
+async def call_on_thread(host: ThreadOwner, place: Place, function: Callable[[], T]) -> T:
     """Runs the library's own blocking code on any thread of the place."""
     thread = WorkerThread.borrow(host, place)
     try:

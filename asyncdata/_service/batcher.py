@@ -9,13 +9,13 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any, Generic, Self, TypeAlias, TypeVar, cast
 
+from asyncdata._base import checks
+from asyncdata._base.errors import Failure, OverloadedError, cancelled_from_outside
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._ops.batch import Batch
-from asyncdata._runtime import checks
-from asyncdata._runtime.call_spec import CallSpec, Executor
-from asyncdata._runtime.errors import Failure, OverloadedError, cancelled_from_outside
+from asyncdata._plan.call_spec import CallSpec, ExecutorName
 from asyncdata._runtime.stats import Stats
-from asyncdata._service.batcher_stages import Answer, AnswerStage, Request, Requests, settle
+from asyncdata._service.batcher_stages import Answer, AnswerStage, Request, RequestQueue, settle
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -43,11 +43,11 @@ class Batcher(Generic[T, U]):
         max_wait: float = 0.005,
         max_pending: int = 1024,
         concurrency: int = 1,
-        executor: Executor = "auto",
+        executor: ExecutorName = "auto",
         resource: Callable[[], Any] | None = None,
     ) -> None:
         self._max_pending = checks.integer("max_pending", max_pending, 1)
-        self._requests = Requests(OrderedDict(), [])
+        self._requests = RequestQueue(OrderedDict(), [])
         sizes = (checks.integer("max_size", max_size, 1),)
         wait = checks.non_negative("max_wait", max_wait)
         batches = Batch(self._requests, sizes, False, list, wait, came_at=attrgetter("came_at"))
@@ -95,7 +95,7 @@ class Batcher(Generic[T, U]):
 
     @property
     def _calls(self) -> AnswerStage:
-        return cast(AnswerStage, self._iterator._session.pump.stage)
+        return cast(AnswerStage, self._iterator._session.read_ahead.stage)
 
     async def submit(self, x: T) -> U:
         """This input's result. Beyond `max_pending` it raises `OverloadedError` at once."""

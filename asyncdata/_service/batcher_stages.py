@@ -8,13 +8,11 @@ from collections.abc import Mapping, Set, Sized
 from itertools import repeat
 from typing import Any, NamedTuple, cast
 
+from asyncdata._base.errors import Failure
 from asyncdata._ops.map import Map, MapStage
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import Node, plan_node
-from asyncdata._runtime.place import Place
+from asyncdata._plan.node import Node, plan_node
 from asyncdata._runtime.signal import Signal
-from asyncdata._runtime.stage import Stage
+from asyncdata._stages.stage import Stage, runs
 
 
 class Request(NamedTuple):
@@ -24,24 +22,21 @@ class Request(NamedTuple):
 
 
 @plan_node
-class Requests(Node):
+class RequestQueue(Node):
     kind = "requests"
     queue: OrderedDict[asyncio.Future[Any], Request]
     stages: list[RequestStage]
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        self.stages.append(RequestStage(self, ctx, place))
-        return self.stages[-1]
 
-
-class RequestStage(Stage[Request]):
+@runs(RequestQueue)
+class RequestStage(Stage[RequestQueue]):
     timed_by_reads = False
 
-    def __init__(self, node: Requests, ctx: Context, place: Place) -> None:
-        super().__init__(ctx, place)
+    def _setup(self, node: RequestQueue) -> None:
         self.arrival = Signal(self.host)
         self.draining = False
         self._queue = node.queue
+        node.stages.append(self)
 
     async def _read(self, n: int) -> list[Request]:
         await self.arrival.until(lambda: self._queue or self.draining)
@@ -50,15 +45,15 @@ class RequestStage(Stage[Request]):
 
 @plan_node
 class Answer(Map):
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return AnswerStage(self, ctx, place)
+    """Calls the `Batcher`'s function."""
 
 
+@runs(Answer)
 class AnswerStage(MapStage):
     """Its function gets only the values, which can cross to a process; the futures stay here."""
 
-    def __init__(self, node: Answer, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place)
+    def _setup(self, node: Answer) -> None:
+        super()._setup(node)
         self.uses_inputs = True  # type: ignore[misc]
         self._running: dict[int, tuple[list[Any], list[asyncio.Future[Any]]]] = {}
 

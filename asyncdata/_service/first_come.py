@@ -7,10 +7,10 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from typing import Any, Generic, Self, TypeVar
 
+from asyncdata._base.errors import EndOfSequence
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._dataset.state import StateDict
-from asyncdata._runtime.errors import EndOfSequence
 from asyncdata._service.runner import ConsumerStats, Runner
+from asyncdata._stored.state import StateDict
 
 T = TypeVar("T")
 

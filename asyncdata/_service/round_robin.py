@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 
+from asyncdata._base import checks
+from asyncdata._base.errors import EndOfSequence, RoundError, StateError
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._dataset.state import StateDict
-from asyncdata._runtime import checks
 from asyncdata._runtime.buffer import pop_many
-from asyncdata._runtime.errors import EndOfSequence, RoundError, StateError
 from asyncdata._service.runner import ConsumerStats, Runner
+from asyncdata._stored.state import StateDict
 
 T = TypeVar("T")
 
@@ -146,11 +146,11 @@ class RoundRobinTaskRunner(Runner[T]):
         self._left.discard(index)
         if len(asked) == self._count:
             if len(self._items) >= self._count:
-                self._deal(pop_many(self._items, self._count))
+                self._start_round(pop_many(self._items, self._count))
             else:
                 self._read_then(self._serve)
 
-    def _deal(self, elements: list[Any]) -> None:
+    def _start_round(self, elements: list[Any]) -> None:
         asked = self._asked
         self._round = label = min(asked.values()) if self._round is None else self._round + 1
         self._asked = {index: wanted for index, wanted in asked.items() if wanted > label}
@@ -176,7 +176,7 @@ class RoundRobinTaskRunner(Runner[T]):
             if len(self._asked) < self._count:
                 return
             if len(self._items) >= self._count:
-                self._deal(pop_many(self._items, self._count))
+                self._start_round(pop_many(self._items, self._count))
                 continue
             last = pop_many(self._items, self._count)
             try:
@@ -190,7 +190,7 @@ class RoundRobinTaskRunner(Runner[T]):
                 self._dropped += len(last) * (self._remainder == "drop")
                 self._padded += missing * (self._remainder == "pad")
                 padding = [None] * missing * (self._remainder == "pad")
-                self._deal([] if self._remainder == "drop" else [*last, *padding])
+                self._start_round([] if self._remainder == "drop" else [*last, *padding])
             raise StopAsyncIteration
 
     def _watch(self, loop: asyncio.AbstractEventLoop) -> None:

@@ -10,11 +10,11 @@ from functools import partial
 from types import TracebackType
 from typing import Any, Generic, Self, TypeVar
 
+from asyncdata._base import checks, text
+from asyncdata._base.errors import EndOfSequence, cancelled_from_outside
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._dataset.state import StateDict
-from asyncdata._runtime import checks, text
-from asyncdata._runtime.errors import EndOfSequence, cancelled_from_outside
 from asyncdata._runtime.stats import Stats
+from asyncdata._stored.state import StateDict
 
 T = TypeVar("T")
 
@@ -143,7 +143,7 @@ class Runner(Generic[T]):
         session, news = self._session, self._iterator._start()
         if session.run.aborted is not None:
             return
-        buffer, session.pump.at_least = session.pump.buffer, count
+        buffer, session.read_ahead.at_least = session.read_ahead.buffer, count
         self._items = buffer.items
         while len(buffer.items) < count and not (buffer.ended or buffer.failure or session.stopped):
             if session.run.aborted is not None:

@@ -10,18 +10,16 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from asyncdata._runtime import machine
-from asyncdata._runtime.crew import Pending, Work
+from asyncdata._base import machine
+from asyncdata._runtime.task_pool import Pending, TaskHandle
 from asyncdata._runtime.threads import call_on_thread
+from asyncdata._stages.stage import Stage
 from asyncdata._storage.remote_object import RemoteObject
 from asyncdata._storage.requests import Requests
 from asyncdata._storage.stores import Storage
 from asyncdata._storage.urls import is_url, shown
-
-if TYPE_CHECKING:
-    from asyncdata._runtime.stage import Stage
 
 _FIRST_RANGE = 1 << 20
 _LARGEST_RANGE = 1 << 22
@@ -33,12 +31,12 @@ class Access:
     """Requests run as tasks of the pipeline, so that they can be cancelled."""
 
     def __init__(self, stage: Stage[Any], storage: Storage) -> None:
-        machine.widen_the_heap()
+        machine.raise_mmap_threshold()
         self.closed = False
         self.one_of_many = stage.place.nesting > 0  # An interleave may hold hundreds open.
         self._host, self._place = stage.host, stage.place
         self._storage = storage
-        self._running: dict[concurrent.futures.Future[Any], Work] = {}
+        self._running: dict[concurrent.futures.Future[Any], TaskHandle] = {}
 
     def requests(self, url: str) -> Requests:
         off_loop = partial(call_on_thread, self._host, self._place)
@@ -82,7 +80,7 @@ class Access:
         if self.closed:
             future.cancel()
         elif not future.cancelled():
-            self._running[future] = self._host.crew.start(run)
+            self._running[future] = self._host.tasks.start(run)
 
     def _cancel(self, future: concurrent.futures.Future[Any], pending: Pending) -> None:
         future.cancel()

@@ -8,8 +8,8 @@ import zlib
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
-from asyncdata._runtime import checks
-from asyncdata._runtime.errors import DataLossError
+from asyncdata._base import checks
+from asyncdata._base.errors import DataLossError
 from asyncdata._storage.access import File
 from asyncdata._storage.urls import name_of
 

@@ -11,8 +11,8 @@ from itertools import takewhile
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
-from asyncdata._runtime.extras import check_installed
-from asyncdata._runtime.fingerprint import short_hash
+from asyncdata._base.extras import check_installed
+from asyncdata._base.text import short_hash
 from asyncdata._storage.requests import Requests
 from asyncdata._storage.urls import is_http, is_url, name_of, split_url
 
@@ -95,14 +95,15 @@ def needs_listing(files: Sequence[str]) -> bool:
 
 async def remote_matches(
     files: Sequence[str], requests: Callable[[str], Requests]
-) -> tuple[str, ...]:
+) -> list[tuple[str, int, str]]:
+    """Each file with its size and ETag, which only a listing tells."""
     found = []
     for file in files:
-        found += await _listed(requests(file)) if needs_listing([file]) else [file]
-    return tuple(found)
+        found += await _listed(requests(file)) if needs_listing([file]) else [(file, 0, "")]
+    return found
 
 
-async def _listed(requests: Requests) -> list[str]:
+async def _listed(requests: Requests) -> list[tuple[str, int, str]]:
     pattern = requests.key.split("/")
     folder = list(takewhile(lambda part: not is_glob(part), pattern))
     prefix = "/".join(folder) or None
@@ -115,16 +116,18 @@ async def _listed(requests: Requests) -> list[str]:
 
     empty: set[str] = set()
     parents: set[str] = set()
+    versions: dict[str, tuple[int, str]] = {}
 
     def chosen(page: Any) -> list[str]:
         empty.update(each["path"] for each in page if not each["size"])
+        versions.update((each["path"], (each["size"], each["e_tag"] or "")) for each in page)
         parents.update(each["path"].rpartition("/")[0] for each in page)
         return [each["path"] for each in page if _fits(each["path"].split("/"), pattern)]
 
     if not (keys := await requests.send(matching)):
         raise FileNotFoundError(f"no file matches {requests.name!r}")
     return [
-        f"{requests.base}/{key}"
+        (f"{requests.base}/{key}", *versions[key])
         for key in ([requests.key] if requests.key in keys else sorted(keys))
     ]
 

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
-from asyncdata._runtime.errors import DataLossError
+from asyncdata._base.errors import DataLossError
 from asyncdata._runtime.meter import Meter
 from asyncdata._storage.stores import Storage
 from asyncdata._storage.urls import shown, split_url

@@ -9,14 +9,18 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from asyncdata._runtime.errors import ForkedError
-from asyncdata._runtime.extras import require
+from asyncdata._base import credentials
+from asyncdata._base.credentials import secrets_in
+from asyncdata._base.errors import ForkedError
+from asyncdata._base.extras import require
 from asyncdata._storage.urls import is_http, without_url_secrets
 
 # Only a stall is timed closely: the whole request's clock also runs while the consumer pauses.
 _CLIENT = {"allow_http": True, "read_timeout": "10s", "timeout": "1h"}
-_ENVIRONMENT = ("AWS_", "GOOGLE_", "AZURE_")
-_SECRET = re.compile("key|secret|token|password|sas|authorization|account", re.IGNORECASE)
+_ENVIRONMENT = ("AWS_", "GOOGLE_", "AZURE_", "AZURITE_")
+_LOCATION = re.compile(
+    "endpoint|account_name|base_url|emulator|blob_storage_url|fabric", re.IGNORECASE
+)
 _PROFILE_KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
 _KEPT_CLIENTS = 64
 
@@ -33,13 +37,14 @@ class Storage:
         if options is not None and not isinstance(options, Mapping):
             raise TypeError(f"storage_options must be a dict, not {type(options).__name__}")
         self._options = dict(options or {})
+        credentials.given.update(secrets_in(self._options))
 
     def __repr__(self) -> str:
         return "Storage()"
 
     @property
     def contents(self) -> tuple[object, ...]:
-        return (self._options.get("endpoint"),)
+        return (location(self._options),)
 
     def client(self, base: str, fresh: bool = False) -> Any:
         """Blocks. A `fresh` one looks its credentials up again."""
@@ -75,7 +80,8 @@ class Storage:
 
     def scrubbed(self, message: str) -> str:
         message = without_url_secrets(message.partition("\n\nDebug source")[0])
-        for secret in _secrets({**_environment(), **_aws_profile({}), "given": self._options}):
+        secrets = secrets_in({**_environment(), **_aws_profile({}), "given": self._options})
+        for secret in sorted(secrets, key=len, reverse=True):
             message = message.replace(secret, "***")
         return " ".join(message.split())[:600]
 
@@ -84,14 +90,14 @@ def _environment() -> dict[str, str]:
     return {name: os.environ[name] for name in os.environ if name.startswith(_ENVIRONMENT)}
 
 
-def _secrets(settings: Mapping[str, Any]) -> list[str]:
-    found = []
-    for name, value in settings.items():
-        if isinstance(value, Mapping):
-            found += _secrets(value)
-        elif isinstance(value, str) and len(value) > 3 and _SECRET.search(name):
-            found.append(value)
-    return sorted(found, key=len, reverse=True)
+def location(options: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """The options or environment variables that decide which store a URL means."""
+    options = {**options, **(options.get("config") or {})}
+    return sorted((name.lower(), str(v)) for name, v in options.items() if _LOCATION.search(name))
+
+
+def default_location() -> list[tuple[str, str]]:
+    return location(_environment())
 
 
 def _aws_profile(options: Mapping[str, Any]) -> dict[str, str]:

@@ -11,6 +11,7 @@ import pytest
 import torch
 import webdataset
 from helpers import LAZY, run_program, stored
+from PIL import Image
 from torch.utils import data
 
 import asyncdata as ad
@@ -228,3 +229,57 @@ def test_a_plain_for_works_under_trio_and_async_for_says_so():
     """
     expected = ["[0, 1, 2]", "async for needs asyncio; under Trio, use a plain for"]
     assert run_program(program).splitlines() == expected * 2
+
+
+def test_two_passes_over_one_stream_keep_their_own_positions():
+    def parts():
+        rows = datasets.Dataset.from_dict({"x": range(500)}).to_iterable_dataset()
+        return ad.from_iterable(rows).map(lambda row: row["x"]).split([0.9, 0.1])
+
+    train, test = parts()
+    with train.with_options(LAZY).open_sync() as it:
+        first = [next(it) for _ in range(10)]
+        assert list(test)
+        state = it.state_dict()
+    assert first + list(parts()[0].open_sync(state)) == list(parts()[0])
+
+
+def test_pictures_in_another_order_are_refused():
+    def pictures(order):
+        return ad.from_iterable(lambda: (Image.new("L", (2, 2), x) for x in order))
+
+    with pictures(range(9)).open_sync() as it:
+        next(it)
+        state = it.state_dict()
+    with pytest.raises(ad.StateError, match="other elements"):
+        list(pictures(range(9)[::-1]).open_sync(state))
+
+
+def test_the_table_of_a_hugging_face_dataset_gives_rows():
+    assert list(ad.from_items(table().data)) == list(ad.from_source(table().data)) == list(table())
+
+
+def test_a_row_of_a_tensor_is_pickled_without_the_rest(tmp_path):
+    rows = ad.from_arrays(tensor := torch.arange(500_000.0).reshape(1000, 500))
+    with rows.shuffle(50, seed=0).open_sync() as it:
+        next(it)
+        assert len(it.state_dict()["payload"]) < 200_000
+    assert torch.equal(torch.stack(list(rows.take(9).cache(tmp_path))), tensor[:9])
+    assert next(tmp_path.iterdir()).stat().st_size < 50_000
+    sent = rows.take(1).map(
+        lambda row: (row.untyped_storage().nbytes(), row[:1]), executor="process"
+    )
+    [(size, first)] = sent
+    assert (size, first.untyped_storage().nbytes()) == (2000, 4)
+
+
+def test_a_cache_follows_a_models_weights_and_a_tables_rows(tmp_path, caplog):
+    model = torch.nn.Linear(1, 1, bias=False).requires_grad_(False)
+    for k, calls in ((2, 1), (2, 0), (3, 1)):
+        model.weight.fill_(k)
+        frame = pd.DataFrame({"k": [k]})
+        source = ad.from_source(datasets.Dataset.from_dict({"x": [1.0]}))
+        ds = source.map(lambda row, f=frame: model(torch.tensor([row["x"]])).item() + f.k[0])
+        with ds.cache(tmp_path).open_sync() as it:
+            assert (list(it), it.stats().stages[0].elements) == ([2 * k], calls)
+    assert not caplog.messages

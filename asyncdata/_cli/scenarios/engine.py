@@ -6,10 +6,10 @@ import asyncio
 from collections.abc import Iterator
 from typing import Any
 
+from asyncdata._base.checks import AUTOTUNE
 from asyncdata._cli.scenarios.scenario import Scenario, Settings
 from asyncdata._dataset import sources
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._runtime.checks import AUTOTUNE
 
 
 def _endless() -> Dataset[int]:

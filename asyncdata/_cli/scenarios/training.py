@@ -6,18 +6,18 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
+from asyncdata._base.checks import AUTOTUNE
+from asyncdata._base.extras import require
 from asyncdata._cli import digits
 from asyncdata._cli.arguments import UsageError
 from asyncdata._cli.scenarios.scenario import Scenario, Settings
 from asyncdata._dataset import sources
 from asyncdata._dataset.dataset import Dataset
+from asyncdata._elements import nest
 from asyncdata._formats.example.encode import encode_example
 from asyncdata._formats.example.parse import parse_example
 from asyncdata._formats.files import list_files
 from asyncdata._formats.tfrecord import read_tfrecord
-from asyncdata._runtime import nest
-from asyncdata._runtime.checks import AUTOTUNE
-from asyncdata._runtime.extras import require
 
 _SIDE = 224
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from asyncdata._base.errors import DataLossError
 from asyncdata._formats.example.features import ABSENT, Column
 from asyncdata._formats.example.messages import LIST_FIELDS, messages
-from asyncdata._runtime.errors import DataLossError
 
 DTYPES = {field: dtype for dtype, field in LIST_FIELDS.items()}
 

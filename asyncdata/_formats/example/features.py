@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
+from asyncdata._base import checks
 from asyncdata._formats.example.messages import LIST_FIELDS
-from asyncdata._runtime import checks
 
 ABSENT = -1
 

@@ -27,7 +27,7 @@ class Field(NamedTuple):
     spans: list[tuple[int, int]]
 
 
-class Layout(NamedTuple):
+class RecordLayout(NamedTuple):
     mask: Any
     pattern: bytes
     fields: dict[str, Field]
@@ -48,7 +48,7 @@ def _parts(record: bytes, start: int, stop: int) -> Iterator[tuple[int, int, int
         yield number, start + 1, (start := start + 1 + size)
 
 
-def _layout(record: bytes) -> Layout:
+def _layout(record: bytes) -> RecordLayout:
     import numpy as np
 
     messages().Example.FromString(record)
@@ -74,7 +74,7 @@ def _layout(record: bytes) -> Layout:
                     else int((data[start:stop] < 0x80).sum())
                 )
         fields[record[first:last].decode()] = Field(dtype, count, spans)
-    return Layout(mask, (data & mask).tobytes(), fields)
+    return RecordLayout(mask, (data & mask).tobytes(), fields)
 
 
 def _numbers(table: Any, field: Field) -> Any:
@@ -96,7 +96,7 @@ def _varint_weights(width: int) -> Any:
     return 1 << np.arange(0, 7 * width, 7, dtype=np.int64)[:, None]
 
 
-def _fits(table: Any, layout: Layout) -> bool:
+def _fits(table: Any, layout: RecordLayout) -> bool:
     return bool((table & layout.mask).tobytes() == layout.pattern * len(table))
 
 
@@ -104,7 +104,7 @@ class LayoutReader:
     """What it remembers only saves time, so threads may share it."""
 
     def __init__(self) -> None:
-        self._known: dict[int, Layout] = {}
+        self._known: dict[int, RecordLayout] = {}
         self._resting = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -149,7 +149,7 @@ class LayoutReader:
         found = sorted({key for _, _, fields in groups for key in fields})
         return {key: _column(key, groups, count) for key in (found if keys is None else keys)}
 
-    def _fitting(self, table: Any) -> Layout:
+    def _fitting(self, table: Any) -> RecordLayout:
         length = table.shape[1]
         layout = self._known.get(length)
         if layout is None or not _fits(table, layout):

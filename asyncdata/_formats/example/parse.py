@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate, chain, pairwise
 from typing import Any, TypeAlias
 
+from asyncdata._elements.collate import collate
 from asyncdata._formats.example.columns import read_singly
 from asyncdata._formats.example.features import Column, FixedLenFeature, VarLenFeature, as_found
 from asyncdata._formats.example.layouts import LayoutReader
 from asyncdata._formats.example.merged import read_merged
-from asyncdata._runtime.call_spec import PureFunction
-from asyncdata._runtime.collate import collate
+from asyncdata._plan.call_spec import PureFunction
 
 Features: TypeAlias = Mapping[str, FixedLenFeature | VarLenFeature]
 
@@ -82,6 +82,9 @@ class ExampleParser(PureFunction):
         joined = self(list(chain.from_iterable(inputs)))
         ends = pairwise(accumulate(map(len, inputs), initial=0))
         return [{key: rows[start:stop] for key, rows in joined.items()} for start, stop in ends]
+
+    def _outline(self) -> Any:
+        return self.features
 
 
 def parse_example(

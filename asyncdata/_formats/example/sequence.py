@@ -8,7 +8,7 @@ from typing import Any
 from asyncdata._formats.example.columns import column_of, columns_of, parse
 from asyncdata._formats.example.messages import messages
 from asyncdata._formats.example.parse import Features, checked_features, results
-from asyncdata._runtime.call_spec import PureFunction
+from asyncdata._plan.call_spec import PureFunction
 
 
 class SequenceExampleParser(PureFunction):
@@ -42,6 +42,9 @@ class SequenceExampleParser(PureFunction):
     def _steps(self, key: str, lists: Any) -> Any:
         column = column_of(key, lists[key].feature if key in lists else [])
         return results({key: column}, self.sequence and {key: self.sequence[key]})[key]
+
+    def _outline(self) -> Any:
+        return (self.context, self.sequence)
 
 
 def parse_sequence_example(

@@ -6,6 +6,8 @@ import os
 from dataclasses import replace
 from typing import Any, cast
 
+from asyncdata._base import checks
+from asyncdata._base.checks import AUTOTUNE
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.sources import from_items
 from asyncdata._formats.records import StorageOptions
@@ -14,10 +16,8 @@ from asyncdata._formats.tfds.config import Default, ReadConfig
 from asyncdata._formats.tfds.directory import Prepared
 from asyncdata._formats.tfds.pieces import PieceReader, pieces_of
 from asyncdata._formats.tfds.splits import Span, Split, checked_split, spans_of
-from asyncdata._ops.interleave import Interleave
-from asyncdata._runtime import checks
-from asyncdata._runtime.checks import AUTOTUNE
-from asyncdata._runtime.options import Options
+from asyncdata._ops.interleave.node import Interleave
+from asyncdata._plan.options import Options
 from asyncdata._storage.stores import Storage
 from asyncdata._storage.urls import joined
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from asyncdata._runtime import checks
-from asyncdata._runtime.options import Options
+from asyncdata._base import checks
+from asyncdata._plan.options import Options
 
 SortPieces: TypeAlias = Callable[[list[dict[str, Any]]], list[dict[str, Any]]]
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from asyncdata._runtime.errors import DataLossError
+from asyncdata._base.errors import DataLossError
 from asyncdata._storage.folders import read_small, subfolders
 from asyncdata._storage.stores import Storage
 from asyncdata._storage.urls import is_http, joined, shown

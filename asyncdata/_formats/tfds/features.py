@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
+from asyncdata._base.errors import DataLossError
+from asyncdata._base.extras import check_installed
+from asyncdata._elements import nest
 from asyncdata._formats.example.features import shaped
 from asyncdata._formats.example.parse import ExampleParser
 from asyncdata._formats.records import MAX_RECORD_BYTES
 from asyncdata._formats.tfds.images import decode_image
-from asyncdata._runtime import nest
-from asyncdata._runtime.call_spec import PureFunction
-from asyncdata._runtime.errors import DataLossError
-from asyncdata._runtime.extras import check_installed
+from asyncdata._plan.call_spec import PureFunction
 
 _DTYPES = frozenset(
     ["string", "bool", "float16", "float32", "float64"]

@@ -5,8 +5,8 @@ from __future__ import annotations
 import io
 from typing import Any
 
-from asyncdata._runtime.errors import DataLossError
-from asyncdata._runtime.extras import require
+from asyncdata._base.errors import DataLossError
+from asyncdata._base.extras import require
 
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP")  # Not those for which Pillow runs other programs.

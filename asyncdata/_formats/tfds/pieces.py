@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from asyncdata._base.errors import DataLossError
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._formats.records import Chunk, Chunks, ReadRecords
 from asyncdata._formats.tfds.directory import Prepared
 from asyncdata._formats.tfds.splits import Span
 from asyncdata._formats.tfrecord import TFRecord
-from asyncdata._runtime.errors import DataLossError
 from asyncdata._storage.access import File
 from asyncdata._storage.stores import Storage
 from asyncdata._storage.urls import joined

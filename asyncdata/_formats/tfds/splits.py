@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from asyncdata._runtime import checks
+from asyncdata._base import checks
 
 _TERM = re.compile(r"([\w-]+)(?:\[([^\[\]]*)\])?")
 _END = re.compile(r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+))(%|shard)?")

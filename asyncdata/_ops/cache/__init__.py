@@ -7,48 +7,51 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from asyncdata._base.errors import Failure, StateError
+from asyncdata._base.text import short_hash
 from asyncdata._ops.cache.store import Contents, Draft, Store
+from asyncdata._plan.bases import Selection
+from asyncdata._plan.identity import setting
+from asyncdata._plan.node import Cardinality, plan_node
+from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.buffer import pop_many
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.crew import Pending
-from asyncdata._runtime.errors import Failure, StateError
-from asyncdata._runtime.fingerprint import short_hash
-from asyncdata._runtime.node import Cardinality, Selection, plan_node
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Saved, Stage, UnaryStage
+from asyncdata._runtime.place import Place as Place
+from asyncdata._runtime.task_pool import Pending
 from asyncdata._runtime.threads import WorkerThread
+from asyncdata._stages.stage import Stage as Stage
+from asyncdata._stages.stage import runs
+from asyncdata._stages.unary import UnaryStage
 
 
 @plan_node
 class Cache(Selection):
     kind = "cache"
-    store: Store
-
-    @property
-    def signature(self) -> str:
-        return "cache()"
+    store: Store = setting()
+    key: str | None = None
 
     def cardinality(self) -> Cardinality:
         return self.input.cardinality()
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return CacheStage(self, ctx, place)
 
-
-class CacheStage(UnaryStage[Any]):
+@runs(Cache)
+class CacheStage(UnaryStage[Cache]):
     """Reads a complete pass from the store, or else its input, which it adds to a draft.
 
     The input always runs as epoch 0, in order. So the contents do not depend on which pass or rank
     wrote them, and a position in them can be found again after the cache has gone.
     """
 
-    def __init__(self, node: Cache, ctx: Context, place: Place) -> None:
-        before = ctx.copy()
-        before.epoch, before.path, before.shares, before.in_order = 0, (), (), True
-        super().__init__(node, ctx, place, before)
+    def _input_context(self) -> Context:
+        return self.ctx.replace(epoch=0, path=(), shares=(), in_order=True)
+
+    def _setup(self, node: Cache) -> None:
         self._store = node.store
         drawn = [
-            seed.resolve(ctx) for each in node.input.walk() for seed in each.seeds if not seed.given
+            seed.resolve(self.ctx)
+            for each in node.input.walk()
+            for seed in each.seeds
+            if not seed.given
         ]
         self._own_origin = short_hash(drawn)
         self._origin: str | None = None  # Of the contents that this pass has begun.
@@ -178,6 +181,11 @@ class CacheStage(UnaryStage[Any]):
         if saved["input"] is not None:  # The rest of this pass is not a whole one to keep.
             self.input.restore(saved["input"])
             self._started = self._from_input = True
+
+    def _rewind(self, count: int) -> Saved | None:
+        if self._from_input:
+            return None
+        return {"taken": self._taken - count, "origin": self._origin, "input": None}
 
 
 def _write(draft: Draft, elements: list[Any], finished: bool) -> None:

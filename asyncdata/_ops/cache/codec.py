@@ -6,28 +6,24 @@ is a list of elements. JSON's own values stand for themselves; any other is `{ta
 
 from __future__ import annotations
 
-import io
 import json
 import math
-import sys
-from functools import cache
-from operator import methodcaller
+from collections.abc import Callable
 from typing import Any
 
-from asyncdata._runtime.arrays import is_tensor
-from asyncdata._runtime.pickling import loads
+from asyncdata._plan.node import Node
+from asyncdata._stored.objects import dump_objects
 
 _NATIVE = frozenset({type(None), bool, int, float, str})
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _BINARY: dict[str, Any] = {"bytes": bytes, "bytearray": bytearray}
-# torch pickles tensors of these dtypes, but fails to load them again.
-_UNLOADABLE = ("torch.uint16", "torch.uint32", "torch.uint64", "torch.float8", "torch.complex32")
 
 
 class BlockEncoder:
     """Copies what it is given at once, since a later stage may change it."""
 
-    def __init__(self) -> None:
+    def __init__(self, plan: Node) -> None:
+        self._plan = plan
         self.count = 0
         self.nbytes = 0
         self._texts: list[str] = []
@@ -79,7 +75,7 @@ class BlockEncoder:
             dtype = self._value(np.lib.format.dtype_to_descr(value.dtype))
             details = [dtype, list(value.shape), self._binary(value.tobytes())[0]]
             return {"array" if is_array else "scalar": details}
-        return {"pickle": self._binary(_pickled(value))}
+        return {"pickle": self._binary(dump_objects(value, self._plan))}
 
 
 def _is_raw(dtype: Any) -> bool:
@@ -90,36 +86,11 @@ def _is_raw(dtype: Any) -> bool:
 
 
 def _ends_in_nul(value: Any) -> bool:
-    """A NumPy string scalar loses that on its way through an array, or through pickle."""
+    """A NumPy string scalar loses that on its way through an array."""
     return isinstance(value, str | bytes) and value[-1:] in ("\0", b"\0")
 
 
-def _pickled(value: Any) -> bytes:
-    pickler = _pickler_class()(file := io.BytesIO(), 5)
-    pickler.dump(value)
-    return file.getvalue()
-
-
-@cache
-def _pickler_class() -> Any:
-    import cloudpickle
-    import numpy as np
-
-    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, np.str_ | np.bytes_) and _ends_in_nul(value):
-                return type(value), (value[:],)
-            if is_tensor(value) and str(value.dtype).startswith(_UNLOADABLE):
-                bits = value.detach().view(
-                    getattr(sys.modules["torch"], f"int{8 * value.itemsize}")
-                )
-                return methodcaller("view", value.dtype), (bits,)
-            return super().reducer_override(value)
-
-    return Pickler
-
-
-def decode_block(block: bytes) -> list[Any]:
+def decode_block(block: bytes, unpickle: Callable[[bytes], Any]) -> list[Any]:
     import numpy as np
 
     start = 8 + int.from_bytes(block[:8], "little")
@@ -139,7 +110,7 @@ def decode_block(block: bytes) -> list[Any]:
         if tag == "complex":
             return complex(*details)
         data = parts[details[0] : details[0] + details[1]]
-        return _BINARY[tag](data) if tag in _BINARY else loads(bytes(data))
+        return _BINARY[tag](data) if tag in _BINARY else unpickle(bytes(data))
 
     elements: list[Any] = json.loads(block[8:start], object_hook=revive)
     return elements

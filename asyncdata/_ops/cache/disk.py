@@ -1,28 +1,37 @@
-"""A cache on disk: one file, `KEY.cache`, in a folder that many pipelines may share.
+"""A cache on disk: one file, `KEY.v2.cache`, in a folder that many pipelines may share.
 
 The file is blocks (see `codec`), then a JSON index, then a trailer: the index's length and CRC-32, the
-format version and a mark. The index lists each block's offset, length, element count and CRC-32.
+format version and a mark. The index lists each block's offset, length, element count and CRC-32,
+and the parts of the key. Version 1 differs only in its name, its key and its pickles.
 """
 
 from __future__ import annotations
 
 import json
+import logging
 import os
 import secrets
 import struct
 import zlib
 from bisect import bisect_right
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from asyncdata._base.errors import AsyncDataError, DataLossError, logger
+from asyncdata._base.text import printable
 from asyncdata._ops.cache.codec import BlockEncoder, decode_block
-from asyncdata._runtime.digest import deep_digest
-from asyncdata._runtime.errors import AsyncDataError, DataLossError
-from asyncdata._runtime.node import Node
+from asyncdata._ops.cache.key import Key, key_of, reason_for_miss
+from asyncdata._plan.node import Node
+from asyncdata._stored.objects import load_objects
+from asyncdata._stored.state import version1_cache_key
 
-VERSION = 1
+VERSION = 2
+_NAME, _VERSION1_NAME = "{}.v2.cache", "{}.cache"
+_MOST_COMPARED = 64
 _TRAILER = struct.Struct("<QII16s")
 _MARK = b"asyncdata cache\n"
 _BLOCK_BYTES = 1 << 18
@@ -31,28 +40,84 @@ _DRAFTS = ".asyncdata-{}.part"
 
 class DiskStore:
     blocks = True
+    _given_key: str | None = None
+    _key: Key | None = None
+    _token: str | None = (
+        None  # If the key cannot cover everything: only this object trusts the file.
+    )
 
-    def __init__(self, folder: str, plan: Node) -> None:
+    def __init__(self, folder: str, plan: Node, key: str | None) -> None:
         self._folder = Path(folder)
         self._plan = plan
-        self._path: Path | None = None
+        self._given_key = key
+
+    @property
+    def key(self) -> Key:
+        if self._key is None:
+            given = self._given_key
+            key = key_of(self._plan) if given is None else Key({"key=": given}, [])
+            if key.opaque:
+                self._token = secrets.token_hex(8)
+                logger.warning(
+                    "the disk cache in %s cannot see into %s, so it cannot tell when that changes, "
+                    "and every run writes the cache anew. Give cache a key= to keep it",
+                    *map(printable, (str(self._folder), ", ".join(key.opaque[:3]))),
+                )
+            self._key = key
+        return self._key
 
     @property
     def path(self) -> Path:
-        if self._path is None:
-            self._path = self._folder / f"{deep_digest(self._plan)}.cache"
-        return self._path
+        return self._folder / _NAME.format(self.key.digest)
 
     def find(self) -> CacheFile | None:
+        found = self._opened(self.path) or self._take_over_version1()
+        if found is not None and found.index.get("token") not in (None, self._token):
+            found.close()
+            return None
+        if found is None and logger.isEnabledFor(logging.INFO):
+            reason = reason_for_miss(self.key.parts, list(self._other_keys()))
+            logger.info("the disk cache in %s missed: %s", printable(str(self._folder)), reason)
+        return found
+
+    def _opened(self, path: Path) -> CacheFile | None:
         try:
-            file = self.path.open("rb")
+            file = path.open("rb")
         except FileNotFoundError:
             return None
         try:
-            return CacheFile(self.path, file)
+            return CacheFile(path, file, self._plan)
         except BaseException:
             file.close()
             raise
+
+    def _take_over_version1(self) -> CacheFile | None:
+        """A version 1 key misses some changes, so only the first plan that finds the file gets it."""
+        if self._given_key is not None or not any(
+            self._folder.glob(_VERSION1_NAME.format("?" * 32))
+        ):
+            return None
+        try:
+            old = self._folder / _VERSION1_NAME.format(version1_cache_key(self._plan))
+        except Exception:  # So version 1 cannot have written a cache for this plan.
+            return None
+        try:
+            old.rename(self.path)
+        except FileNotFoundError:  # Another process may just have renamed it.
+            return self._opened(self.path)
+        except OSError:  # The folder is read-only.
+            return self._opened(old)
+        logger.warning(
+            "this pipeline has taken over the version 1 cache %s. Delete %s if the code or the data "
+            "have changed since that was written",
+            *map(printable, (old.name, str(self.path))),
+        )
+        return self._opened(self.path)
+
+    def _other_keys(self) -> Iterator[dict[str, str]]:
+        for path in islice(self._folder.glob(_NAME.format("*")), _MOST_COMPARED):
+            with suppress(OSError, AsyncDataError), path.open("rb") as file:
+                yield CacheFile(path, file, self._plan).index.get("key", {})
 
     def draft(self, origin: str) -> DraftFile:
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -60,7 +125,9 @@ class DiskStore:
             with suppress(OSError), abandoned.open("rb+") as file:
                 _lock(file)
                 abandoned.unlink()
-        return DraftFile(self.path, origin)
+        return DraftFile(
+            self.path, self._plan, {"origin": origin, "key": self.key.parts, "token": self._token}
+        )
 
 
 def _lock(file: BinaryIO) -> None:
@@ -73,7 +140,7 @@ def _lock(file: BinaryIO) -> None:
 class CacheFile:
     """It keeps its file open, so another writer may replace the name meanwhile."""
 
-    def __init__(self, path: Path, file: BinaryIO) -> None:
+    def __init__(self, path: Path, file: BinaryIO, plan: Node) -> None:
         self._path = path
         self._file = file
         end = os.fstat(file.fileno()).st_size - _TRAILER.size
@@ -82,12 +149,13 @@ class CacheFile:
         length, checksum, version, mark = _TRAILER.unpack(self._bytes(end, _TRAILER.size))
         if mark != _MARK or length > end:
             raise self._damaged("it is cut off, or its end is corrupt")
-        if version != VERSION:
+        if not 1 <= version <= VERSION:
             raise AsyncDataError(
-                f"{path} has cache format {version}, and this asyncdata reads only {VERSION}: "
+                f"{path} has cache format {version}, and this asyncdata reads up to {VERSION}: "
                 "upgrade it, or delete the file"
             )
-        index = json.loads(self._checked(end - length, length, checksum))
+        self._unpickle = partial(load_objects, plan=plan, version=version)
+        self.index = index = json.loads(self._checked(end - length, length, checksum))
         self.origin: str = index["origin"]
         self._blocks: list[list[int]] = index["blocks"]
         self._starts = list(accumulate((block[2] for block in self._blocks), initial=0))
@@ -96,7 +164,8 @@ class CacheFile:
     def read(self, position: int) -> list[Any]:
         at = bisect_right(self._starts, position) - 1
         offset, length, _, checksum = self._blocks[at]
-        return decode_block(self._checked(offset, length, checksum))[position - self._starts[at] :]
+        block = self._checked(offset, length, checksum)
+        return decode_block(block, self._unpickle)[position - self._starts[at] :]
 
     def close(self) -> None:
         self._file.close()
@@ -120,11 +189,12 @@ class CacheFile:
 
 
 class DraftFile:
-    def __init__(self, path: Path, origin: str) -> None:
+    def __init__(self, path: Path, plan: Node, index: dict[str, Any]) -> None:
         self._path = path
-        self._origin = origin
+        self._plan = plan
+        self._index = index
         self._blocks: list[list[int]] = []
-        self._block = BlockEncoder()
+        self._block = BlockEncoder(plan)
         while not self._create():
             self._file.close()
 
@@ -146,7 +216,7 @@ class DraftFile:
             self._write_block()
 
     def _write_block(self) -> None:
-        block, self._block = self._block, BlockEncoder()
+        block, self._block = self._block, BlockEncoder(self._plan)
         offset, checksum = self._file.tell(), 0
         for part in block.parts():
             self._file.write(part)
@@ -156,7 +226,7 @@ class DraftFile:
     def publish(self) -> None:
         if self._block.count:
             self._write_block()
-        index = json.dumps({"origin": self._origin, "blocks": self._blocks}).encode()
+        index = json.dumps({**self._index, "blocks": self._blocks}).encode()
         self._file.write(index + _TRAILER.pack(len(index), zlib.crc32(index), VERSION, _MARK))
         self._file.flush()
         os.fsync(self._file.fileno())

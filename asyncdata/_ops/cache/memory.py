@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from asyncdata._runtime.copying import copies
-from asyncdata._runtime.sizes import size_of
+from asyncdata._elements.copying import copies, snapshots
+from asyncdata._elements.sizes import size_of
 
 _READ_BYTES = 1 << 18
 _READ_COUNT = 1024
@@ -35,7 +35,7 @@ class MemoryPass:
         self._elements: list[Any] = []
 
     def add(self, elements: list[Any]) -> None:
-        self._elements += copies(elements)
+        self._elements += snapshots(elements)
         self.count = len(self._elements)
 
     def publish(self) -> None:

@@ -2,47 +2,48 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from asyncdata._ops.indexed import Made
+from asyncdata._base import limits
+from asyncdata._base.errors import Failure
+from asyncdata._calls.opener import Opener, Raised, is_sequence
+from asyncdata._ops.global_shuffle import Permute
+from asyncdata._ops.indexed import Gather, Indexed, ReturnedList
 from asyncdata._ops.interleave.cycle import Cycle
 from asyncdata._ops.interleave.inputs import Input
+from asyncdata._ops.interleave.node import Interleave
 from asyncdata._ops.iterable import FromIterable, is_iterable
-from asyncdata._runtime import limits
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.crew import Pending, being_cancelled
-from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.fingerprint import check_fingerprint, fingerprint
+from asyncdata._plan.bases import Selection
+from asyncdata._plan.node import Node, Plan
+from asyncdata._plan.options import merge
+from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.host import wait_for_closing
-from asyncdata._runtime.node import Node, Plan
-from asyncdata._runtime.opener import Opener, Raised, is_sequence
-from asyncdata._runtime.options import merge
-from asyncdata._runtime.place import INNER, Place
-from asyncdata._runtime.resource import Scope, resource_of
-from asyncdata._runtime.stage import Saved, UnaryStage
-
-if TYPE_CHECKING:
-    from asyncdata._ops.interleave import Interleave
+from asyncdata._runtime.place import INNER
+from asyncdata._runtime.resource import Scope
+from asyncdata._runtime.task_pool import Pending, being_cancelled
+from asyncdata._stages.unary import UnaryStage
+from asyncdata._stored.state import check_inner_plan
 
 
-class InterleaveStage(UnaryStage[Any]):
+class InterleaveStage(UnaryStage[Interleave]):
     kept = ("admitted", "inner_seed")
     timed_by_reads = False
 
-    def __init__(self, node: Interleave, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place)
-        ordered = node.concurrency is None or ctx.ordered(node.deterministic)
+    def _setup(self, node: Interleave) -> None:
+        ordered = node.concurrency is None or self.ctx.ordered(node.deterministic)
         self.cycle = Cycle(node.cycle_length, node.block_length, ordered)
         self.admitted = 0
-        self.inner_seed = node.seed.key(ctx, "interleave", selects=False)
-        self._node = node
-        self._shares = ctx.shares + node.shares()
+        self.inner_seed = node.seed.key(self.ctx, "interleave", selects=False)
+        self._shares = self.ctx.shares + node.shares()
         self._opener = Opener(self, node.call.fn, movable=True)
+        self._has_own_items = all(
+            isinstance(each, Indexed | Gather | Permute | Selection) for each in node.input.walk()
+        )
         self._last_arguments: tuple[Any, ...] = ()
 
     async def _enter_resource(self) -> None:
-        if (factory := self._node.call.resource) is not None:
-            self._last_arguments = (await resource_of(self, self._node, factory),)
+        if (factory := self.node.call.resource) is not None:
+            self._last_arguments = (await self.enter_resource(factory),)
 
     async def _admit(self, n: int) -> list[Input]:
         """Reads outer elements into the cycle's upcoming inputs."""
@@ -63,7 +64,7 @@ class InterleaveStage(UnaryStage[Any]):
         if stage is None:
             return
         if source.early:
-            stage.set_patient(True)
+            stage.allow_delay(True)
         try:
             if items := await stage.read(n):
                 source.put(items)
@@ -73,7 +74,7 @@ class InterleaveStage(UnaryStage[Any]):
         if stage.finished:
             source.ended = True
             pending: Pending = []
-            source.close(pending)
+            source.finish(pending, self._has_own_items)
             if pending:
                 await wait_for_closing(pending)
 
@@ -90,7 +91,7 @@ class InterleaveStage(UnaryStage[Any]):
                 if inner._options.deterministic is not None:
                     ctx.deterministic = inner._options.deterministic
             elif is_sequence(inner):
-                node = Made(inner)
+                node = ReturnedList(inner)
             elif is_iterable(inner):
                 node = FromIterable(inner, reopens=True, thread=thread)
             else:
@@ -99,10 +100,10 @@ class InterleaveStage(UnaryStage[Any]):
                 kind = type(inner).__name__
                 raise TypeError(f"fn must return a Dataset or an iterable, not {kind}")
             ctx.scope = source.scope = Scope()
-            ctx.inner, ctx.shares = (self.inner_seed, node), self._shares
+            ctx.inner, ctx.shares = (self.inner_seed, node.drawn_seeds), self._shares
             source.plan = node
             if source.saved is not None:
-                check_fingerprint(source.saved["plan"], fingerprint(node), "inner dataset")
+                check_inner_plan(source.saved["plan"], node)
             if isinstance(inner, Plan) and node.inputs:
                 options = merge(ctx.run.options, inner._options)
                 node, _, source.layout = ctx.run.optimize(
@@ -117,7 +118,7 @@ class InterleaveStage(UnaryStage[Any]):
                 raise
             source.failure = self.fail(Raised(error).error, source.position)
             source.ended = True
-            source.close([])
+            source.finish([], self._has_own_items)
         return source.stage
 
     def _check_nesting(self, inner: Plan) -> None:
@@ -137,8 +138,14 @@ class InterleaveStage(UnaryStage[Any]):
 
     def _save(self, saved: Saved) -> None:
         super()._save(saved)
-        saved["cycle"] = self.cycle.save()
+        saved["cycle"] = self.cycle.rewound(0)
 
     def _restore(self, saved: Saved) -> None:
         super()._restore(saved)
         self.cycle.restore(self.meter, saved["cycle"])
+
+    def _rewind(self, count: int) -> Saved | None:
+        if (cycle := self.cycle.rewound(count)) is None:
+            return None
+        super()._save(saved := {"cycle": cycle})
+        return saved

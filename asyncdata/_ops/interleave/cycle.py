@@ -7,19 +7,20 @@ and moves on at once.
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, cycle, islice, repeat
-from typing import Any
+from typing import Any, cast
 
+from asyncdata._base.errors import Failure
 from asyncdata._ops.interleave.inputs import Input
+from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.buffer import pop_many
-from asyncdata._runtime.errors import Failure
 from asyncdata._runtime.meter import Meter
-from asyncdata._runtime.stage import Saved
 
 _VACANT: deque[Any] = deque(maxlen=0)
+_MOST_STEPS = 4096
 
 
 class Cycle:
@@ -33,6 +34,8 @@ class Cycle:
         self.ordered = ordered
         self._block = block_length
         self._queues = [_VACANT] * cycle_length
+        # To undo: each step, with `cursor` and `used` before it, and a count or the input that left.
+        self._steps: deque[tuple[str, int, int, Any]] = deque(maxlen=_MOST_STEPS)
 
     @property
     def done(self) -> bool:
@@ -59,6 +62,7 @@ class Cycle:
                     self.upcoming.popleft()
                     raise following
                 self.upcoming.popleft()
+                self._steps.append(("filled", self.cursor, self.used, None))
                 slot = slots[self.cursor] = following
                 self._queues[self.cursor] = slot.items
             if slot is None and self.exhausted:
@@ -69,6 +73,10 @@ class Cycle:
             elif slot is not None and slot.failure is not None:
                 return items or slot.take(1)
             elif slot is not None and slot.ended:
+                if not slot.is_light:
+                    self._steps.clear()
+                else:
+                    self._steps.append(("vacated", self.cursor, self.used, slot))
                 slots[self.cursor] = None
                 self._queues[self.cursor] = _VACANT
                 self.vacated += 1
@@ -98,6 +106,7 @@ class Cycle:
                 turns = chain.from_iterable(map(repeat, turns, self._block_lengths()))
             with suppress(IndexError):
                 items.extend(map(deque.popleft, islice(turns, n)))
+        self._steps.append(("took", self.cursor, self.used, len(items) - before))
         blocks, self.used = divmod(self.used + len(items) - before, self._block)
         self.cursor = (self.cursor + blocks) % len(queues)
 
@@ -112,6 +121,7 @@ class Cycle:
         slots, end = self.slots, self.cursor
         while end < len(slots) and slots[end] is None:
             end += 1
+        self._steps.append(("removed", self.cursor, self.used, end - self.cursor))
         del slots[self.cursor : end], self._queues[self.cursor : end]
         if self.cursor == len(slots):
             self.cursor = 0
@@ -124,15 +134,38 @@ class Cycle:
         rounds, rest = divmod(n - left, len(self.slots) * block)
         return left + rounds * block + max(0, rest - (len(self.slots) - 1) * block)
 
-    def save(self) -> Saved:
+    def rewound(self, count: int) -> Saved | None:
+        """Its state before the last `count` elements were taken, or None if there is none."""
+        slots, upcoming = self.slots.copy(), self.upcoming.copy()
+        cursor, used = self.cursor, self.used
+        taken: Counter[Input | None] = Counter()
+        for step, cursor_then, used_then, detail in reversed(self._steps):
+            if not count:
+                break
+            cursor, used = cursor_then, used_then
+            if step == "took":
+                staying = max(0, detail - count)
+                turns = range(used + staying, used + detail)
+                taken.update(slots[(cursor + at // self._block) % len(slots)] for at in turns)
+                count -= len(turns)
+                blocks, used = divmod(used + staying, self._block)
+                cursor = (cursor + blocks) % len(slots)
+            elif step == "filled":
+                upcoming.appendleft(cast(Input, slots[cursor]))
+                slots[cursor] = None
+            elif step == "vacated":
+                slots[cursor] = detail
+            else:
+                slots[cursor:cursor] = [None] * detail
+        inputs = {e: e.save(taken[e]) for e in (*slots, *upcoming) if isinstance(e, Input)}
+        if count or None in inputs.values():
+            return None
         return {
-            "slots": [slot and slot.save() for slot in self.slots],
-            "upcoming": [
-                each.save() if isinstance(each, Input) else each for each in self.upcoming
-            ],
+            "slots": [slot and inputs[slot] for slot in slots],
+            "upcoming": [inputs[each] if isinstance(each, Input) else each for each in upcoming],
             "exhausted": self.exhausted,
-            "cursor": self.cursor,
-            "used": self.used,
+            "cursor": cursor,
+            "used": used,
         }
 
     def restore(self, meter: Meter, saved: Saved) -> None:

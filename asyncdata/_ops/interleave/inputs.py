@@ -5,13 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from asyncdata._elements.sizes import size_of
+from asyncdata._ops.indexed import ReturnedList
+from asyncdata._ops.iterable import FromIterable
+from asyncdata._plan.fingerprint import Fingerprint, fingerprint
+from asyncdata._plan.node import Node, Plan
+from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.buffer import Buffer
-from asyncdata._runtime.crew import Pending
-from asyncdata._runtime.fingerprint import fingerprint
 from asyncdata._runtime.meter import Meter
-from asyncdata._runtime.node import Node
 from asyncdata._runtime.resource import Scope
-from asyncdata._runtime.stage import Saved, Stage
+from asyncdata._runtime.task_pool import Pending
+from asyncdata._stages.stage import Stage
+
+_SMALL = 1024  # Bytes.
 
 
 class Input(Buffer[Any]):
@@ -19,6 +25,8 @@ class Input(Buffer[Any]):
         "early",
         "element",
         "filling",
+        "fingerprint",
+        "is_light",
         "layout",
         "permit",
         "plan",
@@ -36,7 +44,9 @@ class Input(Buffer[Any]):
         self.scope: Scope | None = None
         self.saved: Saved | None = None  # For the stage, once it is made.
         self.plan: Node | None = None
+        self.fingerprint: Fingerprint | None = None
         self.layout: Sequence[tuple[str, int]] = ()
+        self.is_light = False  # It has ended, and keeping it for a while costs little memory.
         self.early = False  # Opened ahead of its turn.
         self.filling = False  # Given to the fillers.
         self.permit = False  # Counted against the concurrency.
@@ -46,26 +56,35 @@ class Input(Buffer[Any]):
             self.stage.close(pending)
         if self.scope is not None:
             self.scope.close(pending)
-        self.stage = self.scope = self.element = self.plan = None
 
-    def save(self) -> Saved:
-        return {
-            "position": self.position,
-            "element": self.element,
-            "items": list(self.items),
-            "failure": self.failure,
-            "ended": self.ended,
-            "inner": self._save_inner(),
-        }
+    def finish(self, pending: Pending, in_plan: bool) -> None:
+        """Closes an input that has ended, but keeps its stage if that may still have to rewind.
 
-    def _save_inner(self) -> Saved | None:
-        if self.stage is None or self.plan is None:
-            return self.saved
-        return {
-            "plan": fingerprint(self.plan),
-            "layout": list(self.layout),
-            "stage": self.stage.save(),
-        }
+        `in_plan` says that the element is an item of the outer plan, which keeps it alive anyway.
+        """
+        self.close(pending)
+        sources = [n for n in self.plan.walk() if not n.inputs] if self.plan and self.stage else []
+        if not sources or any(isinstance(each, ReturnedList | FromIterable) for each in sources):
+            self.stage = self.scope = self.element = self.plan = None
+        elif all(each.kind == "read" for each in sources):
+            self.is_light = in_plan or size_of(self.element) <= _SMALL
+        else:
+            self.is_light = in_plan and isinstance(self.element, Plan)
+
+    def save(self, back: int = 0) -> Saved | None:
+        """Its state before the last `back` elements left its queue, or None if there is none."""
+        count, saved = back + len(self.items), {"position": self.position, "element": self.element}
+        if self.stage is not None and count and (stage := self.stage.rewound(count)) is not None:
+            return {**saved, "items": [], "failure": None, "ended": False, **self._inner(stage)}
+        saved.update(items=list(self.items), failure=self.failure, ended=self.ended)
+        if self.stage is None or self.ended:
+            return None if back else {**saved, "inner": None if self.ended else self.saved}
+        return None if back else {**saved, **self._inner(self.stage.save())}
+
+    def _inner(self, stage: Saved) -> Saved:
+        if self.fingerprint is None and self.plan is not None:
+            self.fingerprint = fingerprint(self.plan)
+        return {"inner": {"plan": self.fingerprint, "layout": list(self.layout), "stage": stage}}
 
     @classmethod
     def restore(cls, meter: Meter, saved: Saved) -> Input:

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from asyncdata._base.descriptors import spare_inputs
 from asyncdata._ops.indexed import IndexedStage
 from asyncdata._ops.interleave.base import InterleaveStage
 from asyncdata._ops.interleave.inputs import Input
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.crew import Crew, Pending, Work
-from asyncdata._runtime.descriptors import spare_inputs
-from asyncdata._runtime.place import Place
+from asyncdata._ops.interleave.node import Interleave
+from asyncdata._runtime.place import Role
 from asyncdata._runtime.signal import Signal
-
-if TYPE_CHECKING:
-    from asyncdata._ops.interleave import Interleave
+from asyncdata._runtime.task_pool import Pending, TaskHandle, TaskPool
 
 _MAX_LOOK_AHEAD = 64
 _MIN_QUEUE = 128
@@ -30,21 +27,22 @@ class ParallelInterleave(InterleaveStage):
     that the reader waits for: a quiet input holding the last permit would deadlock the rest.
     """
 
-    def __init__(self, node: Interleave, ctx: Context, place: Place) -> None:
-        super().__init__(node, ctx, place)
+    def _setup(self, node: Interleave) -> None:
+        super()._setup(node)
         length = node.cycle_length
         queue = max(_MIN_QUEUE, 2 * node.block_length, _ALL_QUEUES // length)
-        look_ahead = min(2 * length, _MAX_LOOK_AHEAD, ctx.run.max_read_ahead - 1)
-        self._concurrency = place.setting("concurrency", node.concurrency or 1, length)
-        self._look_ahead = place.setting("look_ahead", node.look_ahead, look_ahead)
-        self._capacity = place.setting(
-            "buffer_size", node.buffer_size, min(queue, ctx.run.max_read_ahead)
+        look_ahead = min(2 * length, _MAX_LOOK_AHEAD, self.ctx.run.max_read_ahead - 1)
+        self._concurrency = self.place.setting("concurrency", node.concurrency or 1, length)
+        self._look_ahead = self.place.setting("look_ahead", node.look_ahead, look_ahead)
+        self._capacity = self.place.setting(
+            "buffer_size", node.buffer_size, min(queue, self.ctx.run.max_read_ahead)
         )
         self._concurrency.most = length
-        self._capacity.most = ctx.run.options.max_read_ahead
+        self.place.role = Role.INPUTS
+        self._capacity.most = self.ctx.run.options.max_read_ahead
         self._look_ahead.most = self._capacity.most and self._capacity.most - 1
-        self._crew = Crew(self.host, "filler")
-        self._group: Work | None = None
+        self._tasks = TaskPool(self.host, "filler")
+        self._group: TaskHandle | None = None
         self._output = Signal(self.host)
         self._vacancy = Signal(self.host)
         self._ready: deque[Input] = deque()
@@ -54,8 +52,8 @@ class ParallelInterleave(InterleaveStage):
         self._due = 0  # Inputs that have, or are next in line for, a slot.
         self._permits = 0
         self._fillers = 0
-        self._hiring = False
-        self._hurried: Input | None = None
+        self._spawning = False
+        self._prioritized: Input | None = None
         self._drained = 0
         self._byte_share = 0
         self._most_inputs = 0  # That the limit on open files allows.
@@ -66,8 +64,8 @@ class ParallelInterleave(InterleaveStage):
             await self._enter_resource()
             self.place.holders.add(self)
             self.place.retuned.add(self._vacancy.notify_threadsafe)
-            self._group = self.host.crew.start(lambda: self._crew.employ(self._open_inputs))
-            self._enlist(self.cycle.inputs())
+            self._group = self.host.tasks.start(lambda: self._tasks.serve_until(self._open_inputs))
+            self._register(self.cycle.inputs())
         cycle = self.cycle
         while True:
             items: list[Any] = []
@@ -77,7 +75,7 @@ class ParallelInterleave(InterleaveStage):
                 self._after_drain(len(items))
             if items or cycle.done:
                 return items
-            self._hurry()
+            self._prioritize()
             await self._output.wait()
 
     async def _open_inputs(self) -> None:
@@ -85,12 +83,12 @@ class ParallelInterleave(InterleaveStage):
         try:
             while not self.closed:
                 cycle = self.cycle
-                wanted = self._within_file_limit(self._node.cycle_length + self._inputs_ahead())
+                wanted = self._within_file_limit(self.node.cycle_length + self._inputs_ahead())
                 room = wanted - self._due - len(self._early)
                 if cycle.exhausted or room <= 0 or len(cycle.upcoming) >= wanted:
                     await self._vacancy.wait()
                 else:
-                    self._enlist(await self._admit(room))
+                    self._register(await self._admit(room))
                     self._output.notify()
         finally:
             self._stop_fillers([])
@@ -101,20 +99,20 @@ class ParallelInterleave(InterleaveStage):
         if 2 * wanted > self._most_inputs and now > self._counted_at + _RECOUNT_SECONDS:
             opened = sum(each.added > 0 and not each.ended for each in self.cycle.inputs())
             self._most_inputs, self._counted_at = opened + spare_inputs(), now
-        return max(self._node.cycle_length, min(wanted, self._most_inputs))
+        return max(self.node.cycle_length, min(wanted, self._most_inputs))
 
     def _inputs_ahead(self) -> int:
         """Each open input holds an element, however large."""
         if not self._look_ahead.tunable or not (size := self.meter.element_bytes):
             return self._look_ahead.value
-        fitting = self.ctx.run.byte_limit(self.place) // size - self._node.cycle_length
+        fitting = self.ctx.run.byte_limit(self.place) // size - self.node.cycle_length
         return max(0, min(self._look_ahead.value, fitting))
 
-    def _enlist(self, inputs: list[Input]) -> None:
+    def _register(self, inputs: list[Input]) -> None:
         limit = self.ctx.run.byte_limit(self.place)
-        self._byte_share = limit // (self._node.cycle_length + self._inputs_ahead())
+        self._byte_share = limit // (self.node.cycle_length + self._inputs_ahead())
         for source in inputs:
-            if self._due < self._node.cycle_length and not self._early:
+            if self._due < self.node.cycle_length and not self._early:
                 self._due += 1
             else:
                 source.early = True
@@ -126,7 +124,7 @@ class ParallelInterleave(InterleaveStage):
         if cycle.vacated or not count:
             self._due -= cycle.vacated
             cycle.vacated = 0
-            while self._early and self._due < self._node.cycle_length:
+            while self._early and self._due < self.node.cycle_length:
                 self._promote(self._early.popleft())
             self._vacancy.notify()
         # In a long cycle, looking at every queue after each small read would cost too much.
@@ -141,7 +139,7 @@ class ParallelInterleave(InterleaveStage):
         source.early = False
         self._due += 1
         if source.stage is not None:
-            source.stage.set_patient(False)
+            source.stage.allow_delay(False)
         if source.filling:
             source.permit = True
             self._permits += 1
@@ -156,16 +154,16 @@ class ParallelInterleave(InterleaveStage):
         else:
             self._queued[source] = None
 
-    def _hurry(self) -> None:
+    def _prioritize(self) -> None:
         if not self._queued:
             return
         if self.cycle.ordered:
             awaited = self.cycle.current
         else:
-            awaited = None if self._hurried else next(iter(self._queued))
+            awaited = None if self._prioritized else next(iter(self._queued))
         if awaited is not None and awaited in self._queued:
             del self._queued[awaited]
-            self._hurried = awaited
+            self._prioritized = awaited
             self._dispatch(awaited)
 
     def _dispatch(self, source: Input) -> None:
@@ -174,19 +172,19 @@ class ParallelInterleave(InterleaveStage):
             source.permit = True
             self._permits += 1
         self._ready.append(source)
-        if not self._hiring:
-            self._hire(at_most=0 if self._fillers else 1)
+        if not self._spawning:
+            self._spawn(at_most=0 if self._fillers else 1)
 
-    def _hire(self, at_most: int | None = None) -> None:
+    def _spawn(self, at_most: int | None = None) -> None:
         """Doubles the fillers each turn while inputs wait. One serves all that never suspend."""
-        self._hiring = bool(self._ready) and not self.closed
-        if self._hiring:
+        self._spawning = bool(self._ready) and not self.closed
+        if self._spawning:
             for _ in range(
                 min(len(self._ready), self._fillers or 1 if at_most is None else at_most)
             ):
                 self._fillers += 1
-                self._crew.start(self._filler)
-            self.host.call_soon(self._hire)
+                self._tasks.start(self._filler)
+            self.host.call_soon(self._spawn)
 
     async def _filler(self) -> None:
         self.meter.workers.change(1, self.host.clock())
@@ -201,14 +199,14 @@ class ParallelInterleave(InterleaveStage):
         while self._ready and not self.closed:
             source = self._ready.popleft()
             while not self.closed and (n := source.room(self._capacity.value, self._byte_share)):
-                await self._fill(source, 1 if self._must_not_run_on(source) else n)
+                await self._fill(source, 1 if self._must_read_one_at_a_time(source) else n)
                 if not cycle.ordered or (cycle.slots and cycle.current is source):
                     self._output.notify()
                 if self._contended(source) and not _busy(source):
                     break
             self._release(source)
 
-    def _must_not_run_on(self, source: Input) -> bool:
+    def _must_read_one_at_a_time(self, source: Input) -> bool:
         """A bulk read can leave user code running after it returns; a read of one cannot.
 
         The input keeps its permit until that has ended, so not while the permit is wanted back.
@@ -223,8 +221,8 @@ class ParallelInterleave(InterleaveStage):
     def _release(self, source: Input) -> None:
         self._permits -= source.permit
         source.filling = source.permit = False
-        if self._hurried is source:
-            self._hurried = None
+        if self._prioritized is source:
+            self._prioritized = None
         self._schedule(source)
         while self._queued and self._permits < self._concurrency.value:
             waiting = next(iter(self._queued))
@@ -238,8 +236,8 @@ class ParallelInterleave(InterleaveStage):
         return sum(len(source.items) for source in self.cycle.inputs())
 
     def _stop_fillers(self, pending: Pending) -> None:
-        for work in list(self._crew.working):
-            work.cancel(pending)
+        for task in list(self._tasks.active):
+            task.cancel(pending)
 
     def _close(self, pending: Pending) -> None:
         self.place.holders.discard(self)

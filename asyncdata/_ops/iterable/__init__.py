@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import field
 from typing import Any
 
+from asyncdata._base.errors import Failure, StateError
+from asyncdata._calls.opener import Opener, Raised
 from asyncdata._ops.iterable import hugging_face
-from asyncdata._ops.iterable.feed import Feed, is_stateful
+from asyncdata._ops.iterable.reader import IterableReader, is_stateful
 from asyncdata._ops.iterable.replay import RunningDigest
-from asyncdata._ops.iterable.task_feed import TaskFeed
-from asyncdata._ops.iterable.thread_feed import ThreadFeed
+from asyncdata._ops.iterable.task_reader import TaskReader
+from asyncdata._ops.iterable.thread_reader import ThreadReader
+from asyncdata._plan.call_spec import name_of
+from asyncdata._plan.identity import setting
+from asyncdata._plan.node import Node, plan_node
+from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.buffer import pop_many
-from asyncdata._runtime.call_spec import name_of
-from asyncdata._runtime.context import Context, Run
-from asyncdata._runtime.crew import Pending, being_cancelled
-from asyncdata._runtime.errors import Failure, StateError
-from asyncdata._runtime.node import Node, plan_node
-from asyncdata._runtime.opener import Opener, Raised
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Saved, Stage
+from asyncdata._runtime.context import Context as Context
+from asyncdata._runtime.host import Host
+from asyncdata._runtime.place import Place as Place
+from asyncdata._runtime.run import Run as Run
+from asyncdata._runtime.task_pool import Pending, being_cancelled
 from asyncdata._runtime.threads import WorkerThread
+from asyncdata._stages.reuse import ReuseWatch
+from asyncdata._stages.stage import Stage, runs
 
 
 def is_iterable(value: object) -> bool:
@@ -36,37 +40,33 @@ class FromIterable(Node):
     kind = "from_iterable"
     source: Any
     factory: Callable[[], Any] | None = None  # In place of `source`.
-    reopens: bool = False  # An interleave's function made `source`, and can do so again.
-    thread: WorkerThread | None = None  # The thread that made `source`.
-    latest: list[object] = field(default_factory=list)  # The iterator of the latest pass.
-    just_loaded: set[bool] = field(default_factory=set)  # With a state from between two passes.
+    # An interleave's function made `source`, and can do so again.
+    reopens: bool = setting(default=False)
+    thread: WorkerThread | None = setting(default=None)  # The thread that made `source`.
+    latest: list[object] = setting(default_factory=list)  # The iterator of the latest pass.
+    # Not empty if a restore has just given `source` a state that was saved between two passes.
+    just_loaded: set[bool] = setting(default_factory=set)
     # The length of the latest pass, if the source's own state made that start midway.
-    resumed: list[int] = field(default_factory=list)
+    resumed: list[int] = setting(default_factory=list)
 
-    @property
-    def signature(self) -> str:
-        return f"{self.kind}({name_of(self.factory or self.source)})"
+    def outline(self) -> dict[str, Any]:
+        return {"source": name_of(self.factory or self.source)}
 
     @property
     def has_effects(self) -> bool:
         return True
-
-    @property
-    def contents(self) -> tuple[object, ...]:
-        return (self.source, self.factory)
-
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return IterableStage(self, ctx, place)
 
 
 def _stateful_sources(plan: Node) -> list[FromIterable]:
     return [n for n in plan.walk() if isinstance(n, FromIterable) and is_stateful(n.source)]
 
 
-def save_idle_sources(plan: Node, run: Run) -> list[list[Any]]:
+def save_idle_sources(plan: Node, hosts: list[Host]) -> list[list[Any]]:
     """The states of sources that no stage is reading, which may matter to their next pass."""
-    feeds = [each for host in run.hosts for each in host.pausables if isinstance(each, Feed)]
-    busy = {id(feed.source) for feed in feeds if not feed.done}
+    readers = [
+        each for host in hosts for each in host.pausables if isinstance(each, IterableReader)
+    ]
+    busy = {id(reader.source) for reader in readers if not reader.done}
     return [
         [] if id(n.source) in busy else [n.source.state_dict()] for n in _stateful_sources(plan)
     ]
@@ -79,64 +79,64 @@ def load_idle_sources(plan: Node, states: list[list[Any]]) -> None:
             node.just_loaded.add(True)
 
 
-class IterableStage(Stage[Any]):
-    def __init__(self, node: FromIterable, ctx: Context, place: Place) -> None:
-        super().__init__(ctx, place)
-        self._node = node
-        self._feed: Feed | None = None
+@runs(FromIterable)
+class IterableStage(Stage[FromIterable]):
+    def _setup(self, node: FromIterable) -> None:
+        self._reader: IterableReader | None = None
         self._thread = node.thread
+        self._reuse = self.place.slot(ReuseWatch)
         self._passed = self._resumed_at = 0
         # None where the source is never read again to find its position.
         self._given = RunningDigest() if node.reopens or not is_iterator(node.source) else None
-        self._patient = False
+        self._may_delay = False
         self._may_start_at_end = False
-        self._source_state: list[Any] = []  # Holds it, if the source has one.
+        self._source_state: list[Any] = []  # The source's own saved state, if it has one.
 
     @property
     def busy(self) -> bool:
-        return self._feed is not None and self._feed.busy
+        return self._reader is not None and self._reader.busy
 
-    def set_patient(self, patient: bool) -> None:
-        self._patient = patient
-        if self._feed is not None:
-            self._feed.set_patient(patient)
+    def allow_delay(self, allowed: bool) -> None:
+        self._may_delay = allowed
+        if self._reader is not None:
+            self._reader.allow_delay(allowed)
 
     async def _read(self, n: int) -> list[Any]:
-        feed = self._feed
-        if feed is None:
+        reader = self._reader
+        if reader is None:
             try:
-                feed = self._feed = await self._open()
+                reader = self._reader = await self._open()
             except BaseException as error:
                 if being_cancelled(error):
                     raise
                 self.ended = True
                 raise self.fail(Raised(error).error, truncates=True) from None
-            feed.set_patient(self._patient)
-        await feed.advance_to(self._passed + n)
-        if feed.items:
-            items = pop_many(feed.items, n)
+            reader.allow_delay(self._may_delay)
+        await reader.advance_to(self._passed + n)
+        if reader.items:
+            items = pop_many(reader.items, n)
             self._passed += len(items)
-            if self._given is not None and feed.stateful is None:
+            if self._given is not None and reader.stateful is None:
                 self._given.add(items)
-            if self.place.reuse.found:
-                self.place.reuse.warn(self, n)
-            if feed.done and not feed.items and feed.error is None:
+            if self._reuse.found:
+                self._reuse.warn(self, n)
+            if reader.done and not reader.items and reader.error is None:
                 self._end_pass()
             return items
-        if self._may_start_at_end and not self._passed and feed.error is None:
+        if self._may_start_at_end and not self._passed and reader.error is None:
             # Some sources resume at the end of their last pass, and start afresh only after that.
-            feed.close([])
-            self._feed, self._source_state = None, []
+            reader.close([])
+            self._reader, self._source_state = None, []
             return await self._read(n)
-        if feed.error is not None:
+        if reader.error is not None:
             self.ended = True
-            failure, feed.error = self.fail(feed.error, truncates=True), None
+            failure, reader.error = self.fail(reader.error, truncates=True), None
             raise failure
         self._end_pass()
         return []
 
     def _end_pass(self) -> None:
-        node, self.ended = self._node, True
+        node, self.ended = self.node, True
         if self._passed in node.resumed:
             self.ctx.run.warn(
                 (self.place, "resumed again"),
@@ -147,8 +147,8 @@ class IterableStage(Stage[Any]):
         by_own_state = self._source_state and self._resumed_at
         node.resumed[:] = [self._passed - self._resumed_at] if by_own_state else []
 
-    async def _open(self) -> Feed:
-        node, source = self._node, self._node.source
+    async def _open(self) -> IterableReader:
+        node, source = self.node, self.node.source
         loaded = bool(node.just_loaded or self._source_state)
         self._may_start_at_end = loaded and not is_iterator(source)
         node.just_loaded.clear()
@@ -167,36 +167,38 @@ class IterableStage(Stage[Any]):
             node.latest[:] = [source]
         ours = node.factory is not None or node.reopens
         on_loop = hasattr(type(source), "__aiter__")
-        feed = TaskFeed(self, source, ours) if on_loop else ThreadFeed(self, source, ours)
-        feed.thread, self._thread = self._thread, None
+        reader = TaskReader(self, source, ours) if on_loop else ThreadReader(self, source, ours)
+        reader.thread, self._thread = self._thread, None
         checked = self.ctx.run.options.check_replay is not False
-        feed.resume_from(self._passed, self._source_state, self._given if checked else None)
-        return feed
+        reader.resume_from(self._passed, self._source_state, self._given if checked else None)
+        return reader
 
     def _close(self, pending: Pending) -> None:
-        if self._feed is not None:
-            self._feed.close(pending)
+        if self._reader is not None:
+            self._reader.close(pending)
         if self._thread is not None:
             self._thread.give_back(pending)
 
     def _save(self, saved: Saved) -> None:
-        node, feed = self._node, self._feed
-        source = node.source if feed is None else feed.source
-        stateful = is_stateful(source) or (feed is not None and feed.stateful is not None)
+        node, reader = self.node, self._reader
+        source = node.source if reader is None else reader.source
+        stateful = is_stateful(source) or (reader is not None and reader.stateful is not None)
         if is_iterator(node.source) and not (node.reopens or stateful):
             raise StateError(
                 f"cannot save stage {self.place.label}: a one-shot iterator cannot be read again. "
                 "Give it a function that returns a fresh one, or state_dict and load_state_dict"
             )
         saved["passed"], saved["source"] = self._passed, self._source_state
-        if feed is None or feed.stateful is None:
+        if reader is None or reader.stateful is None:
             saved["given"] = self._given and self._given.saved()
-            return  # What the feed has buffered will be made again.
-        saved["held"] += feed.items
-        saved["passed"], saved["source"] = self._passed + len(feed.items), feed.state
-        saved["ended"] = feed.done
-        if feed.error is not None:
-            saved["held"].append(Failure.at(feed.error, self.place.label, saved["passed"], True))
+            return  # What the reader has buffered will be made again.
+        if not reader.state_is_exact:
+            raise StateError(f"cannot save stage {self.place.label}: it was closed during a step")
+        saved["held"] += reader.items
+        saved["passed"], saved["source"] = self._passed + len(reader.items), reader.state
+        saved["ended"] = reader.done
+        if reader.error is not None:
+            saved["held"].append(Failure.at(reader.error, self.place.label, saved["passed"], True))
 
     def _restore(self, saved: Saved) -> None:
         self._passed, self._source_state = saved["passed"], saved["source"]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 
@@ -23,31 +23,37 @@ def has_shuffle_buffer(stream: Any) -> bool:
     return False
 
 
+def _private_copy(step: Any) -> Any:
+    """A stream keeps its position in its steps, so two passes at once must not share those."""
+    step = copy.copy(step)
+    for name, part in list(vars(step).items()):
+        if name in ("_ex_iterable", "ex_iterable"):
+            setattr(step, name, _private_copy(part))
+        elif name == "ex_iterables":
+            setattr(step, name, list(map(_private_copy, part)))
+    return step
+
+
 class StreamPass:
     """One pass over a stream, with a state that applies to this pass alone."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
         self._start: dict[str, Any] | None = None
-        self._begun = False  # Until then the stream still reports the end of its previous pass.
+        self._running: Any = None  # The copy of the stream, once that has given a row.
 
     def state_dict(self) -> Any:
-        return self._stream.state_dict() if self._begun else self._start
+        return self._start if self._running is None else self._running.state_dict()
 
     def load_state_dict(self, state: Any) -> None:
         self._start = state
 
     def __iter__(self) -> Iterator[Any]:
-        stream = self._stream
         if self._start is not None:
-            stream.set_epoch(self._start["epoch"])  # It ignores a state of any other epoch.
+            self._stream.set_epoch(self._start["epoch"])  # It ignores a state of any other epoch.
+        stream = _private_copy(self._stream)
+        if self._start is not None:
             stream.load_state_dict(self._start)
-        try:
-            rows = iter(stream)
-            first = list(islice(rows, 1))  # The stream reads its loaded state here.
-        finally:
-            if self._start is not None:
-                stream.load_state_dict(None)  # Or every later pass would start there too.
-        self._begun = True
-        yield from first
-        yield from rows
+        for row in stream:
+            self._running = stream
+            yield row

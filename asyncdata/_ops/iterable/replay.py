@@ -6,7 +6,7 @@ import marshal
 from functools import cache
 from typing import Any
 
-from asyncdata._runtime.summary import SCALARS, summary
+from asyncdata._elements.summary import SCALARS, summary
 
 _FIRST = 64  # Numbers and text all count. Other elements cost more, so after these
 _EVERY = 16  # only one in so many does, and the last.

@@ -9,11 +9,11 @@ from functools import cache
 from pickle import PickleBuffer
 from typing import Any, TypeAlias
 
-from asyncdata._runtime import machine
-from asyncdata._runtime.errors import Failure, add_note
-from asyncdata._runtime.extras import require
-from asyncdata._runtime.pickling import dumps, loads
-from asyncdata._runtime.processes.worker import cloud_pickler, pickled_apart
+from asyncdata._base import machine
+from asyncdata._base.errors import Failure, add_note
+from asyncdata._base.extras import require
+from asyncdata._base.pickling import dumps, loads
+from asyncdata._calls.processes.worker import cloud_pickler, pickled_apart
 
 CHUNK_BYTES = 1 << 22  # Ray moves megabytes ten times as fast as kilobytes.
 
@@ -97,7 +97,7 @@ def losses() -> tuple[type[Exception], ...]:
 
 def packed(outputs: list[Any]) -> Packed:
     """Ray's own way would give read-only arrays, and wrap errors."""
-    machine.widen_the_heap()
+    machine.raise_mmap_threshold()
     try:
         return _pickled(outputs)
     except Exception:
@@ -119,7 +119,7 @@ def _or_its_error(output: Any) -> Any:
 
 
 def unpacked(chunk: Packed) -> list[Any]:
-    machine.widen_the_heap()
+    machine.raise_mmap_threshold()
     body, large = chunk
     # Copies, so that arrays are writable and hold no room in Ray's store.
     outputs: list[Any] = loads(body, list(map(bytearray, large)))

@@ -7,20 +7,20 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Literal, TypeVar
 
+from asyncdata._base import checks
+from asyncdata._base.errors import Failure, StateError, WorkerDiedError
+from asyncdata._base.extras import check_installed
+from asyncdata._base.pickling import dumps
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.sources import from_items
-from asyncdata._runtime import checks
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.crew import Pending
-from asyncdata._runtime.errors import Failure, StateError, WorkerDiedError
-from asyncdata._runtime.extras import check_installed
-from asyncdata._runtime.node import Node, plan_node
-from asyncdata._runtime.options import Options
-from asyncdata._runtime.pickling import dumps
+from asyncdata._plan.identity import setting
+from asyncdata._plan.node import Node, plan_node
+from asyncdata._plan.options import Options
+from asyncdata._plan.randomness import digest
+from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.place import Place
-from asyncdata._runtime.randomness import digest
 from asyncdata._runtime.resource import Scope
-from asyncdata._runtime.stage import Saved, Stage
+from asyncdata._runtime.task_pool import Pending
 from asyncdata._runtime.threads import call_on_thread
 from asyncdata._service.ray.cluster import (
     actor_class,
@@ -30,8 +30,9 @@ from asyncdata._service.ray.cluster import (
     started_ray,
     unpacked,
 )
-from asyncdata._service.ray.pieces import Dealer, Seat
+from asyncdata._service.ray.pieces import Assignment, Coordinator
 from asyncdata._service.ray.worker import Worker
+from asyncdata._stages.stage import Stage, open_stage, runs
 
 T = TypeVar("T")
 
@@ -44,18 +45,13 @@ _TIME_TO_CLOSE = 3.0
 class Distributed(Node):
     kind = "distribute"
     plan: Node
-    options: Options
     workers: int
     sharding: str
-    actor_options: Mapping[str, Any]
+    options: Options = setting()
+    actor_options: Mapping[str, Any] = setting()
 
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (self.workers, self.sharding)
-
-    @property
-    def contents(self) -> tuple[object, ...]:
-        return (self.plan,)
+    def outline(self) -> dict[str, Any]:
+        return {"workers": self.workers, "sharding": self.sharding}
 
     @property
     def unseeded(self) -> bool:
@@ -71,17 +67,15 @@ class Distributed(Node):
                 return f"the order of {node.label} depends on timing"
         return None
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return DistributedStage(self, ctx, place)
 
-
-class DistributedStage(Stage[Any]):
+@runs(Distributed)
+class DistributedStage(Stage[Distributed]):
     """An unordered interleave of each worker's chunks."""
 
-    def __init__(self, node: Distributed, ctx: Context, place: Place) -> None:
-        super().__init__(ctx, place)
-        self._node = node
-        self._epoch = digest(ctx.epoch, ctx.path) >> 65 if any(ctx.path) else ctx.epoch
+    def _setup(self, node: Distributed) -> None:
+        self._epoch = (
+            digest(self.ctx.epoch, self.ctx.path) >> 65 if any(self.ctx.path) else self.ctx.epoch
+        )
         chunks = from_items(range(node.workers)).interleave(
             self._chunks,
             node.workers,
@@ -91,26 +85,26 @@ class DistributedStage(Stage[Any]):
             prefetch_input_elements=0,
             resource=self._cluster,
         )
-        own = ctx.copy()
-        own.scope = self._scope = Scope()
-        self._input = chunks._node.open(own, Place(chunks._node))
+        self._scope = Scope()
+        own = self.ctx.replace(scope=self._scope, extendable=False)
+        self._input = open_stage(chunks._node, own, Place(chunks._node))
 
     @asynccontextmanager
     async def _cluster(self) -> AsyncIterator[tuple[Any, bytes, Any]]:
-        ray, node, dealer = await self._off_loop(started_ray), self._node, None
+        ray, node, coordinator = await self._off_loop(started_ray), self.node, None
         plan = await self._off_loop(lambda: dumps((node.plan, node.options)))
         if node.sharding == "dynamic":
             kind = await self._off_loop(
-                lambda: actor_class(Dealer).options(
+                lambda: actor_class(Coordinator).options(
                     scheduling_strategy=beside_the_caller(), max_task_retries=10
                 )
             )
-            dealer = kind.remote(node.workers)
+            coordinator = kind.remote(node.workers)
         try:
-            yield ray, plan, dealer
+            yield ray, plan, coordinator
         finally:
-            if dealer is not None:
-                ray.kill(dealer)
+            if coordinator is not None:
+                ray.kill(coordinator)
 
     async def _off_loop(self, function: Callable[[], Any]) -> Any:
         return await call_on_thread(self.host, self.place, function)
@@ -118,8 +112,8 @@ class DistributedStage(Stage[Any]):
     async def _chunks(
         self, worker: int, cluster: tuple[Any, bytes, Any]
     ) -> AsyncIterator[list[Any]]:
-        node, (ray, plan, dealer) = self._node, cluster
-        seat = Seat(worker, node.workers, dealer)
+        node, (ray, plan, coordinator) = self.node, cluster
+        assignment = Assignment(worker, node.workers, coordinator)
         kind = await self._off_loop(lambda: actor_class(Worker).options(**node.actor_options))
         state, since_state, failures = None, 0, 0
         failed: set[int] = set()  # Which of the outputs since the state were errors.
@@ -133,7 +127,13 @@ class DistributedStage(Stage[Any]):
                         f"Ray has found no room for worker {worker}: see actor_options"
                     ) from None
                 await actor.start.remote(
-                    plan, seat, node.sharding != "off", self._epoch, state, since_state, failed
+                    plan,
+                    assignment,
+                    node.sharding != "off",
+                    self._epoch,
+                    state,
+                    since_state,
+                    failed,
                 )
                 coming = actor.pull.remote()
                 while True:
@@ -204,4 +204,4 @@ def distribute(
         )
     workers = checks.integer("workers", workers, 1)
     check_installed("ray", "ray")
-    return Dataset(Distributed(ds._node, ds._options, workers, sharding, options))
+    return Dataset(Distributed(ds._node, workers, sharding, ds._options, options))

@@ -6,66 +6,67 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
+from asyncdata._base.errors import Failure
+from asyncdata._plan.bases import PassThrough, UnaryNode
+from asyncdata._plan.identity import setting
+from asyncdata._plan.node import plan_node
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.errors import Failure
-from asyncdata._runtime.node import Conduit, UnaryNode, plan_node
 from asyncdata._runtime.place import Place
-from asyncdata._runtime.stage import Stage, UnaryStage
+from asyncdata._stages.stage import Stage, open_stage, runs
+from asyncdata._stages.unary import UnaryStage
 
 
-class Dealer:
+class Coordinator:
     """An actor. It gives the same answer again, so a worker's replacement gets the same pieces."""
 
     def __init__(self, workers: int) -> None:
         self._workers = workers
-        self._dealt: dict[Hashable, list[list[int]]] = {}
+        self._assigned: dict[Hashable, list[list[int]]] = {}
 
-    async def piece(self, deck: Hashable, worker: int, turn: int) -> int:
+    async def piece(self, source: Hashable, worker: int, turn: int) -> int:
         # Each starts with a piece of its own, so that none finds a pass empty and ends its `repeat`.
-        hands = self._dealt.setdefault(deck, [[each] for each in range(self._workers)])
-        if turn == len(hands[worker]):
-            hands[worker].append(sum(map(len, hands)))
-        return hands[worker][turn]
+        assigned = self._assigned.setdefault(source, [[each] for each in range(self._workers)])
+        if turn == len(assigned[worker]):
+            assigned[worker].append(sum(map(len, assigned)))
+        return assigned[worker][turn]
 
 
 @dataclass(frozen=True)
-class Seat:
+class Assignment:
     worker: int
     workers: int
-    dealer: Any  # None for a fixed share.
+    coordinator: Any  # None for a fixed share.
 
 
 @plan_node
-class Dealt(UnaryNode):
+class Pieces(UnaryNode):
     """Every worker goes through the same input, and keeps its own runs of `size` elements."""
 
     kind = "pieces"
-    seat: Seat
     number: int
     size: int
-
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return DealtStage(self, ctx, place)
+    assignment: Assignment = setting()
 
 
-class DealtStage(UnaryStage[Any]):
+@runs(Pieces)
+class PiecesStage(UnaryStage[Pieces]):
     kept = ("seen", "turn", "start", "stop")
 
-    def __init__(self, node: Dealt, ctx: Context, place: Place) -> None:
-        shared = ctx.copy()
-        shared.path, shared.in_order = ctx.path[1:], True  # Without the worker's own first step.
-        super().__init__(node, ctx, place, shared)
+    def _input_context(self) -> Context:
+        # Every worker has to see the same input, so its own number is left out of the path.
+        return self.ctx.replace(path=self.ctx.path[1:], in_order=True)
+
+    def _setup(self, node: Pieces) -> None:
         self.seen = self.turn = self.start = self.stop = 0
-        self._node = node
 
     async def _read(self, n: int) -> list[Any]:
-        node, seat = self._node, self._node.seat
+        node, assignment = self.node, self.node.assignment
         if self.seen == self.stop:
-            piece = self.turn * seat.workers + seat.worker
-            if seat.dealer is not None and self.turn:
+            piece = self.turn * assignment.workers + assignment.worker
+            if assignment.coordinator is not None and self.turn:
                 try:
-                    piece = await seat.dealer.piece.remote(
-                        (node.number, self.ctx.path[1:]), seat.worker, self.turn
+                    piece = await assignment.coordinator.piece.remote(
+                        (node.number, self.ctx.path[1:]), assignment.worker, self.turn
                     )
                 except Exception:
                     self.ended = True
@@ -89,7 +90,7 @@ class DealtStage(UnaryStage[Any]):
 
 
 @plan_node
-class Seated(Conduit):
+class WorkerDraws(PassThrough):
     """Gives each worker random draws of its own."""
 
     kind = "worker"
@@ -98,5 +99,7 @@ class Seated(Conduit):
     def addressed(self, deterministic: bool | None) -> bool:
         return False
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return self.input.open(ctx.at(self.worker + 1), place.child(0, self.input))
+
+@runs(WorkerDraws)
+def _open(node: WorkerDraws, ctx: Context, place: Place) -> Stage[Any]:
+    return open_stage(node.input, ctx.at(node.worker + 1), place.child(0, node.input))

@@ -9,17 +9,15 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
+from asyncdata._base import checks
+from asyncdata._base.errors import EndOfSequence, Failure, StateError, WorkerDiedError
+from asyncdata._base.extras import check_installed
+from asyncdata._base.pickling import dumps, loads
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._runtime import checks
-from asyncdata._runtime.context import Context
-from asyncdata._runtime.crew import Pending
-from asyncdata._runtime.errors import EndOfSequence, Failure, StateError, WorkerDiedError
-from asyncdata._runtime.extras import check_installed
-from asyncdata._runtime.node import Node, plan_node
-from asyncdata._runtime.pickling import dumps, loads
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.sizes import size_of
-from asyncdata._runtime.stage import Saved, Stage
+from asyncdata._elements.sizes import size_of
+from asyncdata._plan.node import Node, plan_node
+from asyncdata._plan.seeking import Saved
+from asyncdata._runtime.task_pool import Pending
 from asyncdata._runtime.threads import call_on_thread
 from asyncdata._service.first_come import FirstComeFirstServedTaskRunner
 from asyncdata._service.ray.cluster import (
@@ -35,6 +33,7 @@ from asyncdata._service.ray.cluster import (
     unpacked,
 )
 from asyncdata._service.round_robin import RoundRobinTaskRunner
+from asyncdata._stages.stage import Stage, runs
 
 _NAMESPACE = "asyncdata"  # Each Ray job has its own by default, and ranks are often separate jobs.
 _TIME_TO_APPEAR = 10.0
@@ -120,30 +119,22 @@ class Connection(Node):
     name: str
     index: int | None
 
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        return (self.name, self.index)
 
-    def open(self, ctx: Context, place: Place) -> Stage[Any]:
-        return ConnectionStage(self, ctx, place)
-
-
-class ConnectionStage(Stage[Any]):
-    def __init__(self, node: Connection, ctx: Context, place: Place) -> None:
-        super().__init__(ctx, place)
-        self._node = node
+@runs(Connection)
+class ConnectionStage(Stage[Connection]):
+    def _setup(self, node: Connection) -> None:
         self._actor: Any = None
         self._round = 0
 
     async def _join(self) -> None:
-        name, ray = self._node.name, await call_on_thread(self.host, self.place, started_ray)
+        name, ray = self.node.name, await call_on_thread(self.host, self.place, started_ray)
         deadline, found = time.monotonic() + _TIME_TO_APPEAR, None
         while found is None:
             try:
                 actor = await call_on_thread(
                     self.host, self.place, partial(ray.get_actor, name, _NAMESPACE)
                 )
-                found = await actor.join.remote(self._node.index)
+                found = await actor.join.remote(self.node.index)
             except ValueError:
                 if time.monotonic() > deadline:
                     raise ValueError(f"nothing is served under the name {name!r}") from None
@@ -157,12 +148,12 @@ class ConnectionStage(Stage[Any]):
             if self._actor is None:
                 await self._join()
             outputs = unpacked(
-                await answer(self._actor, self._actor.take.remote(n, self._node.index, self._round))
+                await answer(self._actor, self._actor.take.remote(n, self.node.index, self._round))
             )
         except Exception as error:
             self.ended = True
             if isinstance(error, losses()):
-                raise WorkerDiedError(f"the server of {self._node.name!r} has gone") from error
+                raise WorkerDiedError(f"the server of {self.node.name!r} has gone") from error
             raise
         self._round += 1
         self.ended = not outputs or (isinstance(outputs[-1], Failure) and outputs[-1].truncates)
@@ -170,9 +161,9 @@ class ConnectionStage(Stage[Any]):
         return []
 
     def _close(self, pending: Pending) -> None:
-        if self._actor is not None and self._node.index is not None and not self.ended:
+        if self._actor is not None and self.node.index is not None and not self.ended:
             with suppress(Exception):  # Ray may have been shut down.
-                self._actor.leave.remote(self._node.index)
+                self._actor.leave.remote(self.node.index)
 
     def _save(self, saved: Saved) -> None:
         raise StateError("cannot save stage connect: the position is the server's")

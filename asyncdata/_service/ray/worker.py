@@ -7,14 +7,14 @@ import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from asyncdata._base.errors import Failure, StateError, WorkerDiedError
+from asyncdata._base.pickling import loads
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._dataset.state import StateDict
-from asyncdata._runtime.errors import Failure, StateError, WorkerDiedError
-from asyncdata._runtime.pickling import loads
-from asyncdata._runtime.sizes import size_of
+from asyncdata._elements.sizes import size_of
 from asyncdata._service.ray.cluster import CHUNK_BYTES, Packed, Pingable, packed
-from asyncdata._service.ray.dealing import dealt
-from asyncdata._service.ray.pieces import Seat, Seated
+from asyncdata._service.ray.pieces import Assignment, WorkerDraws
+from asyncdata._service.ray.splitting import share_of_worker
+from asyncdata._stored.state import StateDict
 
 _LINGER = 0.05  # For a chunk to fill, after its first element.
 _MOST_ELEMENTS = 32_768
@@ -31,7 +31,7 @@ class Worker(Pingable):
     async def start(
         self,
         plan: bytes,
-        seat: Seat,
+        assignment: Assignment,
         shares: bool,
         epoch: int,
         state: Any,
@@ -39,7 +39,10 @@ class Worker(Pingable):
         failed: set[int],
     ) -> None:
         node, options = loads(plan)
-        ds = Dataset[Any](Seated(dealt(node, seat) if shares else node, seat.worker), options)
+        ds = Dataset[Any](
+            WorkerDraws(share_of_worker(node, assignment) if shares else node, assignment.worker),
+            options,
+        )
         self._iterator = ds.prefetch().open(state, epoch)
         self._saved_at = time.monotonic()
         for at in range(skip):
@@ -50,7 +53,7 @@ class Worker(Pingable):
                 cause = error
             if (cause is not None) != (at in failed) or isinstance(cause, StopAsyncIteration):
                 raise WorkerDiedError(
-                    f"worker {seat.worker} was lost, and redoing its work gave: {cause!r}"
+                    f"worker {assignment.worker} was lost, and redoing its work gave: {cause!r}"
                 )
 
     async def pull(self) -> Pulled:

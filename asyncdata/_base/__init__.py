@@ -1,0 +1,1 @@
+"""Errors, argument checks, pickling and facts about the machine."""

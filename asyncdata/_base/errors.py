@@ -1,0 +1,92 @@
+"""The library's exceptions, and the envelope in which an error travels between stages."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from typing import Any
+
+from asyncdata._base.pickling import portable
+
+logger = logging.getLogger("asyncdata")
+
+
+class AsyncDataError(Exception):
+    """Base of the library's own errors. A user function's exception is never wrapped in it."""
+
+
+class DataLossError(AsyncDataError):
+    """A file or record is corrupt or cut off. The good records before it were delivered."""
+
+
+class UnclearFileError(DataLossError, ValueError):
+    """A file may be sound, but cannot be read without an argument that the message names."""
+
+
+class StateError(AsyncDataError):
+    """An iterator's state cannot be saved, or does not fit the pipeline that was to restore it."""
+
+
+class ForkedError(AsyncDataError, RuntimeError):
+    """Something that does not survive a fork was used in a forked process."""
+
+
+class WorkerDiedError(AsyncDataError):
+    """A worker process ended during this element's call. Another takes its place."""
+
+
+class RoundError(AsyncDataError):
+    """A round-robin round cannot be served: it is past or too far ahead, or a consumer is missing."""
+
+
+class OverloadedError(AsyncDataError):
+    """A `Batcher` already has `max_pending` requests. This one was not queued."""
+
+
+class EndOfSequence(Exception):  # noqa: N818
+    """A task runner has no more elements, or was closed. It is no failure."""
+
+
+# Raised as they are, these would read as the end of the data or as a cancelled consumer.
+_CONTROL_FLOW = (StopIteration, StopAsyncIteration, asyncio.CancelledError, GeneratorExit)
+
+
+def add_note(error: BaseException, note: str, replacing: str | None = None) -> None:
+    notes = vars(error).setdefault("__notes__", [])  # `error.add_note` fails on a frozen class.
+    # One exception object can be raised again and again; its notes must not pile up.
+    notes[:] = [*(old for old in notes if not old.startswith(replacing or note)), note]
+
+
+class Failure(Exception):  # noqa: N818
+    """An error at one position of a stream. The consumer's iterator raises the `error` inside.
+
+    `truncates` is true if a source stopped early, and false if one element was lost. The error of a
+    pure `map` has `occupies_position`: `take`, `skip` and `shard` count it as an element, so that the
+    result is the same when the optimizer moves them ahead of the map.
+    """
+
+    def __init__(
+        self, error: BaseException, truncates: bool = False, occupies_position: bool = False
+    ) -> None:
+        super().__init__(error, truncates)
+        self.error = error
+        self.truncates = truncates
+        self.occupies_position = occupies_position
+        self.delivered = False
+        self.step: int | None = None  # Inside a fused stage: the number of the step that failed.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = {"truncates": self.truncates, "occupies_position": self.occupies_position}
+        return Failure, (portable(self.error),), fields
+
+    @classmethod
+    def at(cls, error: BaseException, stage: str, position: int, truncates: bool) -> Failure:
+        if isinstance(error, _CONTROL_FLOW):
+            cause, error = error, RuntimeError(f"{stage} raised {type(error).__name__}")
+            error.__cause__ = cause
+        add_note(error, f"in stage {stage}, at element {position}", f"in stage {stage}, at ")
+        return cls(error, truncates)
+
+
+def cancelled_from_outside() -> AsyncDataError:
+    return AsyncDataError("a task of the pipeline was cancelled from outside")

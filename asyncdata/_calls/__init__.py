@@ -1,0 +1,1 @@
+"""Running users' functions on the event loop, on threads or in processes."""

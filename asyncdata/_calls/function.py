@@ -1,0 +1,93 @@
+"""A user's function as one stage calls it: where it runs, and what becomes of each outcome."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypeAlias
+
+from asyncdata._base import machine
+from asyncdata._calls.awaitables import needs_loop
+from asyncdata._calls.job import Job
+from asyncdata._calls.profile import CallProfile
+from asyncdata._elements.batch_arrays import BatchArrays
+from asyncdata._elements.sizes import size_of
+from asyncdata._plan.call_spec import CallSpec, PureFunction, is_async
+from asyncdata._runtime.host import SLICE
+from asyncdata._stages.reuse import ReuseWatch
+from asyncdata._stages.stage import Stage
+
+Where: TypeAlias = Literal["inline", "thread", "process"]
+
+_MESSAGE_SECONDS = 0.04  # Makes the trip to a process about 2% of its work.
+_MESSAGE_BYTES = 1 << 22
+
+
+class Function:
+    def __init__(self, stage: Stage[Any], spec: CallSpec, concurrent: bool) -> None:
+        self.stage = stage
+        self.spec = spec
+        self.fn = spec.fn  # The stage may wrap it, to pass a resource or a random draw.
+        self.meter = stage.meter
+        self.profile = stage.place.slot(CallProfile)
+        self.concurrent = concurrent
+        self.wants_truth = False  # Whether it is a predicate.
+        self.arrays: BatchArrays | None = None
+        self.reuse: ReuseWatch | None = None
+        # Seconds of sync calls between two looks at the queue. Our parsers gain from more.
+        self.slice = 3 * SLICE if isinstance(spec.fn, PureFunction) else SLICE
+        self.asks_for_processes = spec.executor == "process" and not is_async(spec.fn)
+        # The loop times a call, except that a worker process is timed by its own thread.
+        self.timeout = None if self.asks_for_processes else spec.timeout
+        self._inline = spec.executor == "inline"
+        self._movable = spec.executor == "auto" and spec.pure and spec.timeout is None
+        self.profile.movable = self._movable and spec.resource is None and concurrent
+        if is_async(spec.fn):
+            self.profile.awaits = True
+        elif concurrent:
+            machine.raise_mmap_threshold()
+
+    def where(self) -> Where:
+        """Chooses the executor for the next job. The choice can change as calls are measured."""
+        profile = self.profile
+        if self.asks_for_processes:
+            return "process"
+        if profile.awaits or self._inline or (self._movable and profile.cheap):
+            return "inline"
+        moves = profile.gil_bound and self._movable and profile.movable and not profile.stays
+        return "process" if moves else "thread"
+
+    def is_sync_on_loop(self) -> bool:
+        return not self.profile.awaits and self.where() == "inline"
+
+    def calls_per_message(self) -> int:
+        """How many inputs to send to a worker process at once."""
+        fitting = _MESSAGE_BYTES // max(self.meter.element_bytes, 1)
+        quick = self.profile.calls_in(_MESSAGE_SECONDS)
+        return max(1, min(quick, fitting, self.stage.ctx.run.max_read_ahead))
+
+    def moved_by(self, error: BaseException) -> bool:
+        """Moves the function to the loop if its first calls fail because their thread has none."""
+        # A call that began on a thread may fail after the others have moved, and been timed.
+        first = self.profile.awaits or not self.profile.cost
+        if self.spec.executor == "auto" and first and needs_loop(error):
+            self.profile.wanted_loop = self.profile.awaits = True
+            return True
+        return False
+
+    def succeeded(self, job: Job, result: Any) -> None:
+        try:
+            job.results.append(bool(result) if self.wants_truth else result)
+        except Exception as error:
+            self.give_up(job, error)
+        if len(job.inputs) > 1:
+            self.meter.element_bytes = size_of(result)
+
+    def failed(self, job: Job, error: BaseException) -> None:
+        """For a first attempt. An error that is to be retried leaves the job for a task."""
+        if self.spec.retry is not None and isinstance(error, self.spec.retry.on):
+            job.pending = error
+        else:
+            self.give_up(job, error)
+
+    def give_up(self, job: Job, error: BaseException) -> None:
+        job.failed = True
+        job.results.append(self.stage.fail(error, job.position + len(job.results)))

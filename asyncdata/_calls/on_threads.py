@@ -1,0 +1,120 @@
+"""The executor that calls a function on threads."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+from asyncdata._base import limits
+from asyncdata._base.errors import logger
+from asyncdata._calls.awaitables import discard
+from asyncdata._calls.executor import WorkerEnded
+from asyncdata._calls.job import Job
+from asyncdata._calls.job_queue import JobQueue
+from asyncdata._calls.slices import Slicer
+from asyncdata._runtime.task_pool import Pending
+from asyncdata._runtime.threads import Outcome, WorkerThread, resolve
+
+# A thread that holds the GIL keeps the loop waiting 5 ms for each turn, unless it sleeps briefly.
+_REST_EVERY = 0.002
+_STUCK = 2.0  # Seconds.
+
+
+class ThreadExecutor:
+    def __init__(self, queue: JobQueue, slicer: Slicer) -> None:
+        self.threads: set[WorkerThread] = set()  # Those that are running something.
+        self._queue = queue
+        self._function = queue.function
+        self._slicer = slicer
+        self._warned = False
+        self._stage = queue.function.stage
+        self._only_thread: WorkerThread | None = None  # Sequential calls all get the same one.
+
+    def start_worker(self, ended: WorkerEnded) -> None:
+        self.run_worker(self._work, ended)
+
+    def _work(self) -> Job | None:
+        queue, function, signal = self._queue, self._function, self._queue.signal
+        rest_at = perf_counter() + _REST_EVERY
+        job = queue.next_job(first=True)
+        while job is not None:
+            if job.pending is None:
+                self._slicer.run(job, on_thread=True)
+            if job.pending is not None:
+                return job
+            leaving = signal.interrupted or function.where() != "thread"
+            leaving = leaving or (job.unfinished and not queue.admit(job))
+            signal.results_to_skip = 0 if job.failed else signal.results_to_skip - 1
+            if leaving or not job.unfinished:
+                queue.put_back(job)
+                job = None if leaving else queue.next_job(first=False)
+            if job is not None:
+                if signal.urgent and signal.results_to_skip <= 0:
+                    signal.publish()
+                if function.profile.cost < _REST_EVERY and perf_counter() > rest_at:
+                    time.sleep(1e-6)
+                    rest_at = perf_counter() + _REST_EVERY
+        return None
+
+    def run_worker(self, work: Callable[[], Job | None], ended: WorkerEnded) -> None:
+        def returned(outcome: Outcome) -> None:
+            if outcome.error is not None:  # Ours: a job holds the errors of the user's function.
+                raise outcome.error
+            ended(outcome.value)
+
+        self._run(work, returned)
+
+    def _run(self, function: Callable[[], Any], then: Callable[[Outcome], None]) -> None:
+        thread = self._only_thread or WorkerThread.borrow(self._stage.host, self._stage.place)
+        if not self._function.concurrent:
+            self._only_thread = thread
+
+        def returned(outcome: Outcome) -> None:
+            self.threads.discard(thread)
+            if self._function.concurrent:
+                thread.give_back()
+            then(outcome)
+            self._queue.idle.notify()
+
+        thread.run(function, returned)
+        self.threads.add(thread)
+
+    async def attempt(self, element: Any) -> Outcome:
+        return await self.call(partial(self._function.fn, element))
+
+    async def call(self, function: Callable[[], Any]) -> Outcome:
+        host, timeout = self._stage.host, self._function.timeout
+        # A thread whose call timed out is still running, and counts against the concurrency.
+        while len(self.threads) >= min(self._queue.limit, limits.THREADS):
+            waiter = self._queue.idle.wait()
+            if not (await asyncio.wait([waiter], timeout=_STUCK + (timeout or 0)))[0]:
+                self._warn_of_stuck_threads()
+                await waiter
+        future: asyncio.Future[Outcome] = host.loop.create_future()
+
+        def returned(outcome: Outcome) -> None:
+            if future.done():
+                discard(outcome.value)
+            resolve(future, outcome)
+
+        self._run(function, returned)
+        return await (future if timeout is None else host.stall_clock.limit(future, timeout))
+
+    def _warn_of_stuck_threads(self) -> None:
+        if self.threads and self._function.timeout is not None and not self._warned:
+            self._warned, thread = True, next(iter(self.threads))
+            logger.warning(
+                "%s is stalled: all its threads are in calls that timed out, and cannot be "
+                'interrupted. executor="process" can end such calls. One is at:\n%s',
+                thread.thread.name,
+                thread.stack_text(),
+            )
+
+    def close(self, pending: Pending) -> None:
+        pending += [thread.idle() for thread in self.threads]
+        if self._only_thread is not None:
+            self._only_thread.give_back()

@@ -1,0 +1,40 @@
+"""What has been measured about a user function, and so where it should run."""
+
+from __future__ import annotations
+
+from asyncdata._calls.call_loop import new_call_loop
+
+CHEAP_CALL = 20e-6  # Well under a thread hand-off, which takes about 100 µs.
+CHEAP_LONE_CALL = 300e-6  # One call at a time gains nothing from a thread, and this fits a slice.
+_EVIDENCE = 3  # Timings in a row that move a function, so that one GC pause does not.
+
+
+class CallProfile:
+    """A place's slot. The executors write it, and the tuner reads it."""
+
+    def __init__(self) -> None:
+        self.awaits = False  # It returned an awaitable.
+        # It failed on a thread for want of a loop, and has not returned since.
+        self.wanted_loop = False
+        self.cheap = False
+        self.movable = False  # It is pure, and the user has left its executor to us.
+        self.gil_bound = False
+        self.stays = False  # It must stay in this process.
+        self.cost = 0.0  # Seconds a call, smoothed; 0 until one has returned.
+        self.call_each = new_call_loop()
+        self.processes_starting = self.processes_started = 0
+        self._contrary = 0  # Timings in a row that speak against `cheap`.
+
+    def record(self, calls: int, seconds: float, cheap_below: float = CHEAP_CALL) -> None:
+        cost = max(seconds / calls, 1e-9)
+        # One slow timing counts for half, so a function that slows down soon gets fewer inputs.
+        self.cost = cost if not self.cost else (self.cost + cost) / 2
+        contrary = cost > 3 * cheap_below if self.cheap else cost < cheap_below
+        self._contrary = self._contrary + 1 if contrary else 0
+        if self._contrary >= _EVIDENCE:
+            self.cheap = not self.cheap
+            self._contrary = 0
+            self.cost = cost
+
+    def calls_in(self, seconds: float) -> int:
+        return max(1, int(seconds / self.cost)) if self.cost else 1

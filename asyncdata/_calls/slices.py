@@ -1,0 +1,85 @@
+"""Calling a sync function on a job's next inputs, for one slice of time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from time import perf_counter, thread_time
+from typing import Any
+
+from asyncdata._calls.awaitables import is_awaitable
+from asyncdata._calls.call_loop import NOTHING, call_and_watch_size
+from asyncdata._calls.job import Job, part
+from asyncdata._calls.job_queue import SMALL_RESULT, JobQueue
+from asyncdata._calls.profile import CHEAP_CALL, CHEAP_LONE_CALL
+from asyncdata._elements.batch_arrays import LARGE
+from asyncdata._elements.sizes import quick_sizer, size_of
+from asyncdata._plan.call_spec import PureFunction
+from asyncdata._runtime.signal import ThreadSignal
+
+
+class Slicer:
+    """Remembers the last result's type, to skip the check for awaitables."""
+
+    def __init__(self, queue: JobQueue) -> None:
+        self._queue = queue
+        self._function = queue.function
+        self._plain_type: type | None = None
+        self._quick_size: Callable[[Any], int] | None = None
+
+    def _call_each(self, job: Job, inputs: Iterator[Any], signal: ThreadSignal | None) -> Any:
+        function = self._function
+        arguments = (function.fn, inputs, job.results, self._plain_type, signal)
+        if self._quick_size is None:
+            return function.profile.call_each(*arguments)
+        largest = 2 * max(function.meter.element_bytes, SMALL_RESULT)
+        return call_and_watch_size(
+            *arguments, perf_counter() + 2 * function.slice, self._quick_size, largest
+        )
+
+    def run(self, job: Job, on_thread: bool) -> None:
+        function, results = self._function, job.results
+        signal = self._queue.signal if on_thread else None
+        done = len(results)
+        count = max(1, min(function.profile.calls_in(function.slice), self._queue.admit(job)))
+        watch = function.reuse if function.reuse is not None and function.reuse.left > 0 else None
+        count = 1 if watch else count
+        due, start = part(job.inputs, done, count), perf_counter()
+        computes = isinstance(function.fn, PureFunction) and function.fn._only_computes
+        cpu = thread_time() if on_thread or computes else 0.0
+        if len(due) > 1 and isinstance(function.fn, PureFunction):
+            with suppress(Exception):
+                results += function.fn._call_many(due) or ()
+        inputs = iter(due if len(results) == done else ())
+        try:
+            while (other := self._call_each(job, inputs, signal)) is not NOTHING:
+                if is_awaitable(other):
+                    function.profile.awaits = True
+                    job.pending = other
+                    break
+                if function.wants_truth and not isinstance(other, int):
+                    other = bool(other)  # Here, since it can fail, as for an array.
+                self._plain_type, self._quick_size = type(other), quick_sizer(other)
+                results.append(other)
+                if self._quick_size is not None or (signal is not None and signal.urgent):
+                    break
+        except BaseException as error:
+            if on_thread and function.moved_by(error):
+                return
+            function.failed(job, error)
+        if made := len(results) - done:
+            seconds = perf_counter() - start
+            if watch and not job.failed:
+                watch.see(results[-1])
+            cpu = thread_time() - cpu if on_thread or computes else seconds
+            cheap_below = CHEAP_CALL if function.concurrent else CHEAP_LONE_CALL
+            # Counting a parser's waits for the GIL would shrink its slices, and so add waits.
+            function.profile.record(made, cpu if computes else seconds, cheap_below)
+            function.meter.time(made, seconds)
+            function.meter.cpu += cpu
+            unmeasured = not function.concurrent or not function.meter.element_bytes
+            if self._quick_size is not None and unmeasured:
+                function.meter.element_bytes = size_of(results[-1])
+            if function.arrays is not None and on_thread and function.meter.element_bytes >= LARGE:
+                for at in range(max(done, job.taken), done + made):
+                    results[at] = function.arrays.copy_in(job.position + at, results[at])

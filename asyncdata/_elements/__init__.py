@@ -1,0 +1,1 @@
+"""What is done to values: measuring, copying, stacking and padding them."""

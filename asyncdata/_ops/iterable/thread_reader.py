@@ -1,0 +1,118 @@
+"""Reads a sync iterable. One thread starts, advances and closes it, as a sqlite cursor needs."""
+
+from __future__ import annotations
+
+import inspect
+from time import thread_time
+from typing import Any
+
+from asyncdata._elements.tables import by_position
+from asyncdata._ops.iterable.reader import IterableReader
+from asyncdata._runtime.task_pool import Pending
+from asyncdata._runtime.threads import Outcome, WorkerThread
+from asyncdata._stages.reuse import ReuseWatch
+
+
+def _iterate(source: Any) -> Any:
+    kind = type(source := by_position(source))  # A table's own iterator gives its columns.
+    if hasattr(kind, "__iter__") or not hasattr(kind, "__len__"):
+        return iter(source)
+    # Python would index until an IndexError, which a torch dataset need never raise.
+    return (source[index] for index in range(len(source)))
+
+
+class ThreadReader(IterableReader):
+    _iterator: Any = None
+    _spent = False
+
+    async def advance_to(self, target: int) -> None:
+        self._target = target
+        self._start()
+        await self._signal.collect(self._ready, linger=target - self._produced > 1)
+
+    def _start(self) -> None:
+        if self.busy or self.done or self._closed or self._host.run.paused:
+            return
+        if self._produced < self._target:
+            if self.thread is None:
+                self.thread = WorkerThread.borrow(self._host, self._place)
+            self._place.executor = "thread"
+            self.thread.run(self._advance, self._returned)
+            self.busy = True
+
+    def _advance(self) -> None:
+        signal, append = self._signal, self.items.append
+        if self._iterator is None:
+            self._iterator = self._iterator_of(_iterate)
+        step, start = self._iterator.__next__, thread_time()
+        try:
+            while self._to_skip and not signal.interrupted:
+                self._skip(step())
+            watch = self._place.slot(ReuseWatch)
+            while watch.left > 0 and self._produced < self._target and not signal.interrupted:
+                watch.see(item := step())
+                append(item)
+                self._produced += 1
+                del item
+                if signal.urgent:
+                    signal.publish()
+            while self._produced < self._target and not signal.interrupted:
+                append(step())
+                self._produced += 1
+                if signal.urgent:
+                    signal.publish()
+        except StopIteration:
+            self._close_iterator()
+        self._place.meter.cpu += thread_time() - start
+
+    def _returned(self, outcome: Outcome) -> None:
+        self.busy = False
+        # A thread is not cancelled, so after the close its error is an unwanted element's.
+        if not self._closed and (outcome.error is not None or self._spent):
+            self._finish(outcome.error)
+            self.done = True
+        self._start()
+        self._signal.notify()
+
+    def _report(self, outcome: Outcome) -> None:
+        self._host.pausables.discard(self)
+        if outcome.error is not None:
+            self._finish(outcome.error)
+
+    def _close_iterator(self) -> None:
+        if self._spent:
+            return
+        self._spent = True
+        iterator = self.source if self._iterator is None else self._iterator
+        made_here = self._ours or iterator is not self.source
+        if hasattr(iterator, "close") and (made_here or inspect.isgenerator(iterator)):
+            iterator.close()
+
+    async def settle(self, drain: bool) -> None:
+        # In the middle of a step, an object's own state may be ahead of what it has given us.
+        starting = self.busy and self._iterator is None
+        if self.thread is None or not (starting or self.stateful is not None):
+            return
+        self._signal.interrupt()
+        if self._closed:
+            return await self.thread.idle() if self.thread.unfinished else None
+        outcome = await self.thread.submit(self._capture_if_running)
+        if outcome.error is not None:
+            raise outcome.error
+
+    def _capture_if_running(self) -> None:
+        if self.stateful is not None and not self._spent:
+            self._capture()
+
+    def resume(self) -> None:
+        self._signal.interrupt(self._closed)
+        self._start()
+
+    def close(self, pending: Pending) -> None:
+        super().close(pending)
+        if self.thread is not None:
+            if not self._spent:
+                self._host.pausables.add(self)  # So that a save waits for the last state.
+                self.thread.run(self._capture_last_state, lambda _: None)
+                self.thread.run(self._close_iterator, self._report)
+            self.thread.give_back(pending)

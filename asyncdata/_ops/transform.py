@@ -1,0 +1,133 @@
+"""`transform`: a stateful operator that the user wrote."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from typing import Any
+
+from asyncdata._base.errors import StateError
+from asyncdata._calls.awaitables import is_awaitable
+from asyncdata._calls.call_stage import CallStage
+from asyncdata._calls.opener import Opener, Raised
+from asyncdata._ops.iterable.reader import is_stateful
+from asyncdata._plan.bases import CallNode
+from asyncdata._plan.call_spec import is_async
+from asyncdata._plan.identity import setting
+from asyncdata._plan.node import plan_node
+from asyncdata._plan.seeking import Saved
+from asyncdata._runtime.task_pool import being_cancelled
+from asyncdata._stages.stage import runs
+
+
+@plan_node
+class Transform(CallNode):
+    """Its `call` makes the user's object."""
+
+    kind = "transform"
+    name: str | None = setting(default=None)
+
+    @property
+    def label(self) -> str:
+        return self.name or self.call.label(self.kind)
+
+
+@runs(Transform)
+class TransformStage(CallStage[Transform]):
+    """An input is `(position, element)`, or `(position,)` for the flush. A result is a list."""
+
+    kept = ("admitted", "flushed")
+    always_drains = True  # During a call, the object's state matches no position.
+
+    def _setup(self, node: Transform) -> None:
+        self.flushed = False
+        self._object: Any = None
+        self._saved: Saved = {}  # From a restore: "state" or "object".
+
+    async def prepare(self) -> None:
+        try:
+            self._object = await self._make()
+        except BaseException as error:
+            if being_cancelled(error):
+                raise
+            self.ended = True
+            raise self.fail(Raised(error).error, truncates=True) from None
+        self.function.profile.awaits = is_async(self._object.feed)
+        await super().prepare()
+
+    async def _make(self) -> Any:
+        if "object" in self._saved:
+            return self._saved["object"]
+        made, thread = await Opener(self, self.node.call.fn, movable=False).open()
+        if thread is not None:
+            thread.give_back()
+        if not callable(getattr(made, "feed", None)):
+            raise TypeError(f"make must return an object with a feed method, not {made!r:.80}")
+        if "state" in self._saved:
+            made.load_state_dict(self._saved["state"])
+        return made
+
+    def _admit(self, elements: list[Any]) -> None:
+        inputs: list[tuple[Any, ...]] = list(enumerate(elements, self.admitted))
+        if self.input.finished and not self.flushed and hasattr(self._object, "flush"):
+            self.flushed = True
+            inputs.append((self.admitted + len(inputs),))
+        super()._admit(inputs)
+
+    def _callable(self) -> Any:
+        return self._call
+
+    def _call(self, entry: tuple[Any, ...]) -> Any:
+        outputs: list[Any] = []
+        try:
+            result = self._object.feed(entry[1]) if len(entry) > 1 else self._object.flush()
+            if is_awaitable(result) or hasattr(result, "__aiter__"):
+                return self._finish_call(entry[0], result)
+            outputs.extend(_checked(result))
+        except Exception as error:
+            outputs.append(self.fail(error, entry[0]))
+        return outputs
+
+    async def _finish_call(self, position: int, result: Any) -> list[Any]:
+        outputs: list[Any] = []
+        try:
+            result = await result if is_awaitable(result) else result
+            if hasattr(result, "__aiter__"):
+                async for output in result:
+                    outputs.append(output)
+            else:
+                outputs.extend(_checked(result))
+        except Exception as error:
+            outputs.append(self.fail(error, position))
+        return outputs
+
+    def _outputs(self, inputs: list[Any], results: list[Any]) -> list[Any]:
+        self.hold(chain.from_iterable(results))
+        return []
+
+    def _first_not_called(self, calls: list[tuple[int, list[Any], list[Any]]]) -> int:
+        return self.admitted if self.flushed else super()._first_not_called(calls)
+
+    def _save(self, saved: Saved) -> None:
+        if self.closed and self._queue.workers:
+            raise StateError(f"cannot save stage {self.place.label}: it was closed during a call")
+        super()._save(saved)
+        if self._object is None:
+            saved["user"] = self._saved
+        elif is_stateful(self._object):
+            saved["user"] = {"state": self._object.state_dict()}
+        else:
+            saved["user"] = {"object": self._object}
+
+    def _restore(self, saved: Saved) -> None:
+        super()._restore(saved)
+        self._saved = saved["user"]
+
+
+def _checked(result: Any) -> Any:
+    """Iterating a string or a dict that was meant as one output would silently give its parts."""
+    if isinstance(result, str | bytes | Mapping) or not isinstance(result, Iterable | None):
+        raise TypeError(
+            f"feed and flush must return a list of outputs, or yield them, not {type(result).__name__}"
+        )
+    return () if result is None else result

@@ -1,0 +1,109 @@
+"""Settings that apply to a whole pipeline."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, TypeVar
+
+from asyncdata._base import checks
+
+T = TypeVar("T")
+
+
+def _check_flags(options: Any) -> None:
+    for field in fields(options):
+        if field.type == "bool | None":
+            checks.optional_instance(field.name, getattr(options, field.name), bool)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MapVectorizationOptions:
+    """`enabled` turns `map(f).batch(n)` into `batch(n).map(f)`, where `f` can take a batch.
+
+    With `use_choose_fastest`, both forms are timed on the first batches, and the faster is kept.
+    """
+
+    enabled: bool | None = None
+    use_choose_fastest: bool | None = None
+
+    def __post_init__(self) -> None:
+        _check_flags(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizationOptions:
+    """How a pipeline is rewritten and tuned. `None` means the default. Nothing here changes the output.
+
+    Each rewrite has a field, and `Dataset.explain` shows which apply. On by default are
+    `noop_elimination`, `map_and_batch_fusion`, `shuffle_and_repeat_fusion` and
+    `reorder_data_discarding_ops`; `apply_default_optimizations=False` leaves only those set to True.
+
+    With `autotune`, which is on by default, each `AUTOTUNE` follows the measured latencies by hill
+    climbing; off, it means a fixed value. `autotune_buffers` tunes concurrency and buffers together,
+    by gradient descent, and puts a prefetch after each concurrent stage with no `buffer_size`.
+
+    `autotune_cpu_budget` is the cores that tuned calls may really use, and `autotune_ram_budget` the
+    bytes that all buffers may hold, though one element always passes. By default they are this
+    process's cores and half of the available memory, divided by `LOCAL_WORLD_SIZE`.
+    """
+
+    apply_default_optimizations: bool | None = None
+    autotune: bool | None = None
+    autotune_buffers: bool | None = None
+    autotune_cpu_budget: float | None = None
+    autotune_ram_budget: int | None = None
+    filter_fusion: bool | None = None
+    filter_with_random_uniform_fusion: bool | None = None
+    hoist_random_uniform: bool | None = None
+    map_and_batch_fusion: bool | None = None
+    map_and_filter_fusion: bool | None = None
+    map_fusion: bool | None = None
+    map_parallelization: bool | None = None
+    map_vectorization: MapVectorizationOptions = MapVectorizationOptions()
+    noop_elimination: bool | None = None
+    parallel_batch: bool | None = None
+    reorder_data_discarding_ops: bool | None = None
+    shuffle_and_repeat_fusion: bool | None = None
+
+    def __post_init__(self) -> None:
+        checks.optional_integer("autotune_ram_budget", self.autotune_ram_budget, 1)
+        if self.autotune_cpu_budget is not None:
+            checks.positive("autotune_cpu_budget", self.autotune_cpu_budget)
+        checks.instance("map_vectorization", self.map_vectorization, MapVectorizationOptions)
+        _check_flags(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Settings for a whole pipeline, given to `Dataset.with_options`. `None` means the default.
+
+    `deterministic=False` lets concurrent stages deliver whatever is ready first, unless a stage
+    says otherwise. `max_read_ahead` (1,024 by default) caps the elements that an iterator reads
+    ahead of a fast consumer; 1 is strictly lazy. With `check_replay=False`, a restore goes on even if
+    an iterable that it opens again starts with other elements than it gave before the save.
+    """
+
+    deterministic: bool | None = None
+    max_read_ahead: int | None = None
+    optimization: OptimizationOptions = OptimizationOptions()
+    check_replay: bool | None = None
+
+    def __post_init__(self) -> None:
+        _check_flags(self)
+        checks.optional_integer("max_read_ahead", self.max_read_ahead, 1)
+        checks.instance("optimization", self.optimization, OptimizationOptions)
+
+
+DEFAULT_OPTIONS = Options()
+
+
+def merge(earlier: T, later: T) -> T:
+    """Field by field, `later` wins wherever it is not None."""
+    if later is None or later is DEFAULT_OPTIONS:
+        return earlier
+    if earlier is DEFAULT_OPTIONS or not is_dataclass(earlier):
+        return later
+    base: Any = earlier
+    names = [field.name for field in fields(base)]
+    merged: T = replace(base, **{n: merge(getattr(base, n), getattr(later, n)) for n in names})
+    return merged

@@ -1,0 +1,82 @@
+"""What all the stages of one iterator share: options, budgets, and the error that ended it."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from asyncdata._base import machine
+from asyncdata._base.errors import Failure, logger
+from asyncdata._base.text import printable
+from asyncdata._plan.node import Node
+from asyncdata._plan.options import Options
+from asyncdata._runtime.place import Place
+from asyncdata._runtime.sniffing import neutral_context
+
+DEFAULT_READ_AHEAD = 1024
+_FEW = 256  # Elements in a share, below which a sudden growth can overrun it.
+
+
+class Run:
+    """What the stages of one iterator share, on whatever loop they run."""
+
+    def __init__(
+        self, node: Node, options: Options, epoch: int, optimize: Callable[..., Any]
+    ) -> None:
+        self.optimize = optimize  # For inner datasets.
+        self.options = options
+        self.epoch = epoch
+        self.place = Place(node)
+        self.context = neutral_context()
+        self.max_read_ahead = options.max_read_ahead or DEFAULT_READ_AHEAD
+        self.paused = False
+        self.failures: weakref.WeakSet[Failure] = weakref.WeakSet()
+        self.cleanup_errors: list[BaseException] = []
+        self.aborted: BaseException | None = None
+        self.on_abort: Callable[[], object] = lambda: None
+        self.autotune = options.optimization.autotune is not False
+        self._buffering: set[Place] = set()
+        self._warned: set[object] = set()
+
+    @cached_property
+    def cpu_budget(self) -> float:
+        return self.options.optimization.autotune_cpu_budget or machine.cores() / machine.ranks()
+
+    @cached_property
+    def ram_budget(self) -> int:
+        given = self.options.optimization.autotune_ram_budget
+        return given or machine.available_memory() // (2 * machine.ranks())
+
+    def byte_limit(self, place: Place) -> int:
+        """The bytes that a place may buffer: an equal share, less if others have overrun theirs."""
+        self._buffering.add(place)
+        share = self.ram_budget // len(self._buffering)
+        if place.meter.element_bytes * _FEW < share:
+            return share
+        others = sum(each.buffered_bytes() for each in list(self._buffering) if each is not place)
+        return max(0, min(share, self.ram_budget - others))
+
+    def abort(self, error: BaseException) -> None:
+        """Ends the run after a fault that belongs to no element. Safe from any thread."""
+        if self.aborted is None:
+            self.aborted = error
+            self.on_abort()
+
+    def crash(self, error: BaseException) -> None:
+        """For an exception in our own callback, task or thread. Safe from any thread.
+
+        The consumer's next read raises it, or else the close does.
+        """
+        if self.aborted is None:
+            self.cleanup_errors.append(error)
+            self.abort(error)
+        elif error is not self.aborted:
+            logger.error("another error in a pipeline that has already failed", exc_info=error)
+
+    def warn(self, topic: object, message: str) -> None:
+        """Logs a warning, unless this run has logged one on that topic."""
+        if topic not in self._warned:
+            self._warned.add(topic)
+            logger.warning("%s", printable(message))

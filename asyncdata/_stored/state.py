@@ -1,0 +1,108 @@
+"""The saved state of an iterator, as users store it."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from asyncdata._base.errors import StateError
+from asyncdata._plan.fingerprint import Fingerprint, check_fingerprint, fingerprint
+from asyncdata._plan.node import Node
+from asyncdata._plan.seeking import Saved
+from asyncdata._stored.objects import dump_objects, load_objects
+
+StateDict: TypeAlias = dict[str, Any]
+
+FORMAT = "asyncdata state"
+VERSION = 2
+_FIELDS = ("epoch", "fingerprint", "payload")
+_PICKLED = ("stage", "is_cursor", "seeds", "sources", "layout", "files")
+
+
+@dataclass(frozen=True)
+class State:
+    epoch: int
+    fingerprint: Fingerprint
+    stage: Saved  # The last stage's state, which holds those before it; {} at the start.
+    is_cursor: bool  # Whether that is a position alone, as `Node.advanced` makes.
+    seeds: list[int]  # Those that were drawn, in the order of `Node.drawn_seeds`.
+    sources: list[list[Any]]  # From `save_idle_sources`.
+    layout: list[tuple[str, int]]  # The rewrites that shaped `stage`, unless that is a cursor.
+    files: Sequence[str] = ()  # A checksum of the local files of each stage that names some.
+
+    def to_dict(self, plan: Node) -> StateDict:
+        """Plain values only, which `torch.load` accepts with `weights_only=True`.
+
+        The fingerprint is a tuple, since `torch.distributed.checkpoint` takes a list of dicts apart,
+        and could then not load a state whose fingerprint has other keys.
+        """
+        try:
+            payload = dump_objects({name: getattr(self, name) for name in _PICKLED}, plan)
+        except Exception as error:
+            raise StateError(f"cannot pickle what the pipeline is holding: {error}") from error
+        values = (self.epoch, tuple(copy.deepcopy(self.fingerprint)), payload)
+        fields = dict(zip(_FIELDS, values, strict=True))
+        return {"format": FORMAT, "version": VERSION, **fields, "checksum": _checksum(*values)}
+
+    @classmethod
+    def from_dict(cls, state: Any, plan: Node) -> State:
+        """It does not check that the state fits the plan."""
+        version = _version_of(state)
+        epoch, saved, payload = (state[name] for name in _FIELDS)
+        checksum = _version1().checksum if version == 1 else _checksum
+        if not isinstance(payload, bytes) or checksum(epoch, saved, payload) != state["checksum"]:
+            raise StateError("the state is damaged: its checksum does not match")
+        saved = _as_data(saved, plan)
+        try:
+            return cls(epoch, saved, **load_objects(payload, plan, version))
+        except StateError:
+            raise
+        except Exception as error:
+            check_fingerprint(saved, fingerprint(plan))  # That is the likelier cause.
+            raise StateError(f"cannot unpickle the elements in the state: {error!r}") from error
+
+
+def check_inner_plan(saved: Sequence[Any], plan: Node) -> None:
+    """For a dataset that an interleave's function has made again."""
+    check_fingerprint(_as_data(saved, plan), fingerprint(plan), "inner dataset")
+
+
+def _as_data(saved: Sequence[Any], plan: Node) -> Fingerprint:
+    is_text = any(isinstance(entry, str) for entry in saved)
+    return tuple(_version1().upgraded_fingerprint(saved, plan) if is_text else saved)
+
+
+def _version1() -> Any:
+    from asyncdata._stored import version1  # Late, to keep our import quick.
+
+    return version1
+
+
+def _version_of(state: Any) -> int:
+    if not isinstance(state, Mapping) or state.get("format") != FORMAT:
+        raise StateError(f"this {type(state).__name__} is damaged, or no result of state_dict()")
+    if type(version := state.get("version")) is not int or not 1 <= version <= VERSION:
+        newer = isinstance(version, int) and version > VERSION
+        raise StateError(
+            f"the state has format version {version!r}, and this asyncdata reads up to "
+            f"{VERSION}: {'upgrade it' if newer else 'the state is damaged'}"
+        )
+    for name in (*_FIELDS, "checksum"):
+        if name not in state:
+            raise StateError(f"the state is damaged: it has no {name}")
+    return version
+
+
+def _checksum(epoch: int, saved: Fingerprint, payload: bytes) -> str:
+    import json
+
+    digest = hashlib.sha256(json.dumps((epoch, saved), sort_keys=True, default=repr).encode())
+    digest.update(payload)
+    return digest.hexdigest()[:32]
+
+
+def version1_cache_key(plan: Node) -> str:
+    return str(_version1().cache_key(plan))

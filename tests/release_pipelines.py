@@ -1,0 +1,91 @@
+"""Pipelines that the first release can run too. `write` is called with that release imported."""
+
+import pickle
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import stored_pipelines as recorded
+from operators import OPERATORS
+from stored_pipelines import READERS, checked, rest_of, typed
+
+import asyncdata as ad
+
+LATER = ("transform", "read_records")
+RELEASED = {name: op for name, op in OPERATORS.items() if not name.startswith(LATER)}
+FEATURES = {"label": ad.VarLenFeature("int64")}
+# Between them, these hold every kind of node and format.
+INNER = {
+    **{
+        name: lambda op=op: op(ad.range(12))
+        for name, op in RELEASED.items()
+        if "sloppy" not in name and "unordered" not in name
+    },
+    **READERS,
+    "looked up": lambda: (
+        (
+            ad.range(4)
+            .concatenate(ad.from_source([7, 8, 9]))
+            .split([0.9, 0.1])[0]
+            .skip(1)
+            .repeat(2)
+            .shard(2, 1)
+        )
+        .enumerate()
+        .take(4)
+        .batch(2)
+        .global_shuffle(seed=0)
+    ),
+    "parsed": lambda: ad.read_tfrecord("a.tfrecord").take(2).map(ad.parse_example(FEATURES)),
+    "on disk": lambda: ad.from_iterable(range(3)).take(-1).cache("inner"),
+    "options": lambda: ad.range(3).with_options(ad.Options(deterministic=True)),
+}
+
+
+def holding(make):
+    return ad.range(3).map(lambda _: make()).shuffle(3, seed=0).flat_map(lambda inner: inner)
+
+
+def damaged():
+    Path("bad.jsonl").write_text("1\n2\n{\n4\n{\n6\n")
+    lines = ad.read_jsonl("bad.jsonl").map(abs, concurrency=4)
+    return lines.ignore_errors(ad.DataLossError)
+
+
+SAVED = {
+    **{name: make for name, make in recorded.SAVED.items() if not name.startswith(LATER)},
+    **{f"holding {name}": partial(holding, make) for name, make in INNER.items()},
+    "holding an error of ours": damaged,
+    "holding arrays": lambda: ad.range(30).map(lambda x: np.full(3, x)).map(checked).prefetch(9),
+}
+del SAVED["no seed"], SAVED["own state"]  # The recorded states cover these.
+CACHED = {
+    **recorded.CACHED,
+    **{f"after {name}": make for name, make in INNER.items() if name not in (*READERS, "on disk")},
+    "datasets": lambda: ad.range(3).map(ad.range),
+}
+
+
+def rank_of(ranks, rank, batch_size, steps):
+    return ad.range(60).global_shuffle(seed=0).shard(ranks, rank).batch(batch_size).take(steps)
+
+
+def write():
+    found = {"package": ad.__file__, "states": [], "caches": {}, "ranks": ([], [])}
+    for name, make in SAVED.items():
+        for stop in (1, 5):
+            with make().open_sync() as it:
+                rest_of(it, stop)
+                time.sleep(0.002)  # So that the buffers fill.
+                found["states"].append((name, it.state_dict(), rest_of(it)))
+    for name, make in CACHED.items():
+        before = len(list(Path().glob("caches/*")))
+        elements = [list(e) if isinstance(e, ad.Dataset) else e for e in make().cache("caches")]
+        if len(list(Path().glob("caches/*"))) > before:  # Some differ only in their settings.
+            found["caches"][name] = list(map(typed, elements))
+    for rank in range(2):
+        with rank_of(2, rank, 3, 2).open_sync() as it:
+            found["ranks"][0].extend(x for batch in it for x in batch)
+            found["ranks"][1].append(it.state_dict())
+    Path("written.pickle").write_bytes(pickle.dumps(found))
