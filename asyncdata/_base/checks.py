@@ -16,9 +16,12 @@ AUTOTUNE: Final = -1
 
 
 def integer(name: str, value: Any, minimum: int | None = None, maximum: int | None = None) -> int:
-    if type(value) is bool or not hasattr(value, "__index__"):
+    if type(value) is int:
+        number = value
+    elif type(value) is not bool and hasattr(value, "__index__"):
+        number = operator.index(value)
+    else:
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
-    number = operator.index(value)
     if minimum is not None and number < minimum:
         raise ValueError(f"{name} must be at least {minimum}, not {number}")
     if maximum is not None and number > maximum:

@@ -20,11 +20,12 @@ from asyncdata._runtime.threads import Outcome, WorkerThread, resolve
 from asyncdata._stages.stage import Stage
 
 _CHEAP_OPEN = 100e-6  # The hand-off that it saves.
+_SEQUENCES = (list, tuple, range)
 
 
 def is_sequence(value: object) -> bool:
     """Whether the value is in memory, so that reading it cannot block."""
-    return isinstance(value, list | tuple | range) or hasattr(type(value), "__array_interface__")
+    return isinstance(value, _SEQUENCES) or hasattr(type(value), "__array_interface__")
 
 
 def needs_thread(value: object) -> bool:

@@ -10,7 +10,6 @@ from asyncdata._base import checks
 from asyncdata._base.errors import StateError
 from asyncdata._dataset.async_iterator import AsyncDatasetIterator
 from asyncdata._dataset.extension import extended
-from asyncdata._dataset.resharding import state_for
 from asyncdata._dataset.session import Session
 from asyncdata._dataset.sync_iterator import SyncDatasetIterator
 from asyncdata._ops.take import Take
@@ -36,6 +35,8 @@ class Consumable(Plan, Generic[T]):
         return Session(self._node, self._options, checks.integer("epoch", epoch, 0))
 
     def _restored_session(self, given: Any, epoch: int | None = None) -> Session:
+        from asyncdata._dataset.resharding import state_for
+
         several = isinstance(given, list | tuple)
         states = [State.from_dict(each, self._node) for each in (given if several else [given])]
         states = [extended(self._node, each) for each in states]

@@ -1,4 +1,7 @@
-"""`Dataset`: each method checks its arguments and adds a node to the plan. `_ops` has the logic."""
+"""`Dataset`: each method checks its arguments and adds a node to the plan. `_ops` has the logic.
+
+A method imports an operator that few pipelines use, which keeps `import asyncdata` quick.
+"""
 
 from __future__ import annotations
 
@@ -28,40 +31,24 @@ from asyncdata._dataset.consuming import Consumable
 from asyncdata._elements.collate import collate as default_collate
 from asyncdata._elements.padding import Padding, checked_shapes
 from asyncdata._ops import concatenate
-from asyncdata._ops.background import Background
 from asyncdata._ops.batch import Batch
-from asyncdata._ops.cache import Cache
-from asyncdata._ops.cache.memory import MemoryStore
-from asyncdata._ops.devices import ToJax, ToTorch, library
 from asyncdata._ops.enumerate import Enumerate
 from asyncdata._ops.filter import Filter, RandomFilter
 from asyncdata._ops.global_shuffle import Permute
-from asyncdata._ops.group import Buckets, Group, PadBucket
 from asyncdata._ops.ignore_errors import IgnoreErrors
 from asyncdata._ops.indexed import Indices
 from asyncdata._ops.interleave.node import Interleave
-from asyncdata._ops.keyed import Keyed
 from asyncdata._ops.lookup import narrowed
 from asyncdata._ops.map import Map
 from asyncdata._ops.noop import or_noop
-from asyncdata._ops.pack import Pack
-from asyncdata._ops.pad_to import PadTo
 from asyncdata._ops.prefetch import Prefetch
 from asyncdata._ops.repeat import Repeat
 from asyncdata._ops.sample import Sample
-from asyncdata._ops.scan import Scan
 from asyncdata._ops.shard import Shard
 from asyncdata._ops.shuffle import Shuffle
 from asyncdata._ops.skip import Skip
-from asyncdata._ops.stable_split import beneath_reordering, refuse_unseeded
 from asyncdata._ops.take import Take
-from asyncdata._ops.take_while import Conditions, TakeWhile
-from asyncdata._ops.throttle import Throttle
-from asyncdata._ops.transform import Transform
 from asyncdata._ops.unbatch import Unbatch
-from asyncdata._ops.unique import Unique
-from asyncdata._ops.window import Window
-from asyncdata._optimizer.explain import explanation
 from asyncdata._plan.bases import UnaryNode
 from asyncdata._plan.call_spec import CallSpec, ExecutorName, Retry, exception_types
 from asyncdata._plan.node import INFINITE, Node
@@ -264,6 +251,8 @@ class Dataset(Consumable[T]):
 
         It holds one read. An error takes its element's place, and the stage goes on.
         """
+        from asyncdata._ops.take_while import Conditions, TakeWhile
+
         return self._then(TakeWhile(Conditions(self._node, CallSpec(fn), "take_while")), 2)
 
     def unique(self, key: Callable[[T], object] | None = None) -> Dataset[T]:
@@ -272,6 +261,9 @@ class Dataset(Consumable[T]):
         It holds every key of the pass. Arrays, lists and dicts compare by their contents; a key
         that cannot be compared is a `TypeError` in its place.
         """
+        from asyncdata._ops.keyed import Keyed
+        from asyncdata._ops.unique import Unique
+
         if key is None:
             return self._then(Unique(self._node, keyed=False))
         keyed = Keyed(self._node, CallSpec(key, argument="key"), "unique")
@@ -285,6 +277,8 @@ class Dataset(Consumable[T]):
         Each pass starts from a copy of `initial`. It holds one read's states and outputs. A call
         that fails is an error in its place, and leaves the state as it was.
         """
+        from asyncdata._ops.scan import Scan
+
         return self._then(Scan(self._node, CallSpec(fn), initial))
 
     def interleave(
@@ -363,6 +357,8 @@ class Dataset(Consumable[T]):
         An error comes after the outputs that were yielded before it, and the stage goes on. A saved
         state has the object's `state_dict()`, for its `load_state_dict`, or else the pickled object.
         """
+        from asyncdata._ops.transform import Transform
+
         name = checks.optional_instance("name", name, str)
         return self._then(Transform(self._node, CallSpec(make, argument="make"), name))
 
@@ -483,6 +479,9 @@ class Dataset(Consumable[T]):
         `pad_to_bucket_boundary` it is padded to its boundary minus 1, and a length at or past the
         last boundary is an error.
         """
+        from asyncdata._ops.group import Buckets, PadBucket
+        from asyncdata._ops.keyed import Keyed
+
         boundaries = checks.integers("bucket_boundaries", bucket_boundaries, 0)
         sizes = checks.integers("bucket_batch_sizes", bucket_batch_sizes, 1)
         if any(earlier > later for earlier, later in pairwise(boundaries)):
@@ -506,6 +505,9 @@ class Dataset(Consumable[T]):
         A list leaves when it is full, and the partial ones at the end, in the order of their keys.
         An error passes at once, and the partial lists stay.
         """
+        from asyncdata._ops.group import Group
+        from asyncdata._ops.keyed import Keyed
+
         keyed = Keyed(self._node, CallSpec(key_fn, argument="key_fn"), "key_fn")
         return self._then(Group(keyed, checks.integer("window_size", window_size, 1)), 2)
 
@@ -517,6 +519,8 @@ class Dataset(Consumable[T]):
         It holds one window's span. `drop_remainder` drops the short ones at the end. An earlier
         stage's error passes at once, and takes no place in a window.
         """
+        from asyncdata._ops.window import Window
+
         size = checks.integer("size", size, 1)
         return self._then(
             Window(
@@ -537,6 +541,8 @@ class Dataset(Consumable[T]):
         padding, and positions from 0 in each. A sequence that does not fit goes on in the next
         row. With `split=False` it moves there whole, and one longer than a row is an error.
         """
+        from asyncdata._ops.pack import Pack
+
         checks.real("padding_value", padding_value)
         length = checks.integer("length", length, 1, limits.AXIS)
         return self._then(Pack(self._node, length, padding_value, checks.flag("split", split)))
@@ -615,6 +621,8 @@ class Dataset(Consumable[T]):
         any shuffle, and the order is kept. Sizes are exact where the cardinality is known. Each
         part reads the whole input, with all its errors, unless that has random access. It holds nothing.
         """
+        from asyncdata._ops.stable_split import beneath_reordering
+
         shares = checks.weights("fractions", fractions)
         if not math.isclose(sum(shares), 1, abs_tol=1e-6):
             raise ValueError(f"fractions must add up to 1, not {sum(shares):g}")
@@ -652,6 +660,8 @@ class Dataset(Consumable[T]):
         random one with no seed is refused. A call that failed in a `map` just before keeps its
         position.
         """
+        from asyncdata._ops.stable_split import refuse_unseeded
+
         num_shards = checks.integer("num_shards", num_shards, 1)
         if checks.integer("index", index, 0) >= num_shards:
             raise ValueError(f"index must be below num_shards ({num_shards}), not {index}")
@@ -670,6 +680,8 @@ class Dataset(Consumable[T]):
         It holds nothing. An input with more is a `ValueError` after the first `count`. Statistics
         count the padding.
         """
+        from asyncdata._ops.pad_to import PadTo
+
         return self._then(PadTo(self._node, checks.integer("count", count, 0), value))
 
     # Buffers, caches, devices and options.
@@ -689,6 +701,8 @@ class Dataset(Consumable[T]):
 
         A client that belongs to one event loop has to be opened there, through `resource=`.
         """
+        from asyncdata._ops.background import Background
+
         return self._then(Background(self._node, checks.tunable("buffer_size", buffer_size)))
 
     def concatenate(self, other: Dataset[U]) -> Dataset[T | U]:
@@ -720,6 +734,9 @@ class Dataset(Consumable[T]):
         names the cache, and you change it yourself. Objects other than arrays and plain values are
         pickled there.
         """
+        from asyncdata._ops.cache import Cache
+        from asyncdata._ops.cache.memory import MemoryStore
+
         if checks.optional_instance("key", key, str) is not None and not (key and path):
             raise ValueError("key must not be empty, and needs a path: it names a cache on disk")
         if path is None:
@@ -750,6 +767,8 @@ class Dataset(Consumable[T]):
 
         It holds a millisecond's worth of elements. Idle time is not saved up as credit.
         """
+        from asyncdata._ops.throttle import Throttle
+
         return self._then(Throttle(self._node, checks.positive("per_second", per_second)))
 
     def to_torch(self, device: Any = None) -> Dataset[Any]:
@@ -759,6 +778,8 @@ class Dataset(Consumable[T]):
         ahead are copied from pinned memory on a stream of their own. Other values stay as they are,
         and mappings keep their type. An array with masked values is an error in its element's place.
         """
+        from asyncdata._ops.devices import ToTorch
+
         convert = ToTorch(device)
         return self._converted(convert, "to_torch", on_cpu=convert.device.type == "cpu")
 
@@ -770,6 +791,8 @@ class Dataset(Consumable[T]):
         With a sharding that spans hosts, each host's element is its part of the global array.
         Mappings become plain dicts.
         """
+        from asyncdata._ops.devices import ToJax, library
+
         convert = ToJax(device)
         platform = (
             library("jax").default_backend()
@@ -792,6 +815,8 @@ class Dataset(Consumable[T]):
 
     def explain(self) -> str:
         """The plan as written and as it will run, and the rewrites between, by their options' names."""
+        from asyncdata._optimizer.explain import explanation
+
         return explanation(self._node, self._options)
 
     def with_options(self, options: Options) -> Dataset[T]:

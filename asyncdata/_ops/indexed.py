@@ -49,7 +49,7 @@ class Range(Indexed):
 
     def cardinality(self) -> int:
         values = self.values  # `len` stops at 2**63.
-        return max(0, -((values.start - values.stop) // values.step))
+        return -((values.start - values.stop) // values.step) if values else 0
 
     def between(self, start: int, stop: int) -> list[Any]:
         return list(self.values[start:stop])
@@ -174,8 +174,8 @@ class IndexedStage(Stage[Indexed]):
 
     async def _read(self, n: int) -> list[Any]:
         start = self.index
-        self.index = min(start + n, self._length)
-        self.ended = self.index == self._length
+        self.ended = start + n >= self._length
+        self.index = self._length if self.ended else start + n
         return self.node.between(start, self.index)
 
     def _rewind(self, count: int) -> Saved | None:

@@ -29,7 +29,9 @@ class Context(DrawContext):
 
     def at(self, step: int) -> Context:
         """For a pass of a repeat, or an input of an interleave."""
-        return self.replace(path=(*self.path, step))
+        other = Context.__new__(Context)
+        other.__dict__ = {**self.__dict__, "path": (*self.path, step)}
+        return other
 
     def ordered(self, deterministic: bool | None) -> bool:
         return self.in_order or (self.deterministic if deterministic is None else deterministic)

@@ -13,28 +13,28 @@ LINGER = 0.001
 class Signal:
     """Wakes whoever waits now. Waiters check their condition again, so a spare wake is harmless."""
 
-    __slots__ = ("_host", "_posted", "_waiters")
+    __slots__ = ("_host", "_posted", "waiters")
 
     def __init__(self, host: Scheduler) -> None:
         self._host = host
-        self._waiters: list[asyncio.Future[None]] = []
+        self.waiters: list[asyncio.Future[None]] = []
         self._posted = False
 
     def notify(self) -> None:
         self._posted = False
-        if self._waiters:
-            waiters, self._waiters = self._waiters, []
+        if self.waiters:
+            waiters, self.waiters = self.waiters, []
             for waiter in waiters:
                 if not waiter.done():
                     waiter.set_result(None)
 
     def notify_threadsafe(self) -> None:
-        if self._waiters and not self._posted:
+        if self.waiters and not self._posted:
             self._posted = True
             self._host.post(self.notify)
 
     def wait(self) -> asyncio.Future[None]:
-        waiters = self._waiters
+        waiters = self.waiters
         while waiters and waiters[-1].done():  # Left by reads that timed out.
             waiters.pop()
         waiter = self._host.loop.create_future()

@@ -38,8 +38,8 @@ def runs(kind: type[Node]) -> Callable[[F], F]:
 def open_stage(node: Node, ctx: Context, place: Place) -> Stage[Any]:
     """Makes the node's stage, which starts nothing until its first read."""
     for kind in type(node).__mro__:
-        if kind in _STAGE_OF:
-            return _STAGE_OF[kind](node, ctx, place)
+        if make := _STAGE_OF.get(kind):
+            return make(node, ctx, place)
     raise TypeError(f"no stage is marked @runs({type(node).__name__})")
 
 

@@ -18,6 +18,7 @@ from asyncdata._runtime.task_pool import Pending
 from asyncdata._stages.stage import Stage
 
 _SMALL = 1024  # Bytes.
+_READ_ONCE = (ReturnedList, FromIterable)
 
 
 class Input(Buffer[Any]):
@@ -63,13 +64,20 @@ class Input(Buffer[Any]):
         `in_plan` says that the element is an item of the outer plan, which keeps it alive anyway.
         """
         self.close(pending)
-        sources = [n for n in self.plan.walk() if not n.inputs] if self.plan and self.stage else []
-        if not sources or any(isinstance(each, ReturnedList | FromIterable) for each in sources):
-            self.stage = self.scope = self.element = self.plan = None
-        elif all(each.kind == "read" for each in sources):
+        plan, only_files = self.plan, True
+        if plan is None or self.stage is None:
+            return self._forget()
+        for source in [n for n in plan.walk() if not n.inputs] if plan.inputs else (plan,):
+            if isinstance(source, _READ_ONCE):
+                return self._forget()
+            only_files &= source.kind == "read"
+        if only_files:
             self.is_light = in_plan or size_of(self.element) <= _SMALL
         else:
             self.is_light = in_plan and isinstance(self.element, Plan)
+
+    def _forget(self) -> None:
+        self.stage = self.scope = self.element = self.plan = None
 
     def save(self, back: int = 0) -> Saved | None:
         """Its state before the last `back` elements left its queue, or None if there is none."""

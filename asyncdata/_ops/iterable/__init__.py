@@ -28,7 +28,8 @@ from asyncdata._stages.stage import Stage, runs
 
 
 def is_iterable(value: object) -> bool:
-    return any(hasattr(type(value), name) for name in ("__iter__", "__aiter__", "__getitem__"))
+    kind = type(value)
+    return hasattr(kind, "__iter__") or hasattr(kind, "__aiter__") or hasattr(kind, "__getitem__")
 
 
 def is_iterator(value: object) -> bool:
@@ -116,12 +117,12 @@ class IterableStage(Stage[FromIterable]):
         if reader.items:
             items = pop_many(reader.items, n)
             self._passed += len(items)
-            if self._given is not None and reader.stateful is None:
-                self._given.add(items)
             if self._reuse.found:
                 self._reuse.warn(self, n)
             if reader.done and not reader.items and reader.error is None:
                 self._end_pass()
+            elif self._given is not None and reader.stateful is None:
+                self._given.add(items)
             return items
         if self._may_start_at_end and not self._passed and reader.error is None:
             # Some sources resume at the end of their last pass, and start afresh only after that.
@@ -137,6 +138,8 @@ class IterableStage(Stage[FromIterable]):
 
     def _end_pass(self) -> None:
         node, self.ended = self.node, True
+        if not (node.resumed or self._source_state):
+            return
         if self._passed in node.resumed:
             self.ctx.run.warn(
                 (self.place, "resumed again"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from contextlib import suppress
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from asyncdata._base.errors import StateError
@@ -13,6 +14,8 @@ from asyncdata._runtime.signal import ThreadSignal
 from asyncdata._runtime.task_pool import Pending
 from asyncdata._runtime.threads import WorkerThread
 from asyncdata._stages.stage import Stage
+
+_GENERATORS = (GeneratorType, AsyncGeneratorType)
 
 
 def is_stateful(value: object) -> bool:
@@ -77,6 +80,8 @@ class IterableReader:
 
     def _iterator_of(self, make: Any) -> Any:
         """Makes the iterator, and loads the saved state into whichever of the two has one."""
+        if isinstance(self.source, _GENERATORS):
+            return self.source
         if hugging_face.is_stream(self.source):
             one_pass = hugging_face.StreamPass(self.source)
             if self.state or not hugging_face.has_shuffle_buffer(self.source):

@@ -79,7 +79,7 @@ class TaskReader(IterableReader):
                 self._produced += 1
                 if self._delay_bytes > 0:
                     self._delay_bytes -= size_of(item)
-                if self._delay_bytes <= 0 or self._produced >= self._target:
+                if signal.waiters and (self._delay_bytes <= 0 or self._produced >= self._target):
                     signal.notify()
             if signal.interrupted:
                 self._idle.notify()
