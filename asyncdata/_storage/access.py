@@ -45,6 +45,10 @@ class Access:
     def open(self, path: str) -> File:
         return RemoteFile(self, path) if is_url(path) else LocalFile(self, path)
 
+    def warn(self, topic: str, message: str) -> None:
+        """Once in a run, however many files give cause."""
+        self._host.run.warn((self._place, topic), message)
+
     def check(self) -> None:
         if self.closed or self._host.loop.is_closed():
             raise ConnectionAbortedError("the pipeline was closed")
