@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import os
 import random
 import time
 import zlib
@@ -120,7 +121,9 @@ class Pipeline:
         return ds.batch(rng.randint(1, 4)).map(lambda b: int(b[:, -1].sum())) if large else ds
 
     def _operator(self, ds, rng, wild):
-        return OPERATORS[rng.choice(ORDERED)](ds).map(as_int, executor="inline")
+        return OPERATORS[os.environ.get("CHAOS_OPERATOR") or rng.choice(ORDERED)](ds).map(
+            as_int, executor="inline"
+        )
 
     def _other(self, ds, rng, wild):
         def inner(x):

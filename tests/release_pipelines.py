@@ -8,12 +8,14 @@ from pathlib import Path
 import numpy as np
 import stored_pipelines as recorded
 from operators import OPERATORS
-from stored_pipelines import READERS, checked, rest_of, typed
+from stored_pipelines import checked, rest_of, typed
 
 import asyncdata as ad
 
-LATER = ("transform", "read_records")
-RELEASED = {name: op for name, op in OPERATORS.items() if not name.startswith(LATER)}
+# The cases that the release recorded. It cannot run those that were added later.
+RECORDED = recorded.entries(Path(__file__).with_name("data") / "format_1" / "states.jsonl")
+RELEASED = {name: op for name, op in OPERATORS.items() if f"{name} addressed" in RECORDED}
+READERS = {name: make for name, make in recorded.READERS.items() if name in RECORDED}
 FEATURES = {"label": ad.VarLenFeature("int64")}
 # Between them, these hold every kind of node and format.
 INNER = {
@@ -54,14 +56,14 @@ def damaged():
 
 
 SAVED = {
-    **{name: make for name, make in recorded.SAVED.items() if not name.startswith(LATER)},
+    **{name: make for name, make in recorded.SAVED.items() if name in RECORDED},
     **{f"holding {name}": partial(holding, make) for name, make in INNER.items()},
     "holding an error of ours": damaged,
     "holding arrays": lambda: ad.range(30).map(lambda x: np.full(3, x)).map(checked).prefetch(9),
 }
 del SAVED["no seed"], SAVED["own state"]  # The recorded states cover these.
 CACHED = {
-    **recorded.CACHED,
+    **{n: make for n, make in recorded.CACHED.items() if n in READERS or n not in recorded.READERS},
     **{f"after {name}": make for name, make in INNER.items() if name not in (*READERS, "on disk")},
     "datasets": lambda: ad.range(3).map(ad.range),
 }

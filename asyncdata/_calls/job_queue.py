@@ -21,7 +21,7 @@ class JobQueue:
     def __init__(self, function: Function, concurrency: Setting | None) -> None:
         self.function = function
         self.waiting: deque[Job] = deque()
-        self.finished: deque[Job] | None = None  # Set by a stage that delivers in that order.
+        self.finished: deque[Job] | None = None  # Jobs as they finish, for an unordered stage.
         self.signal = ThreadSignal(function.stage.host)  # Tells the stage of new results.
         self.idle = Signal(function.stage.host)  # Tells that a worker or a thread has finished.
         self.workers = 0

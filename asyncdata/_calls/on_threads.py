@@ -62,7 +62,7 @@ class ThreadExecutor:
 
     def run_worker(self, work: Callable[[], Job | None], ended: WorkerEnded) -> None:
         def returned(outcome: Outcome) -> None:
-            if outcome.error is not None:  # Ours: a job holds the errors of the user's function.
+            if outcome.error is not None:  # An internal error: the user's stay in their jobs.
                 raise outcome.error
             ended(outcome.value)
 

@@ -73,7 +73,8 @@ class Slicer:
                 watch.see(results[-1])
             cpu = thread_time() - cpu if on_thread or computes else seconds
             cheap_below = CHEAP_CALL if function.concurrent else CHEAP_LONE_CALL
-            # Counting a parser's waits for the GIL would shrink its slices, and so add waits.
+            # For a function that only computes, waits for the GIL are left out of its cost.
+            # Counting them would shrink its slices, which would add more waits.
             function.profile.record(made, cpu if computes else seconds, cheap_below)
             function.meter.time(made, seconds)
             function.meter.cpu += cpu

@@ -48,13 +48,13 @@ class Session:
         self, node: Node, options: Options, epoch: int, state: State | None = None
     ) -> None:
         self.node = node
-        fits_any = state is None or state.is_cursor
+        any_layout_fits = state is None or state.is_cursor
         self._plan, _, self._layout = optimized(
-            node, options, None if state is None or fits_any else state.layout
+            node, options, None if state is None or any_layout_fits else state.layout
         )
         self.run = Run(self._plan, options, epoch, optimized)
         self._restored: Saved = {} if state is None else state.stage
-        self._counts_positions = fits_any  # Until an error shifts them.
+        self._counts_positions = any_layout_fits  # Until an error shifts them.
         self._saving = asyncio.Lock()
         self._extendable = is_extendable(node, self._restored)
         self._seeds: dict[int, int] = {}
@@ -130,8 +130,9 @@ class Session:
     def _demand_at(self, now: float) -> int:
         """What the consumer uses in a millisecond of its own time.
 
-        That is at most twice what came lately. Twice the last read alone would stay tiny behind a
-        pipeline that shares the loop, and so delivers each half millisecond.
+        It is capped at twice the number of elements that arrived in the last `_LATELY` seconds, so
+        that it grows by steps. A cap of twice the last read would never grow where the pipeline
+        shares the consumer's loop, since it then delivers a few elements each half millisecond.
         """
         used = self.read_ahead.buffer.added - self._taken_then
         kept = max(0.0, 1 - (now - self._asked_at) / _LATELY)
@@ -189,7 +190,7 @@ class Session:
         return items
 
     def put_back(self, element: Any) -> None:
-        """For one that reached nobody. Later ones may have, so a position no longer tells all."""
+        """Returns an element that no consumer got. Later ones may be out, so a count cannot save it."""
         self.read_ahead.buffer.items.appendleft(element)
         self._counts_positions = False
 

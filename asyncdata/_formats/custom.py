@@ -22,20 +22,21 @@ from time import perf_counter
 from typing import Any, BinaryIO, TypeVar
 
 from asyncdata._base import checks
-from asyncdata._base.errors import StateError, add_note
+from asyncdata._base.errors import add_note
 from asyncdata._base.text import printable
 from asyncdata._calls.awaitables import is_awaitable
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._elements.sizes import size_of
-from asyncdata._formats.records import Chunk, Chunks, Format, StorageOptions, read_as
+from asyncdata._formats.records import Chunk, Chunks, Format, StorageOptions, fewer_records, read_as
 from asyncdata._plan.call_spec import name_of
+from asyncdata._stages.reuse import ReuseWatch, reuse_warning
 from asyncdata._storage.access import File
 from asyncdata._storage.compression import BLOCK, Compression, codec_of, reader, skipping
 from asyncdata._storage.paths import Paths
 
 T = TypeVar("T")
 
-_CHUNK_SECONDS = 0.005  # Records of a slow decoder wait no longer than this for later ones.
+_CHUNK_SECONDS = 0.005  # The first record that comes after this long ends its chunk.
 
 
 class _RawFile(io.RawIOBase):
@@ -83,6 +84,7 @@ class Custom(Format):
     """A cursor is a count of records, so a restore decodes the open file again up to there."""
 
     reader = "read_records"
+    may_pause = True
     function: Callable[[BinaryIO], Any]
 
     @property
@@ -94,33 +96,46 @@ class Custom(Format):
         return (self.function, self.compression)
 
     def decode(self, file: File, cursor: int | None) -> Chunks:
-        records: list[Any] = []
+        records = file.access.next_records = []
         count, size, due = 0, 0, 0.0
+        reuse = ReuseWatch()
         try:
             with closing(self._records(file)) as decoded:
                 for count, record in enumerate(decoded, 1):
+                    if reuse.left > 0:
+                        reuse.see(record)
+                        if reuse.found:
+                            file.access.warn("reuse", reuse_warning("read_records' decode"))
                     if count > (cursor or 0):
                         records.append(record)
                         size += size_of(record)
                     if records and (size > BLOCK or perf_counter() > due):
                         yield Chunk(records, count)
-                        records, size, due = [], 0, perf_counter() + _CHUNK_SECONDS
+                        records = file.access.next_records = []
+                        size, due = 0, perf_counter() + _CHUNK_SECONDS
         except Exception as error:
             add_note(error, f"while decoding {printable(file.name)}, after {count} records")
             yield Chunk(records, max(count, cursor or 0))
             raise
         if count < (cursor or 0):
-            raise StateError(f"{file.name} now has {count} records, but had {cursor} at the save")
+            raise fewer_records(file.name)
         yield Chunk(records, count)
 
     def _records(self, file: File) -> Generator[Any, None, None]:
         with io.BufferedReader(_RawFile(file, self.compression), BLOCK) as stream:
             result = self.function(stream)
-            if is_awaitable(result) or hasattr(result, "__aiter__"):
-                result = _awaited(result)
-            if isinstance(result, str | bytes | Mapping) or not isinstance(result, Iterable):
-                raise TypeError(f"decode must yield records, not return {type(result).__name__}")
-            yield from result
+            yield from _awaited(result) if _is_async(result) else _checked(result)
+
+
+def _is_async(result: Any) -> bool:
+    return is_awaitable(result) or hasattr(result, "__aiter__")
+
+
+def _checked(result: Any) -> Iterable[Any]:
+    """Iterating a string or a dict that was meant as one record would silently give its parts."""
+    if isinstance(result, str | bytes | Mapping) or not isinstance(result, Iterable):
+        raise TypeError(f"decode must yield records, not return {type(result).__name__}")
+    return result
 
 
 def _awaited(result: Any) -> Iterator[Any]:
@@ -131,11 +146,17 @@ def _awaited(result: Any) -> Iterator[Any]:
 
     with asyncio.Runner() as runner:
         if is_awaitable(result):
-            yield from runner.run(value_of(result))
+            result = runner.run(value_of(result))
+        if not hasattr(result, "__aiter__"):
+            yield from _checked(result)
             return
         records = aiter(result)
-        while (record := runner.run(value_of(anext(records, runner)))) is not runner:
-            yield record
+        try:
+            while (record := runner.run(value_of(anext(records, runner)))) is not runner:
+                yield record
+        finally:
+            if hasattr(records, "aclose"):
+                runner.run(value_of(records.aclose()))
 
 
 def read_records(

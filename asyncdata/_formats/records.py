@@ -26,16 +26,17 @@ from asyncdata._storage.checksums import checksum_of_files
 from asyncdata._storage.compression import Compression, checked
 from asyncdata._storage.paths import Paths, describe, local_matches, needs_listing, remote_matches
 from asyncdata._storage.stores import Storage
-from asyncdata._storage.urls import is_url
+from asyncdata._storage.urls import is_url, shown
 
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 MAX_RECORD_BYTES = 1 << 30
 _FEW_FILES = 64
+_FIRST_LOOK, _LAST_LOOK = 0.01, 0.1  # Seconds between looks at a decoder that has paused.
 
 
 class Chunk(NamedTuple):
-    """Some records, then perhaps an error in place of one; and where the next begins."""
+    """Some records, then perhaps an error in place of one. `cursor` is the position after them."""
 
     records: list[Any]
     cursor: Any
@@ -47,7 +48,10 @@ Chunks: TypeAlias = Generator[Chunk, None, None]
 
 @dataclass(frozen=True, kw_only=True)
 class Format:
-    reader: ClassVar[str]
+    reader: ClassVar[str]  # The name of the public function.
+    # Whether `decode` may take long between two records. It then gathers each chunk's records in
+    # `file.access.next_records`, where the stage can take them before the chunk is complete.
+    may_pause: ClassVar[bool] = False
     compression: Compression = None
     limit: int = MAX_RECORD_BYTES
 
@@ -57,21 +61,26 @@ class Format:
 
     @property
     def arguments(self) -> tuple[object, ...]:
-        """Plain values for what decides the records."""
+        """Plain values for what decides the records. A saved state fits only if they are equal."""
         return ()
 
     @property
     def contents(self) -> tuple[object, ...]:
+        """What a disk cache's key covers. It may hold functions, which `arguments` only names."""
         return (self.arguments,)
 
     def decode(self, file: File, cursor: Any) -> Chunks:
-        """Blocks. Starts at a cursor that it gave before, or at None. Raising ends the file."""
+        """Runs on a thread, from a cursor that it gave before, or from None. Raising ends the file."""
         raise NotImplementedError
 
     def too_large(self, file: File, what: str) -> DataLossError:
         return DataLossError(
             f"{file.name}: {what} is over the limit, max_record_bytes={self.limit}"
         )
+
+
+def fewer_records(name: str) -> StateError:
+    return StateError(f"{name} now gives fewer records than it had given at the save")
 
 
 def read_as(format: Format, paths: Paths, storage_options: StorageOptions) -> Dataset[Any]:
@@ -176,7 +185,7 @@ class RecordsStage(ListsFiles):
         self._chunk: Chunk | None = None
         # For each recent chunk: the stage's position and its `kept` values at the first record.
         self._marks: deque[tuple[int, int, Any, int, Any]] = deque(maxlen=MAX_READ)
-        self._marked: Chunk | None = None
+        self._marked: list[Any] | None = None
         self._checksums: dict[int, str] = {}  # Of the files that were open at a save, by number.
         self._chunks: Chunks | None = None
         self._coming: asyncio.Future[Outcome] | None = None
@@ -189,13 +198,10 @@ class RecordsStage(ListsFiles):
         while self.file < len(self._files):
             chunk = self._chunk
             if chunk is None:
+                if self.node.format.may_pause and (records := await self._early_records(n)):
+                    return records
                 await self._next_chunk(self._files[self.file])
-            elif records := chunk.records[self.passed : self.passed + n]:
-                if chunk is not self._marked:
-                    self._marked = chunk
-                    mark = (self.position, self.file, self.cursor, self.passed, self.version)
-                    self._marks.append(mark)
-                self.passed += len(records)
+            elif records := self._take(chunk.records, n):
                 return records
             elif chunk.error is not None and self.passed == len(chunk.records):
                 self.passed += 1
@@ -203,6 +209,27 @@ class RecordsStage(ListsFiles):
             else:
                 self.passed -= len(chunk.records) + (chunk.error is not None)
                 self.cursor, self._chunk, self._marked = chunk.cursor, None, None
+        return []
+
+    def _take(self, records: list[Any], n: int) -> list[Any]:
+        if (taken := records[self.passed : self.passed + n]) and records is not self._marked:
+            self._marked = records
+            self._marks.append((self.position, self.file, self.cursor, self.passed, self.version))
+        self.passed += len(taken)
+        return taken
+
+    async def _early_records(self, n: int) -> list[Any]:
+        """Waits until the next chunk is complete, or gives what it has if the decoder pauses."""
+        assert self._files is not None
+        coming = self._coming = self._coming or self._fetch(self._files[self.file])
+        seconds = _FIRST_LOOK
+        while not coming.done():
+            gathered = self._access.next_records
+            paused = seconds > _FIRST_LOOK or self._marked is gathered
+            if paused and self.version and (records := self._take(gathered, n)):
+                return records
+            await asyncio.wait([coming], timeout=seconds)
+            seconds = min(2 * seconds, _LAST_LOOK)
         return []
 
     def _decode(self, path: str, cursor: Any) -> Chunks:
@@ -222,6 +249,7 @@ class RecordsStage(ListsFiles):
             self._thread = WorkerThread.borrow(self.host, self.place)
         if self._chunks is None:
             self._chunks = self._decode(path, self.cursor)
+        self._access.next_records = []
         return self._thread.submit(partial(self._advance, self._chunks))
 
     def _advance(self, chunks: Chunks) -> Chunk | None:
@@ -237,10 +265,11 @@ class RecordsStage(ListsFiles):
         if self._chunk is not None:
             self._coming = self._fetch(path)  # Decoded while this one is used.
             return
+        error = outcome.error or (fewer_records(shown(path)) if self.passed else None)
         self.file, self.cursor, self.passed = self.file + 1, None, 0
         self._coming = self._chunks = self.version = None
-        if outcome.error is not None:
-            raise self.fail(outcome.error, truncates=True)
+        if error is not None:
+            raise self.fail(error, truncates=True)
 
     def _close(self, pending: Pending) -> None:
         self._access.close(pending)

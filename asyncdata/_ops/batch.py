@@ -38,9 +38,8 @@ class Batch(UnaryNode):
     collate: Callable[[list[Any]], Any]  # The library's own; a user's runs in a map after this.
     max_wait: float | None = None
     name: str = setting(default="batch")
-    came_at: Callable[[Any], float] | None = setting(
-        default=None
-    )  # For elements that know their own arrival.
+    # Gives an element's time of arrival, from which `max_wait` counts.
+    came_at: Callable[[Any], float] | None = setting(default=None)
     fused: bool = setting(default=False)  # With the map before it.
     parallel: bool = setting(default=False)
 
@@ -109,7 +108,7 @@ class BatchStage(UnaryStage[Batch]):
     def _setup(self, node: Batch) -> None:
         self.waiting: list[Any] = []
         self.turn = 0  # Which of the sizes is next.
-        self._uneven = 0  # Inputs that were dropped, less those that the last batch lacked.
+        self._uneven = 0  # The inputs used, minus those that as many full batches would have used.
         self._arrays: BatchArrays | None = None
         if node.fused and isinstance(self.input, MapStage):
             self._arrays = self.input.fill_batches(node.sizes[0])

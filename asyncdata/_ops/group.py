@@ -47,7 +47,7 @@ class Grouping(ReshapingStage[Any]):
     def _release(self, key: Any, group: list[Any], full: bool) -> None:
         raise NotImplementedError
 
-    def _feed(self, elements: list[Any]) -> None:
+    def _feed_many(self, elements: list[Any]) -> None:
         groups = self.groups
         for result, element in elements:
             try:

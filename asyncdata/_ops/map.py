@@ -37,15 +37,12 @@ class Map(CallNode):
     name: str | None = setting(default=None)
     random: RandomArgument | None = None
     vectorized: Callable[..., Any] | None = setting(default=None)
-    on_request: bool = setting(
-        default=False
-    )  # It looks elements up, and only those that are wanted.
-    takes_pairs: bool = setting(
-        default=False
-    )  # Of an element and its draw, from a `Draw` before it.
-    numbering: tuple[int, int] = setting(
-        default=(0, 1)
-    )  # Its first element and the step, in the user's plan.
+    # Whether the function only looks elements up, so that it need not run for those that are dropped.
+    on_request: bool = setting(default=False)
+    # Whether an input is `(element, draw)`, from a `Draw` before this node.
+    takes_pairs: bool = setting(default=False)
+    # The position in the user's plan of its first element, and the step to the next.
+    numbering: tuple[int, int] = setting(default=(0, 1))
 
     @property
     def label(self) -> str:

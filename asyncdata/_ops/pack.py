@@ -40,7 +40,7 @@ class PackStage(ReshapingStage[Pack]):
         missing = n * self.node.length - self.used
         return max(1, min(missing * self._documents // (self._tokens or 1), self._documents, 256))
 
-    def _feed(self, elements: list[Any]) -> None:
+    def _feed_many(self, elements: list[Any]) -> None:
         length = self.node.length
         self._documents += len(elements)
         for element in elements:

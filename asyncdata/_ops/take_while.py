@@ -47,7 +47,7 @@ class TakeWhile(UnaryNode):
 
 @runs(TakeWhile)
 class TakeWhileStage(ReshapingStage[TakeWhile]):
-    def _feed(self, elements: list[Any]) -> None:
+    def _feed_many(self, elements: list[Any]) -> None:
         taken = [element for _, element in takewhile(itemgetter(0), elements)]
         self.hold(taken)
         if len(taken) < len(elements):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from asyncdata._base.errors import StateError
@@ -17,6 +17,7 @@ from asyncdata._plan.identity import setting
 from asyncdata._plan.node import plan_node
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.task_pool import being_cancelled
+from asyncdata._stages.reuse import ReuseWatch
 from asyncdata._stages.stage import runs
 
 
@@ -42,6 +43,7 @@ class TransformStage(CallStage[Transform]):
     def _setup(self, node: Transform) -> None:
         self.flushed = False
         self._object: Any = None
+        self._reuse = self.place.slot(ReuseWatch)
         self._saved: Saved = {}  # From a restore: "state" or "object".
 
     async def prepare(self) -> None:
@@ -64,7 +66,9 @@ class TransformStage(CallStage[Transform]):
         if not callable(getattr(made, "feed", None)):
             raise TypeError(f"make must return an object with a feed method, not {made!r:.80}")
         if "state" in self._saved:
-            made.load_state_dict(self._saved["state"])
+            loading = made.load_state_dict(self._saved["state"])
+            if is_awaitable(loading):
+                await loading
         return made
 
     def _admit(self, elements: list[Any]) -> None:
@@ -83,7 +87,7 @@ class TransformStage(CallStage[Transform]):
             result = self._object.feed(entry[1]) if len(entry) > 1 else self._object.flush()
             if is_awaitable(result) or hasattr(result, "__aiter__"):
                 return self._finish_call(entry[0], result)
-            outputs.extend(_checked(result))
+            self._gather(outputs, _checked(result))
         except Exception as error:
             outputs.append(self.fail(error, entry[0]))
         return outputs
@@ -94,14 +98,23 @@ class TransformStage(CallStage[Transform]):
             result = await result if is_awaitable(result) else result
             if hasattr(result, "__aiter__"):
                 async for output in result:
-                    outputs.append(output)
+                    self._gather(outputs, (output,))
             else:
-                outputs.extend(_checked(result))
+                self._gather(outputs, _checked(result))
         except Exception as error:
             outputs.append(self.fail(error, position))
         return outputs
 
+    def _gather(self, outputs: list[Any], made: Iterable[Any]) -> None:
+        rest = iter(made)
+        for output in islice(rest, max(0, self._reuse.left)):
+            self._reuse.see(output)
+            outputs.append(output)
+        outputs.extend(rest)
+
     def _outputs(self, inputs: list[Any], results: list[Any]) -> list[Any]:
+        if self._reuse.found:
+            self._reuse.warn(self, self._demand)
         self.hold(chain.from_iterable(results))
         return []
 
@@ -110,14 +123,21 @@ class TransformStage(CallStage[Transform]):
 
     def _save(self, saved: Saved) -> None:
         if self.closed and self._queue.workers:
-            raise StateError(f"cannot save stage {self.place.label}: it was closed during a call")
+            raise self._unsaveable("it was closed during a call")
         super()._save(saved)
         if self._object is None:
             saved["user"] = self._saved
         elif is_stateful(self._object):
+            if is_async(self._object.state_dict):
+                raise self._unsaveable("its state_dict must not be async")
             saved["user"] = {"state": self._object.state_dict()}
+        elif hasattr(self._object, "state_dict"):
+            raise self._unsaveable("it has a state_dict, but no load_state_dict")
         else:
             saved["user"] = {"object": self._object}
+
+    def _unsaveable(self, reason: str) -> StateError:
+        return StateError(f"cannot save stage {self.place.label}: {reason}")
 
     def _restore(self, saved: Saved) -> None:
         super()._restore(saved)

@@ -47,11 +47,7 @@ class UnbatchStage(ReshapingStage[Unbatch]):
     def _wanted(self, n: int) -> int:
         return max(1, n // self._rows)
 
-    def _feed(self, elements: list[Any]) -> None:
-        for batch in elements:
-            try:
-                count = nest.common_length(batch, "the batch")
-                self.hold(nest.rows(batch, tables.rows_of, count))
-                self._rows = count or self._rows
-            except Exception as error:
-                self.reject(error)
+    def _feed(self, batch: Any) -> None:
+        count = nest.common_length(batch, "the batch")
+        self.hold(nest.rows(batch, tables.rows_of, count))
+        self._rows = count or self._rows

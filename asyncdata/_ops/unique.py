@@ -24,16 +24,13 @@ class UniqueStage(ReshapingStage[Unique]):
 
     def _setup(self, node: Unique) -> None:
         self.seen: set[Hashable] = set()
-        self._keyed = node.keyed
 
-    def _feed(self, elements: list[Any]) -> None:
-        seen = self.seen
-        for key, element in elements if self._keyed else zip(elements, elements, strict=True):
-            try:
-                key = hashable(key)
-            except TypeError as error:
-                self.reject(TypeError(f"unique cannot compare these ({error}): give it a key"))
-                continue
-            if key not in seen:
-                seen.add(key)
-                self.hold((element,))
+    def _feed(self, element: Any) -> None:
+        key, element = element if self.node.keyed else (element, element)
+        try:
+            key = hashable(key)
+        except TypeError as error:
+            raise TypeError(f"unique cannot compare these ({error}): give it a key") from None
+        if key not in self.seen:
+            self.seen.add(key)
+            self.hold((element,))

@@ -46,7 +46,7 @@ class ReadAhead:
                 self._place.holders.add(self.buffer)
 
     def ask(self, n: int) -> None:
-        """Reads until `n` elements are, or were, in the buffer."""
+        """Reads as many elements as the buffer now lacks of `n`."""
         self.wanted = n - len(self.buffer.items)
         if self.stage.meter.element_bytes > _SMALL_ELEMENT:
             self._keep_to_budget()

@@ -8,25 +8,35 @@ from asyncdata._stages.unary import U, UnaryStage
 
 
 class ReshapingStage(UnaryStage[U]):
-    """`_feed` and `_flush` pass their outputs, and errors in their places, to `hold` or `emit`."""
+    """A subclass has `_feed` and perhaps `_flush`, which pass their outputs to `hold`."""
 
     def _wanted(self, n: int) -> int:
         """The inputs to read for `n` outputs."""
         return n
 
-    def _feed(self, elements: list[Any]) -> None:
+    def _feed(self, element: Any) -> None:
+        """An exception takes the place of the next output, and the next element is fed as usual."""
         raise NotImplementedError
+
+    def _feed_many(self, elements: list[Any]) -> None:
+        """An override saves a call for each element. It must `reject` errors, and never raise."""
+        for element in elements:
+            try:
+                self._feed(element)
+            except Exception as error:
+                self.reject(error)
 
     def _flush(self) -> None:
         """Called at the end of the input."""
 
     def reject(self, error: BaseException) -> None:
+        """Holds an error in place of the next output."""
         self.hold((self.fail(error, self.position + len(self.held or ())),))
 
     async def _read(self, n: int) -> list[Any]:
         while not self.held and not self.ended:
             if elements := await self.input.read(self._wanted(n)):
-                self._feed(elements)
+                self._feed_many(elements)
             if self.input.finished and not self.ended:
                 self.ended = True
                 self._flush()

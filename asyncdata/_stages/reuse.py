@@ -44,12 +44,14 @@ class ReuseWatch:
     def warn(self, stage: Stage[Any], asked: int) -> None:
         """Once it is `found`. Reading one element at a time, on demand, is safe."""
         if asked > 1 or stage.ctx.run.max_read_ahead > 1:
-            place = stage.place
-            stage.ctx.run.warn(
-                (place, "reuse"),
-                f"stage {place.label} gives the same object or array each time, with new contents, "
-                "so elements that were read ahead get overwritten. Give a copy instead",
-            )
+            stage.ctx.run.warn((stage.place, "reuse"), reuse_warning(f"stage {stage.place.label}"))
+
+
+def reuse_warning(subject: str) -> str:
+    return (
+        f"{subject} gives the same object or array each time, with new contents, so elements "
+        "that were read ahead get overwritten. Give a copy instead"
+    )
 
 
 def _mutable_parts(value: Any, depth: int) -> Iterator[Any]:

@@ -34,6 +34,7 @@ class Access:
         machine.raise_mmap_threshold()
         self.closed = False
         self.one_of_many = stage.place.nesting > 0  # An interleave may hold hundreds open.
+        self.next_records: list[Any] = []  # See `Format.may_pause`.
         self._host, self._place = stage.host, stage.place
         self._storage = storage
         self._running: dict[concurrent.futures.Future[Any], TaskHandle] = {}

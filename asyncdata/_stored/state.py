@@ -42,7 +42,12 @@ class State:
         try:
             payload = dump_objects({name: getattr(self, name) for name in _PICKLED}, plan)
         except Exception as error:
-            raise StateError(f"cannot pickle what the pipeline is holding: {error}") from error
+            message = f"cannot pickle what the pipeline is holding: {error}"
+            if any(node.kind == "transform" for node in plan.walk()):
+                message += (
+                    ". If a transform's object holds that, give it state_dict and load_state_dict"
+                )
+            raise StateError(message) from error
         values = (self.epoch, tuple(copy.deepcopy(self.fingerprint)), payload)
         fields = dict(zip(_FIELDS, values, strict=True))
         return {"format": FORMAT, "version": VERSION, **fields, "checksum": _checksum(*values)}

@@ -1,7 +1,9 @@
+import asyncio
 import gzip
 import io
 import pickle
 import struct
+import threading
 import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler
@@ -93,3 +95,73 @@ async def test_a_decoder_that_now_ends_earlier_is_refused(folder):
         await take(it, 50_000)
         state = await it.state_dict()
     assert await outcomes(make(5).open(state)) == ["StateError"]
+
+
+@pytest.fixture
+def lines(tmp_path):
+    (tmp_path / "lines").write_text("a\n" * 20)
+    return tmp_path / "lines"
+
+
+@pytest.mark.parametrize("value", [{"a": 1}, b"abc", "abc", 3])
+def test_an_async_decoder_that_returns_one_record_is_refused(lines, value):
+    async def decode(file):
+        return value
+
+    with pytest.raises(TypeError, match="must yield records"):
+        list(ad.read_records(lines, decode))
+
+
+def test_an_async_generator_finishes_its_cleanup(lines):
+    cleaned = []
+
+    async def decode(file):
+        try:
+            while True:
+                await asyncio.sleep(0.001)
+                yield 1
+        finally:
+            await asyncio.sleep(0)
+            cleaned.append(True)
+
+    assert list(ad.read_records(lines, decode).take(1)) == [1]
+    assert cleaned
+
+
+async def test_records_do_not_wait_for_a_decoder_that_pauses(lines):
+    go_on = threading.Event()
+
+    def decode(file):
+        yield from range(5)
+        assert go_on.wait(60)
+        yield from range(5, 9)
+
+    ds = ad.read_records(lines, decode)
+    async with ds.open() as it:
+        assert await take(it, 4) == [0, 1, 2, 3]
+        state = await it.state_dict()
+        go_on.set()
+        assert await outcomes(it) == [4, 5, 6, 7, 8]
+    assert await outcomes(ds.open(state)) == [4, 5, 6, 7, 8]
+
+
+@pytest.mark.parametrize("left", [1, 5])
+async def test_a_restore_notices_a_decoder_that_now_ends_early(lines, left):
+    count = [20]
+    ds = ad.read_records(lines, lambda file: range(count[0]))
+    async with ds.open() as it:
+        await take(it, 10)
+        state = await it.state_dict()
+    count[0] = left
+    assert await outcomes(ds.open(state)) == ["StateError"]
+
+
+def test_a_record_that_is_reused_gets_a_warning(lines, caplog):
+    def decode(file):
+        array = np.zeros(2)
+        for _ in file:
+            array += 1
+            yield array
+
+    list(ad.read_records(lines, decode))
+    assert "Give a copy" in caplog.text

@@ -108,3 +108,57 @@ async def test_an_object_that_cannot_be_pickled_needs_a_state_dict():
             await it.state_dict()
     ds = ad.range(3).transform(lambda: make(state_dict=lambda _: 1, load_state_dict=lambda *_: 0))
     assert await resumed(lambda: ds, [1]) == [0, 1, 2]
+
+
+class Total:
+    total = 0
+
+    def feed(self, x):
+        self.total += x
+        yield self.total
+
+    def state_dict(self):
+        return self.total
+
+
+async def test_an_async_load_state_dict_is_awaited():
+    class Awaited(Total):
+        async def load_state_dict(self, state):
+            self.total = state
+
+    assert await resumed(lambda: ad.range(6).transform(Awaited), [3]) == [0, 1, 3, 6, 10, 15]
+
+
+async def test_a_save_names_what_is_wrong_with_the_object():
+    class Async(Total):
+        load_state_dict = print
+
+        async def state_dict(self):
+            return self.total
+
+    class Locked(Lines):
+        def __init__(self):
+            self.lock = threading.Lock()
+
+        def feed(self, x):
+            return [x]
+
+    reasons = {Total: "no load_state_dict", Async: "not be async", Locked: "give it state_dict"}
+    for make, reason in reasons.items():
+        async with ad.range(10_000).transform(make).open() as it:
+            await anext(it)
+            with pytest.raises(ad.StateError, match=reason):
+                await it.state_dict()
+
+
+def test_an_output_that_is_reused_gets_a_warning(caplog):
+    class Window:
+        def __init__(self):
+            self.last = []
+
+        def feed(self, x):
+            self.last.append(x)
+            yield self.last
+
+    list(ad.range(20).transform(Window))
+    assert "Give a copy" in caplog.text

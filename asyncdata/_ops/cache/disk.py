@@ -76,7 +76,9 @@ class DiskStore:
             found.close()
             return None
         if found is None and logger.isEnabledFor(logging.INFO):
-            reason = reason_for_miss(self.key.parts, list(self._other_keys()))
+            reason = f"it has no cache with the key {self._given_key!r}"
+            if self._given_key is None:
+                reason = reason_for_miss(self.key.parts, list(self._other_keys()))
             logger.info("the disk cache in %s missed: %s", printable(str(self._folder)), reason)
         return found
 

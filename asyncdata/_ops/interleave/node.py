@@ -23,9 +23,8 @@ class Interleave(CallNode):
     buffer_size: int = setting(default=AUTOTUNE)
     look_ahead: int = setting(default=AUTOTUNE)
     name: str | None = setting(default=None)
-    count: int | None = setting(
-        default=None
-    )  # Of all the inputs' elements, where a reader knows it.
+    # The number of elements in all the inputs, where a reader knows it.
+    count: int | None = setting(default=None)
 
     @property
     def label(self) -> str:

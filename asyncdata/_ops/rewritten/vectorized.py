@@ -154,7 +154,7 @@ class RebatchStage(ReshapingStage[Rebatch]):
         self.mapped = 0
         self._size = node.batch.sizes[0]
 
-    def _feed(self, elements: list[Any]) -> None:
+    def _feed_many(self, elements: list[Any]) -> None:
         first, step = self.node.numbering
         for size, batch, singly in elements:
             if size == self._size and batch is not None and not self.rows:
