@@ -18,7 +18,7 @@ from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.sources import from_arrays, from_items, from_iterable, from_source, range
 from asyncdata._plan.call_spec import Retry
 from asyncdata._plan.node import INFINITE, UNKNOWN
-from asyncdata._plan.options import MapVectorizationOptions, OptimizationOptions, Options
+from asyncdata._plan.options import FileCache, MapVectorizationOptions, OptimizationOptions, Options
 from asyncdata._plan.random_arguments import RandomUniform
 
 # Readers and services load on first use, which keeps the import quick.
@@ -98,6 +98,7 @@ __all__ = [
     "DataLossError",
     "Dataset",
     "EndOfSequence",
+    "FileCache",
     "FirstComeFirstServedTaskRunner",
     "FixedLenFeature",
     "InputContext",

@@ -28,6 +28,7 @@ from asyncdata._cli.scenarios.scenario import Settings
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._runtime.loop_thread import new_event_loop
 from asyncdata._storage.paths import local_matches
+from asyncdata._storage.stores import Storage
 from asyncdata._storage.urls import shown
 
 _OWN_STEPS = (10, 100)  # Warm-up and timed, for the user's pipeline.
@@ -123,8 +124,7 @@ def _files(names: list[str], arguments: argparse.Namespace) -> tuple[str, Datase
         if name in SCENARIOS and not SCENARIOS[name].reads_files:
             raise UsageError(f"the scenario {name} reads no files, so takes no --dataset-file-path")
     try:
-        if not os.path.isdir(path):
-            local_matches(path, must_exist=True)
+        local_matches(path, Storage(), must_exist=True)
         return open_files(path, arguments)
     except (OSError, ValueError, ImportError) as error:
         raise UsageError(f"--dataset-file-path: {error}") from None

@@ -9,18 +9,18 @@ from typing import Any
 from asyncdata._base.errors import DataLossError
 from asyncdata._base.text import printable
 from asyncdata._cli.arguments import add_file_options, at_least, open_files
+from asyncdata._cli.parquet_summary import print_summary
 from asyncdata._elements import nest
 from asyncdata._formats.example.parse import parse_example
 from asyncdata._formats.example.sequence import parse_sequence_example
+from asyncdata._formats.parquet.summary import summary_of
 
 _MOST_FIELDS = 100
 _WIDEST = 100
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "path", metavar="PATH", help="a file, a glob, a URL or a TFDS dataset's folder"
-    )
+    parser.add_argument("path", metavar="PATH", help="a file, a folder, a glob or a URL")
     parser.add_argument("-n", "--count", type=at_least(1), default=3, help="elements to show")
     add_file_options(parser, "--format")
 
@@ -28,13 +28,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     format, ds = open_files(arguments.path, arguments)
     elements: list[dict[str, Any]] = []
+    print(f"format: {format}")
     try:
+        if format == "parquet":
+            print_summary(summary_of(arguments.path, dict(arguments.storage_option)))
         for element in ds.take(arguments.count):
             elements.append(_fields(_parsed(element) if format == "tfrecord" else element))
     except DataLossError:
-        _report(format, elements)
+        _report(elements)
         raise
-    _report(format, elements)
+    _report(elements)
     if not elements:
         print("no elements")
 
@@ -93,11 +96,10 @@ def _brief(value: Any) -> str:
     return reprlib.repr(value)
 
 
-def _report(format: str, elements: list[dict[str, Any]]) -> None:
+def _report(elements: list[dict[str, Any]]) -> None:
     names = list(dict.fromkeys(name for fields in elements for name in fields))
     labels = {name: printable(name)[:_WIDEST] for name in names}
     width = max(map(len, labels.values()), default=0)
-    print(f"format: {format}")
     sections = [("fields", {n: _described([e[n] for e in elements if n in e]) for n in names})]
     sections += [
         (f"element {at}", {n: _brief(v) for n, v in each.items()})

@@ -62,6 +62,7 @@ class Session:
         self._refusal: StateError | None = None
         if state is not None:
             self._check_files(state.files)
+            self.run.commits.update(state.commits)
             self._seeds = dict(zip(node.drawn_seeds(), state.seeds, strict=True))
             load_idle_sources(node, state.sources)
         self.started = False
@@ -233,7 +234,7 @@ class Session:
         sources = save_idle_sources(self.node, self.host.peers if self.started else [])
         if self._files is None:
             self._files = [checksum for _, checksum in self._file_checksums(fresh=False)]
-        rest = (stage, is_cursor, seeds, sources, self._layout, self._files)
+        rest = (stage, is_cursor, seeds, sources, self._layout, self._files, dict(self.run.commits))
         return State(self.run.epoch, self._fingerprint, *rest).to_dict(self.node)
 
     @cached_property

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._formats import tfds
 from asyncdata._formats.csv import read_csv
-from asyncdata._formats.files import list_files, read_files
+from asyncdata._formats.files import read_files
 from asyncdata._formats.jsonl import read_jsonl
 from asyncdata._formats.parquet import read_parquet
 from asyncdata._formats.text import read_text
@@ -18,9 +19,10 @@ from asyncdata._formats.tfds.config import ReadConfig
 from asyncdata._formats.tfrecord import read_tfrecord
 from asyncdata._formats.webdataset import read_webdataset
 from asyncdata._storage.compression import suffixes
-from asyncdata._storage.folders import subfolders
+from asyncdata._storage.folders import all_files, subfolders
+from asyncdata._storage.paths import HIDDEN_IN_FOLDERS, is_glob
 from asyncdata._storage.stores import Storage
-from asyncdata._storage.urls import is_url, joined, shown
+from asyncdata._storage.urls import is_url, joined
 
 
 def _read_tfds_folder(path: str, storage_options: Any = None) -> Dataset[Any]:
@@ -67,21 +69,21 @@ def _by_suffix(path: str) -> str | None:
     return next((_BY_SUFFIX[each] for each in reversed(suffixes(path)) if each in _BY_SUFFIX), None)
 
 
+def _is_tfds(path: str, storage: Storage) -> bool:
+    if not (os.path.isdir(path) or (is_url(path) and not is_glob(path) and not _by_suffix(path))):
+        return False
+    return bool(directory.read_json(joined(path, directory.INFO), storage)) or any(
+        each == ".config" or (each.replace(".", "").isdigit() and each.count(".") == 2)
+        for each in subfolders(path, storage)
+    )
+
+
 def format_of(path: str, storage_options: Any = None) -> str:
-    """Any other kind of file is read whole."""
+    """Of several files, the commonest kind. Any kind that has no reader is read whole."""
+    storage = Storage(storage_options)
+    if _is_tfds(path, storage):
+        return "tfds"
     if not os.path.isdir(path) and (format := _by_suffix(path)):
         return format
-    storage = Storage(storage_options)
-    if os.path.isdir(path) or (is_url(path) and not any(mark in path for mark in "*?[")):
-        inside = subfolders(path, storage)
-        if directory.read_json(joined(path, directory.INFO), storage) or any(
-            each == ".config" or (each.replace(".", "").isdigit() and each.count(".") == 2)
-            for each in inside
-        ):
-            return "tfds"
-        if inside or os.path.isdir(path):
-            raise IsADirectoryError(
-                f"{shown(path)} is a folder, and no TFDS dataset: add a glob, such as /*"
-            )
-    with list_files(path, storage_options=storage_options).open_sync() as files:
-        return _by_suffix(next(files)) or "files"
+    kinds = Counter(map(_by_suffix, all_files(path, storage, HIDDEN_IN_FOLDERS)))
+    return kinds.most_common(1)[0][0] or "files"

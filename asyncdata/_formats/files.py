@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from asyncdata._base import checks
@@ -14,16 +15,17 @@ from asyncdata._dataset.dataset import Dataset
 from asyncdata._formats.records import MAX_RECORD_BYTES, ListsFiles, NamesFiles, StorageOptions
 from asyncdata._ops.indexed import Items
 from asyncdata._ops.map import Map
-from asyncdata._plan.call_spec import CallSpec
+from asyncdata._plan.call_spec import CallSpec, UsesStage
 from asyncdata._plan.identity import setting
 from asyncdata._plan.node import Node, plan_node
-from asyncdata._stages.stage import runs
-from asyncdata._storage.access import Access
+from asyncdata._stages.stage import Stage, runs
+from asyncdata._storage.access import remote_for
+from asyncdata._storage.cached_object import open_object
+from asyncdata._storage.listing import Entry, files_if_folder, remote_matches
 from asyncdata._storage.paths import Paths, describe, local_matches, needs_listing
-from asyncdata._storage.remote_object import RemoteObject
-from asyncdata._storage.requests import Requests
+from asyncdata._storage.requests import Remote
 from asyncdata._storage.stores import Storage
-from asyncdata._storage.urls import is_url, shown
+from asyncdata._storage.urls import can_be_listed, is_url, name_of, shown
 
 _SHUFFLE_BUFFER = 1_000_000  # Not the count of files, which a store tells only once asked.
 _FIRST_RANGE = 1 << 24
@@ -60,15 +62,30 @@ class ListingStage(ListsFiles):
         super()._setup(node)
         self._files: tuple[str, ...] | None = None
 
+    async def _entries(self) -> list[Entry]:
+        found = await entries_of(self.node.patterns, remote_for(self, self.node.storage))
+        return sorted(set(found)) if self.node.sort else found
+
     async def _read(self, n: int) -> list[str]:
         if self._files is None:
-            node = self.node
-            self._files = await self._list(node.patterns, Access(self, node.storage), node.sort)
+            self._files = await self._list()
         return list(self._files[self.position : self.position + n])
 
 
+def may_be_folder(files: tuple[str, ...]) -> bool:
+    """Only a lone URL with no suffix: a list of names keeps its length and its random access."""
+    return len(files) == 1 and can_be_listed(files[0]) and "." not in name_of(files[0])
+
+
+async def entries_of(patterns: tuple[str, ...], remote: Remote, hidden: str = ".") -> list[Entry]:
+    if needs_listing(patterns):
+        return await remote_matches(patterns, remote, hidden)
+    inside = await files_if_folder(patterns[0], remote) if len(patterns) == 1 else []
+    return inside or list(map(Entry, patterns))
+
+
 def listed(files: tuple[str, ...], storage: Storage, sort: bool) -> Node:
-    if needs_listing(files):
+    if needs_listing(files) or may_be_folder(files):
         return Listing(files, storage, sort)
     return FileList(tuple(sorted(set(files))) if sort else files)
 
@@ -80,21 +97,22 @@ def list_files(
     seed: int | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset[str]:
-    """The files that paths, globs or URLs name, as sorted strings. A glob with no match is an error.
+    """The files that paths, folders, globs or URLs name, as sorted strings. No match is an error.
 
     `**` crosses folders. It holds all the names. Local files are listed now, and a store at the start of
     each pass. With `shuffle`, each epoch has another order.
     """
     checks.optional_integer("seed", seed)
-    files = local_matches(paths, must_exist=True)
-    names: Dataset[str] = Dataset(listed(files, Storage(storage_options), sort=True))
+    storage = Storage(storage_options)
+    files = local_matches(paths, storage, must_exist=True)
+    names: Dataset[str] = Dataset(listed(files, storage, sort=True))
     if not checks.flag("shuffle", shuffle):
         return names
     return names.shuffle(max(len(files), _SHUFFLE_BUFFER), seed=seed)
 
 
 @dataclass(frozen=True)
-class _Loader:
+class _Loader(UsesStage):
     storage: Storage
     limit: int
 
@@ -111,13 +129,23 @@ class _Loader:
             self._check(path, os.fstat(file.fileno()).st_size)
             return {"path": path, "bytes": file.readall()}
 
-    async def anywhere(self, path: str) -> dict[str, Any]:
+    def _for_stage(self, fn: Callable[..., Any], stage: Stage[Any]) -> Callable[..., Any]:
+        return fn if fn == self.local else partial(fn, remote=remote_for(stage, self.storage))
+
+    async def anywhere(self, path: str, remote: Remote | None = None) -> dict[str, Any]:
         if not is_url(path):
             return await asyncio.to_thread(self.local, path)
-        remote = RemoteObject(Requests(path, self.storage, asyncio.to_thread))
-        data = await remote.read(0, min(self.limit, _FIRST_RANGE))
-        self._check(path, size := remote.size or 0)
-        return {"path": shown(path), "bytes": data + await remote.read(len(data), size)}
+        file = open_object(path, remote or Remote(self.storage, asyncio.to_thread))
+        try:
+            data = await file.read(0, min(self.limit, _FIRST_RANGE))
+        except FileNotFoundError as error:
+            if can_be_listed(path):
+                error.add_note("If it is a folder, end its URL with a slash")
+            raise
+        self._check(path, size := file.size or 0)
+        if len(data) < size:
+            data += await file.read(len(data), size)
+        return {"path": shown(path), "bytes": data}
 
 
 def read_files(
@@ -131,7 +159,8 @@ def read_files(
     A file that cannot be read is an error in its place. Unless a store has to be listed, this has
     random access, as `from_source` does.
     """
-    files, storage = local_matches(paths, must_exist=False), Storage(storage_options)
+    storage = Storage(storage_options)
+    files = local_matches(paths, storage, must_exist=False)
     loader = _Loader(storage, checks.integer("max_record_bytes", max_record_bytes, 1))
     call = CallSpec(loader.anywhere if any(map(is_url, files)) else loader.local)
     names = listed(files, storage, sort=False)

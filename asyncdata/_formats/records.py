@@ -24,7 +24,10 @@ from asyncdata._stages.stage import MAX_READ, Stage, runs
 from asyncdata._storage.access import Access, File
 from asyncdata._storage.checksums import checksum_of_files
 from asyncdata._storage.compression import Compression, checked
-from asyncdata._storage.paths import Paths, describe, local_matches, needs_listing, remote_matches
+from asyncdata._storage.listing import Entry, files_if_folder, remote_matches
+from asyncdata._storage.local_file import LocalFile
+from asyncdata._storage.paths import Paths, describe, local_matches, needs_listing
+from asyncdata._storage.remote_file import RemoteFile
 from asyncdata._storage.stores import Storage
 from asyncdata._storage.urls import is_url, shown
 
@@ -52,6 +55,7 @@ class Format:
     # Whether `decode` may take long between two records. It then gathers each chunk's records in
     # `file.access.next_records`, where the stage can take them before the chunk is complete.
     may_pause: ClassVar[bool] = False
+    hidden: ClassVar[str] = "."  # Wildcards pass over names that start with one of these.
     compression: Compression = None
     limit: int = MAX_RECORD_BYTES
 
@@ -69,6 +73,10 @@ class Format:
         """What a disk cache's key covers. It may hold functions, which `arguments` only names."""
         return (self.arguments,)
 
+    def for_files(self, files: Sequence[str]) -> Format:
+        """Runs on a thread. For a format whose records depend on the names of all the files."""
+        return self
+
     def decode(self, file: File, cursor: Any) -> Chunks:
         """Runs on a thread, from a cursor that it gave before, or from None. Raising ends the file."""
         raise NotImplementedError
@@ -84,9 +92,9 @@ def fewer_records(name: str) -> StateError:
 
 
 def read_as(format: Format, paths: Paths, storage_options: StorageOptions) -> Dataset[Any]:
-    return Dataset(
-        ReadRecords(local_matches(paths, must_exist=False), format, Storage(storage_options))
-    )
+    storage = Storage(storage_options)
+    files = local_matches(paths, storage, must_exist=False, hidden=format.hidden)
+    return Dataset(ReadRecords(files, format, storage))
 
 
 class NamesFiles(Node):
@@ -145,33 +153,45 @@ class ListsFiles(Stage[Any]):
     listing: str | None = None  # A hash of the names.
     objects: tuple[str, str, str] | None = None  # Hashes of the sizes, the URLs and the ETags.
 
-    async def _list(self, patterns: tuple[str, ...], access: Access, sort: bool) -> tuple[str, ...]:
+    def _checked(self, found: Sequence[Entry]) -> tuple[str, ...]:
+        """Their paths, if they are the files that a restored state was saved with."""
+        was_listed, was = self.listing, self.objects
+        files = self._noted(found)
+        if was_listed not in (None, self.listing):
+            raise StateError(
+                f"the state was saved with other files: {was_listed}, and now {self.listing}"
+            )
+        now = self.objects
+        # A copy in another place may have other ETags.
+        if was and now and (was[0] != now[0] or (was[1] == now[1] and was[2] != now[2])):
+            raise StateError("a file has changed since the state was saved")
+        return files
+
+    def _noted(self, found: Sequence[Entry]) -> tuple[str, ...]:
+        files, sizes, tags = zip(*found, strict=True)
+        self.listing = describe(files)
+        self.objects = (short_hash(sizes), short_hash(files), short_hash(tags))
+        return files
+
+    async def _list(self) -> tuple[str, ...]:
         try:
-            found = await remote_matches(patterns, access.requests)
-            files, sizes, tags = zip(*(sorted(set(found)) if sort else found), strict=True)
-            if self.listing not in (None, names := describe(files)):
-                raise StateError(
-                    f"the state was saved with other files: {self.listing}, and now {names}"
-                )
-            was, now = self.objects, (short_hash(sizes), short_hash(files), short_hash(tags))
-            # A copy in another place may have other ETags.
-            if was is not None and (was[0] != now[0] or (was[1] == now[1] and was[2] != now[2])):
-                raise StateError("a file has changed since the state was saved")
+            return self._checked(await self._entries())
         except Exception:
             self.ended = True
             raise
-        self.listing, self.objects = names, now
-        return files
+
+    async def _entries(self) -> list[Entry]:
+        raise NotImplementedError
 
     def _restore(self, saved: Saved) -> None:
-        super()._restore({"objects": None, **saved})
+        super()._restore({"listing": None, "objects": None, "folders": (), **saved})
 
 
 @runs(ReadRecords)
 class RecordsStage(ListsFiles):
     """Its state is a file, a cursor in it and a count from there, so it saves no records."""
 
-    kept = ("file", "cursor", "passed", "version", "listing", "objects")
+    kept = ("file", "cursor", "passed", "version", "listing", "objects", "folders")
     repeats_errors = True
 
     def _setup(self, node: ReadRecords) -> None:
@@ -180,6 +200,10 @@ class RecordsStage(ListsFiles):
         self.cursor: Any = None
         self.passed = 0
         self.version: tuple[int, str, object] | None = None  # To notice if a restore finds another.
+        self.folders: tuple[str, ...] = ()  # URLs that looked like files, and were not.
+        self._found: list[Entry] | None = None
+        self._format: Format | None = None
+        self._was_empty = False
         self._files = None if needs_listing(node.files) else node.files
         self._access = Access(self, node.storage)
         self._chunk: Chunk | None = None
@@ -192,9 +216,14 @@ class RecordsStage(ListsFiles):
         self._thread: WorkerThread | None = None
         self.place.executor = "thread"
 
+    async def _entries(self) -> list[Entry]:
+        files, hidden = self.node.files, self.node.format.hidden
+        self._found = await remote_matches(files, self._access.remote, hidden, self.folders)
+        return self._found
+
     async def _read(self, n: int) -> list[Any]:
         if self._files is None:
-            self._files = await self._list(self.node.files, self._access, sort=False)
+            self._files = await self._list()
         while self.file < len(self._files):
             chunk = self._chunk
             if chunk is None:
@@ -233,16 +262,20 @@ class RecordsStage(ListsFiles):
         return []
 
     def _decode(self, path: str, cursor: Any) -> Chunks:
-        with closing(self._access.open(path)) as file:
+        self._format = self._format or self.node.format.for_files(self._files or ())
+        with closing((RemoteFile if is_url(path) else LocalFile)(self._access, path)) as file:
             if (saved := self.version) is not None:
                 size, scope, mark = file.version()
                 expected = self._checksums.get(self.file)
                 edited = expected is not None and expected != checksum_of_files([path])
                 if edited or size != saved[0] or (scope == saved[1] and mark != saved[2]):
                     raise StateError(f"{file.name} has changed since the state was saved")
-            for chunk in self.node.format.decode(file, cursor):
-                self.version = self.version or file.version()
-                yield chunk
+            try:
+                for chunk in self._format.decode(file, cursor):
+                    self.version = self.version or file.version()
+                    yield chunk
+            finally:
+                self._was_empty = file.proved_empty
 
     def _fetch(self, path: str) -> asyncio.Future[Outcome]:
         if self._thread is None:
@@ -265,11 +298,27 @@ class RecordsStage(ListsFiles):
         if self._chunk is not None:
             self._coming = self._fetch(path)  # Decoded while this one is used.
             return
+        missing = isinstance(outcome.error, FileNotFoundError) and self.version is None
+        if (missing or self._was_empty) and await self._open_as_folder(path):
+            self.cursor = self._coming = self._chunks = self.version = None
+            return
         error = outcome.error or (fewer_records(shown(path)) if self.passed else None)
         self.file, self.cursor, self.passed = self.file + 1, None, 0
         self._coming = self._chunks = self.version = None
         if error is not None:
             raise self.fail(error, truncates=True)
+
+    async def _open_as_folder(self, path: str) -> bool:
+        """A store's folder can have any name, and asking first would cost each file a request."""
+        if self._found is not None and self._found[self.file].e_tag:
+            return False
+        if not (inside := await files_if_folder(path, self._access.remote)):
+            return False
+        known = self._found or list(map(Entry, self.node.files))
+        self._found = [new for old in known for new in (inside if old.path == path else [old])]
+        self._files, self._format = self._noted(self._found), None
+        self.folders = (*self.folders, path)
+        return True
 
     def _close(self, pending: Pending) -> None:
         self._access.close(pending)
@@ -289,6 +338,8 @@ class RecordsStage(ListsFiles):
 
     def _restore(self, saved: Saved) -> None:
         super()._restore(saved)
+        if self.folders:
+            self._files = None
         if saved.get("checksum") and self._files and not is_url(self._files[self.file]):
             self._checksums[self.file] = saved["checksum"]
 

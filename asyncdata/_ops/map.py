@@ -15,6 +15,7 @@ from asyncdata._calls.job_queue import SMALL_RESULT
 from asyncdata._elements.batch_arrays import BatchArrays
 from asyncdata._elements.sizes import size_of
 from asyncdata._plan.bases import CallNode
+from asyncdata._plan.call_spec import for_stage
 from asyncdata._plan.identity import entry_text, setting
 from asyncdata._plan.node import Cardinality, Node, plan_node
 from asyncdata._plan.random_arguments import RandomArgument
@@ -121,11 +122,9 @@ class MapStage(CallStage[Map]):
     def _callable(self) -> Any:
         if self._draw is not None:
             return partial(_call_with_draw, self.node.call.fn, self._draw)
-        return (
-            partial(_call_with_pair, self.node.call.fn)
-            if self.node.takes_pairs
-            else self.node.call.fn
-        )
+        if self.node.takes_pairs:
+            return partial(_call_with_pair, self.node.call.fn)
+        return for_stage(self.node.call.fn, self)
 
     def fail(
         self, error: BaseException, position: int | None = None, *, truncates: bool = False

@@ -65,6 +65,19 @@ class PureFunction:
         return None
 
 
+class UsesStage:
+    """Marks an object of the library's whose calls want something of the run, such as its options."""
+
+    def _for_stage(self, fn: Callable[..., Any], stage: Any) -> Callable[..., Any]:
+        """What the stage should call in place of `fn`: this object, or one of its methods."""
+        raise NotImplementedError
+
+
+def for_stage(fn: Callable[..., Any], stage: Any) -> Callable[..., Any]:
+    owner = fn.__self__ if inspect.ismethod(fn) else fn
+    return owner._for_stage(fn, stage) if isinstance(owner, UsesStage) else fn
+
+
 def _underlying(fn: Any) -> Any:
     while isinstance(fn, functools.partial):
         fn = fn.func

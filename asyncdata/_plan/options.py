@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, TypeVar
 
@@ -73,6 +74,26 @@ class OptimizationOptions:
         _check_flags(self)
 
 
+@dataclass(frozen=True)
+class FileCache:
+    """Keeps the fetched byte ranges of remote files in the local folder `path`, up to `max_bytes`.
+
+    Give it to `Options`. All processes that name the folder share it. An object's version is checked
+    each time that it is opened. Of data that does not fit, the same part stays from epoch to epoch.
+    """
+
+    path: str | os.PathLike[str]
+    max_bytes: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.path, str | os.PathLike):
+            raise TypeError(f"path must be a local folder, not {type(self.path).__name__}")
+        if "://" in (path := os.fspath(self.path)) or not path:
+            raise ValueError("path must be a local folder")
+        object.__setattr__(self, "path", os.path.abspath(os.path.expanduser(path)))
+        object.__setattr__(self, "max_bytes", checks.integer("max_bytes", self.max_bytes, 1))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """Settings for a whole pipeline, given to `Dataset.with_options`. `None` means the default.
@@ -81,14 +102,17 @@ class Options:
     says otherwise. `max_read_ahead` (1,024 by default) caps the elements that an iterator reads
     ahead of a fast consumer; 1 is strictly lazy. With `check_replay=False`, a restore goes on even if
     an iterable that it opens again starts with other elements than it gave before the save.
+    With a `file_cache`, readers keep what they fetch from stores on a local disk.
     """
 
     deterministic: bool | None = None
     max_read_ahead: int | None = None
     optimization: OptimizationOptions = OptimizationOptions()
     check_replay: bool | None = None
+    file_cache: FileCache | None = None
 
     def __post_init__(self) -> None:
+        checks.optional_instance("file_cache", self.file_cache, FileCache)
         _check_flags(self)
         checks.optional_integer("max_read_ahead", self.max_read_ahead, 1)
         checks.instance("optimization", self.optimization, OptimizationOptions)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from asyncdata._plan.options import FileCache
 from asyncdata._plan.randomness import DrawContext
 from asyncdata._runtime.host import Host
 
@@ -12,6 +13,7 @@ class Context(DrawContext):
     in_order = False  # A later stage goes by position, whatever `deterministic` says.
     limited = False  # A later `take` may end the stream at any element.
     extendable = False  # This stage is, or follows, a final `take`, which a restore may raise.
+    file_cache: FileCache | None = None
     ignored: tuple[type[BaseException], ...] = ()  # What a later `ignore_errors` drops.
 
     def __init__(self, host: Host, restored_seeds: dict[int, int]) -> None:
@@ -21,6 +23,8 @@ class Context(DrawContext):
         self.deterministic = host.run.options.deterministic is not False
         self.epoch = host.run.epoch
         self.restored_seeds = restored_seeds
+        if host.run.options.file_cache is not None:
+            self.file_cache = host.run.options.file_cache
 
     def replace(self, **changes: Any) -> Context:
         other = Context.__new__(Context)

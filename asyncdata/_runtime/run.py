@@ -31,6 +31,7 @@ class Run:
         self.place = Place(node)
         self.context = neutral_context()
         self.max_read_ahead = options.max_read_ahead or DEFAULT_READ_AHEAD
+        self.commits: dict[str, str] = {}  # For each revision of the Hub that it reads.
         self.paused = False
         self.failures: weakref.WeakSet[Failure] = weakref.WeakSet()
         self.cleanup_errors: list[BaseException] = []

@@ -1,4 +1,4 @@
-"""Small files and folder names, fetched while a pipeline is being built. These calls block."""
+"""Small files and names, fetched before a pipeline runs. These calls block."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
+from asyncdata._storage.listing import files_if_folder, folders_in, remote_matches
+from asyncdata._storage.paths import local_matches, needs_listing
 from asyncdata._storage.remote_object import RemoteObject
-from asyncdata._storage.requests import Requests
+from asyncdata._storage.requests import Remote, Requests
 from asyncdata._storage.stores import Storage
 from asyncdata._storage.urls import is_http, is_url
 
@@ -19,11 +21,12 @@ T = TypeVar("T")
 _LARGEST = 1 << 28
 
 
-def _requests(url: str, storage: Storage) -> Requests:
-    async def here(function: Callable[[], Any]) -> Any:
-        return function()
+async def _here(function: Callable[[], Any]) -> Any:
+    return function()
 
-    return Requests(url, storage, here)
+
+def _requests(url: str, storage: Storage) -> Requests:
+    return Requests(url, Remote(storage, _here))
 
 
 def _wait(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -40,13 +43,17 @@ def read_small(path: str, storage: Storage) -> bytes | None:
         return None
 
 
+def all_files(path: str, storage: Storage, hidden: str = ".") -> list[str]:
+    """It asks a store whether a URL is a folder, whatever that looks like."""
+    patterns, remote = local_matches(path, storage, True, hidden), Remote(storage, _here)
+    if len(patterns) == 1 and not needs_listing(patterns):
+        return [each.path for each in _wait(files_if_folder(patterns[0], remote))] or [*patterns]
+    return [each.path for each in _wait(remote_matches(patterns, remote, hidden))]
+
+
 def subfolders(path: str, storage: Storage) -> list[str]:
     if is_http(path):
         return []
     if not is_url(path):
         return sorted(next(os.walk(path), ("", [], []))[1])
-    requests = _requests(path, storage)
-    listing = _wait(
-        requests.send(lambda client: client.list_with_delimiter_async(requests.key or None))
-    )
-    return sorted(prefix.rpartition("/")[2] for prefix in listing["common_prefixes"])
+    return _wait(folders_in(_requests(path, storage)))

@@ -1,25 +1,29 @@
-"""Turning the `paths` argument into a list of files."""
+"""Turning the `paths` argument into a list of files, as far as that needs no request."""
 
 from __future__ import annotations
 
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from itertools import takewhile
-from typing import Any, TypeAlias
+from typing import TypeAlias
 from urllib.parse import unquote
 
 from asyncdata._base.extras import check_installed
 from asyncdata._base.text import short_hash
-from asyncdata._storage.requests import Requests
-from asyncdata._storage.urls import is_http, is_url, name_of, split_url
+from asyncdata._storage.azure import as_store_url
+from asyncdata._storage.stores import Storage
+from asyncdata._storage.urls import can_be_listed, is_http, is_url, name_of, split_url
 
 Path: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = Path | Iterable[Path]
 
+HIDDEN_IN_FOLDERS = "._"  # Names that start so are a writer's own files, such as _SUCCESS.
+
+_FILE_URL = re.compile(r"(?is)file:(?://(?:localhost(?=/))?|(?=/))(.*)")
 _NUMBERS = re.compile(r"\{(\d+)\.\.(\d+)\}")
+_ALTERNATIVES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _MOST_NUMBERS = 10_000_000
 
 
@@ -32,7 +36,8 @@ def describe(files: Sequence[str]) -> str:
     return f"{len(files)} files, {short_hash(list(map(name_of, files)))}"
 
 
-def as_patterns(paths: Paths) -> list[str]:
+def as_patterns(paths: Paths, storage: Storage) -> list[str]:
+    """One string for each of `paths`: a local path, or a URL of a store."""
     if isinstance(paths, str | bytes | os.PathLike):
         paths = [paths]
     try:
@@ -41,11 +46,13 @@ def as_patterns(paths: Paths) -> list[str]:
         raise TypeError("paths must be a path or a list of paths") from None
     if not patterns:
         raise ValueError("paths must not be empty")
-    return [each for pattern in patterns for each in _numbered(_as_path(pattern))]
+    options = storage.options
+    return [as_store_url(each, options) if is_http(each) else _as_path(each) for each in patterns]
 
 
 def _as_path(pattern: str) -> str:
-    return unquote(pattern.removeprefix("file://")) if pattern.startswith("file://") else pattern
+    found = _FILE_URL.fullmatch(pattern)
+    return os.path.expanduser(pattern if found is None else unquote(found[1]))
 
 
 def _numbered(pattern: str) -> list[str]:
@@ -59,85 +66,95 @@ def _numbered(pattern: str) -> list[str]:
     return [f"{before}{n:0{len(found[1])}d}{ending}" for n in numbers for ending in endings]
 
 
-def local_matches(paths: Paths, must_exist: bool) -> tuple[str, ...]:
-    """Expands local globs, and leaves URLs for `remote_matches`."""
+def alternatives(pattern: str) -> list[str]:
+    """Spells out `{train,val}`, except in a query or in the name of something that exists."""
+    end = len(pattern.partition("?")[0] if is_http(pattern) else pattern)
+    for found in _ALTERNATIVES.finditer(pattern, 0, end):
+        if not os.path.exists(pattern[: found.end()] + pattern[found.end() :].partition("/")[0]):
+            before, after = pattern[: found.start()], pattern[found.end() :]
+            return [x for each in found[1].split(",") for x in alternatives(before + each + after)]
+    return [pattern]
+
+
+def local_matches(
+    paths: Paths, storage: Storage, must_exist: bool, hidden: str = "."
+) -> tuple[str, ...]:
+    """Expands braces, local globs and local folders, and leaves the rest for `remote_matches`.
+
+    Wildcards pass over names that start with a character of `hidden`.
+    """
     files = []
-    for pattern in as_patterns(paths):
-        if is_url(pattern):
-            split_url(pattern)
-            check_installed("obstore", "cloud")
-            files.append(pattern)
-        elif must_exist or is_glob(pattern):
-            files += _match(os.path.expanduser(pattern))
-        else:
-            files.append(os.path.expanduser(pattern))
+    for given in as_patterns(paths, storage):
+        spelled = [given] if can_be_listed(given) else alternatives(given)
+        for pattern in [each for one in spelled for each in _numbered(one)]:
+            if is_url(pattern):
+                split_url(pattern)
+                check_installed("obstore", "cloud")
+                files.append(pattern)
+            elif must_exist or is_glob(pattern) or os.path.isdir(pattern):
+                files += _match(pattern, hidden)
+            else:
+                files.append(pattern)
     return tuple(files)
 
 
-def _match(pattern: str) -> list[str]:
+def _match(pattern: str, hidden: str) -> list[str]:
     """A file or folder of exactly the given name wins over reading that name as a glob."""
     if os.path.isdir(pattern):
-        raise IsADirectoryError(f"{pattern!r} is a folder: add a glob, such as /*")
+        if not (files := sorted(_files_in(pattern))):
+            raise FileNotFoundError(
+                f"the folder {pattern!r} has no files, apart from any that start with _ or ."
+            )
+        return files
     if os.path.exists(pattern):
         return [pattern]
     folder = os.path.dirname(pattern)
     while is_glob(folder) and not os.path.isdir(folder):
         folder = os.path.dirname(folder)
-    escaped = glob.escape(folder) + pattern[len(folder) :]
-    if not (found := sorted(filter(os.path.isfile, glob.glob(escaped, recursive=True)))):
+    found = glob.glob(glob.escape(folder) + pattern[len(folder) :], recursive=True)
+    parts = _parts(pattern[len(folder) :])
+
+    def visible(hidden: str) -> list[str]:
+        return [path for path in found if fits_glob(_parts(path[len(folder) :]), parts, hidden)]
+
+    files = list(filter(os.path.isfile, found if hidden == "." else visible(hidden)))
+    if not files:  # Such as `out/*`, where each partition has a folder.
+        folders = filter(os.path.isdir, visible(HIDDEN_IN_FOLDERS))
+        files = [file for each in folders for file in _files_in(each)]
+    if not files:
         raise FileNotFoundError(f"no file matches {pattern!r}")
-    return found
+    return sorted(set(files))
+
+
+def _parts(path: str) -> list[str]:
+    return [part for part in path.split(os.sep) if part]
+
+
+def _files_in(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
+    """It follows links, except those that lead back up. A broken one fails when it is read."""
+    if (real := os.path.realpath(folder)) in above:
+        return
+    with os.scandir(folder) as listed:
+        entries = [entry for entry in listed if entry.name[0] not in HIDDEN_IN_FOLDERS]
+    for entry in entries:
+        yield from _files_in(entry.path, (*above, real)) if entry.is_dir() else (entry.path,)
 
 
 def needs_listing(files: Sequence[str]) -> bool:
-    return any(is_url(file) and is_glob(file) for file in files)
+    return any(
+        is_glob(file) or file[-1] == "/" or not split_url(file)[1] or _ALTERNATIVES.search(file)
+        for file in filter(can_be_listed, files)
+    )
 
 
-async def remote_matches(
-    files: Sequence[str], requests: Callable[[str], Requests]
-) -> list[tuple[str, int, str]]:
-    """Each file with its size and ETag, which only a listing tells."""
-    found = []
-    for file in files:
-        found += await _listed(requests(file)) if needs_listing([file]) else [(file, 0, "")]
-    return found
-
-
-async def _listed(requests: Requests) -> list[tuple[str, int, str]]:
-    pattern = requests.key.split("/")
-    folder = list(takewhile(lambda part: not is_glob(part), pattern))
-    prefix = "/".join(folder) or None
-
-    async def matching(client: Any) -> list[str]:
-        if len(pattern) == len(folder) + 1 and pattern[-1] != "**":
-            return chosen((await client.list_with_delimiter_async(prefix))["objects"])
-        keys = [key async for page in client.list(prefix, chunk_size=1000) for key in chosen(page)]
-        return [key for key in keys if key not in empty or key not in parents]  # Folder markers.
-
-    empty: set[str] = set()
-    parents: set[str] = set()
-    versions: dict[str, tuple[int, str]] = {}
-
-    def chosen(page: Any) -> list[str]:
-        empty.update(each["path"] for each in page if not each["size"])
-        versions.update((each["path"], (each["size"], each["e_tag"] or "")) for each in page)
-        parents.update(each["path"].rpartition("/")[0] for each in page)
-        return [each["path"] for each in page if _fits(each["path"].split("/"), pattern)]
-
-    if not (keys := await requests.send(matching)):
-        raise FileNotFoundError(f"no file matches {requests.name!r}")
-    return [
-        (f"{requests.base}/{key}", *versions[key])
-        for key in ([requests.key] if requests.key in keys else sorted(keys))
-    ]
-
-
-def _fits(parts: list[str], pattern: list[str]) -> bool:
+def fits_glob(parts: list[str], pattern: list[str], hidden: str) -> bool:
     if not pattern or not parts:
         return not pattern and not parts
-    visible = not parts[0].startswith(".") or pattern[0].startswith(".")  # As for local globs.
+    visible = parts[0][:1] not in hidden or parts[0][:1] == pattern[0][:1]
     if pattern[0] == "**":
-        deeper = visible and (_fits(parts[1:], pattern) or len(parts) == len(pattern) == 1)
-        return deeper or _fits(parts, pattern[1:])
-    fits = parts[0] == pattern[0] or (visible and fnmatchcase(parts[0], pattern[0]))
-    return fits and _fits(parts[1:], pattern[1:])
+        deeper = visible and (
+            fits_glob(parts[1:], pattern, hidden) or len(parts) == len(pattern) == 1
+        )
+        return deeper or fits_glob(parts, pattern[1:], hidden)
+    same = parts[0] == pattern[0] or (visible and fnmatchcase(parts[0], pattern[0]))
+    return same and fits_glob(parts[1:], pattern[1:], hidden)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import configparser
 import os
 import re
 import threading
@@ -13,21 +12,90 @@ from asyncdata._base import credentials
 from asyncdata._base.credentials import secrets_in
 from asyncdata._base.errors import ForkedError
 from asyncdata._base.extras import require
+from asyncdata._storage import aws, azure
 from asyncdata._storage.urls import is_http, without_url_secrets
 
 # Only a stall is timed closely: the whole request's clock also runs while the consumer pauses.
 _CLIENT = {"allow_http": True, "read_timeout": "10s", "timeout": "1h"}
-_ENVIRONMENT = ("AWS_", "GOOGLE_", "AZURE_", "AZURITE_")
+_ENVIRONMENT = ("AWS_", "GOOGLE_", "AZURE_", "AZURITE_", "HF_ENDPOINT", "SSL_CERT_")
 _LOCATION = re.compile(
-    "endpoint|account_name|base_url|emulator|blob_storage_url|fabric", re.IGNORECASE
+    "endpoint|account_name|base_url|emulator|blob_storage_url|fabric|connection_string",
+    re.IGNORECASE,
 )
-_PROFILE_KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
-_KEPT_CLIENTS = 64
+_SIGNED_WITH = re.compile(r"(?i)\b(Credential=|Signature=|Bearer |SharedKey )[^\s,<&]+")
+_KEPT_STORES = 64
+
+
+class Store:
+    """One bucket, container or web server, with the options for it."""
+
+    def __init__(self, base: str, options: Mapping[str, Any]) -> None:
+        self.base = base
+        self.has_answered = False
+        self.region: str | None = None  # The one to which S3 has redirected us.
+        self.secrets: list[str] = []
+        self._options = dict(options)
+        self._client: Any = None
+        self._lock = threading.Lock()
+
+    @property
+    def headers(self) -> Mapping[str, Any]:
+        options = {**self._options.get("client_options", {}), **self._options}
+        return dict(options.get("default_headers") or {})
+
+    def client(self, stale: Any = None) -> Any:
+        """Blocks. To have the credentials looked up again, pass the client that was refused."""
+        with self._lock:
+            if self._client is None or self._client is stale:
+                self._client = self._connect()
+            return self._client
+
+    def _connect(self) -> Any:
+        stores = require("obstore.store", "cloud")
+        options = dict(self._options)
+        retry = options.pop("retry_config", {"max_retries": 0})  # We retry, and count it.
+        client = {**_CLIENT, **options.pop("client_options", {})}
+        if self.base.startswith("s3"):
+            options = aws.s3_options(options) | ({"region": self.region} if self.region else {})
+        elif self.base.startswith("a"):
+            options = azure.azure_options(options)
+        self.secrets = list(secrets_in({**_environment(), **options, "client": client}))
+        try:
+            if is_http(self.base):
+                client |= options
+                return stores.HTTPStore(self.base, client_options=client, retry_config=retry)
+            options |= {"client_options": client, "retry_config": retry}
+            if self.base.startswith("s3"):  # `from_url` refuses the option aws_endpoint_url_s3.
+                return stores.S3Store(self.base.partition("://")[2], **options)
+            return stores.from_url(self.base, **options)
+        except Exception as error:
+            reason = scrubbed(str(error), self.secrets)
+        if is_http(self.base) and options:
+            reason += ". A store's own options need a URL like s3://, gs:// or az://"
+        raise ValueError(f"storage_options: {reason}")
+
 
 # Shared by all pipelines, since an interleave builds a reader for each file and a client is dear.
-_clients: dict[tuple[object, ...], Any] = {}
+_stores: dict[tuple[object, ...], Store] = {}
 _lock = threading.Lock()
 _first_process: list[int] = []  # The one in which obstore's threads run.
+
+
+def store_at(base: str, options: Mapping[str, Any]) -> Store:
+    _first_process[:] = _first_process or [os.getpid()]
+    if _first_process[0] != os.getpid():  # A request would wait for ever.
+        raise ForkedError(
+            "this process was forked from one that had read a URL, and the storage client does "
+            'not survive a fork. Start processes with "spawn", as by a DataLoader\'s '
+            'multiprocessing_context="spawn"'
+        )
+    profiles = aws.file_times() if base.startswith("s3") else ()
+    key = (base, repr(options), *profiles, *sorted(_environment().items()))
+    with _lock:
+        _stores[key] = store = _stores.pop(key, None) or Store(base, options)
+        if len(_stores) > _KEPT_STORES:
+            del _stores[next(iter(_stores))]
+        return store
 
 
 class Storage:
@@ -46,44 +114,18 @@ class Storage:
     def contents(self) -> tuple[object, ...]:
         return (location(self._options),)
 
-    def client(self, base: str, fresh: bool = False) -> Any:
-        """Blocks. A `fresh` one looks its credentials up again."""
-        _first_process[:] = _first_process or [os.getpid()]
-        if _first_process[0] != os.getpid():  # A request would wait for ever.
-            raise ForkedError(
-                "this process was forked from one that had read a URL, and the storage client does "
-                'not survive a fork. Start processes with "spawn", as by a DataLoader\'s '
-                'multiprocessing_context="spawn"'
-            )
-        key = (base, repr(self._options), *sorted(_environment().items()))
-        with _lock:
-            if fresh or key not in _clients:
-                if len(_clients) >= _KEPT_CLIENTS:
-                    del _clients[next(iter(_clients))]
-                _clients[key] = self._connect(base)
-            return _clients[key]
+    @property
+    def options(self) -> dict[str, Any]:
+        """With those under "config" among the others."""
+        options = dict(self._options)
+        return {**(options.pop("config", None) or {}), **options}
 
-    def _connect(self, base: str) -> Any:
-        stores = require("obstore.store", "cloud")
-        options = {"retry_config": {"max_retries": 0}, **self._options}  # We retry, and count it.
-        client = {**_CLIENT, **options.pop("client_options", {})}
-        if base.startswith("s3"):
-            options.update(_aws_profile(options))
-        try:
-            if is_http(base):
-                retry = options.pop("retry_config")
-                return stores.HTTPStore(base, client_options=client | options, retry_config=retry)
-            return stores.from_url(base, client_options=client, **options)
-        except Exception as error:
-            reason = self.scrubbed(str(error))
-        raise ValueError(f"storage_options: {reason}")
 
-    def scrubbed(self, message: str) -> str:
-        message = without_url_secrets(message.partition("\n\nDebug source")[0])
-        secrets = secrets_in({**_environment(), **_aws_profile({}), "given": self._options})
-        for secret in sorted(secrets, key=len, reverse=True):
-            message = message.replace(secret, "***")
-        return " ".join(message.split())[:600]
+def scrubbed(message: str, secrets: list[str]) -> str:
+    message = without_url_secrets(message.partition("\n\nDebug source")[0])
+    for secret in sorted(secrets, key=len, reverse=True):
+        message = message.replace(secret, "***")
+    return " ".join(_SIGNED_WITH.sub(r"\1***", message).split())[:600]
 
 
 def _environment() -> dict[str, str]:
@@ -97,25 +139,4 @@ def location(options: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 def default_location() -> list[tuple[str, str]]:
-    return location(_environment())
-
-
-def _aws_profile(options: Mapping[str, Any]) -> dict[str, str]:
-    """The keys and region in AWS's own files, which obstore does not read."""
-    given = " ".join([*options, *options.get("config", ()), *_environment()]).lower()
-    files = configparser.RawConfigParser(strict=False)
-    defaults = {
-        "AWS_CONFIG_FILE": "~/.aws/config",
-        "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials",
-    }
-    try:
-        files.read([os.path.expanduser(os.environ.get(*pair)) for pair in defaults.items()])
-    except configparser.Error:
-        return {}
-    name = os.environ.get("AWS_PROFILE", "default")
-    profile = {
-        k: v for each in (f"profile {name}", name) if each in files for k, v in files[each].items()
-    }
-    has_keys = re.search("access_key|credential_provider|skip_signature|web_identity", given)
-    wanted = [*(() if has_keys else _PROFILE_KEYS), *(() if "region" in given else ("region",))]
-    return {key: profile[key] for key in wanted if key in profile}
+    return location(_environment()) + aws.profile_location()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from asyncdata._base.errors import StateError
@@ -19,7 +19,7 @@ StateDict: TypeAlias = dict[str, Any]
 FORMAT = "asyncdata state"
 VERSION = 2
 _FIELDS = ("epoch", "fingerprint", "payload")
-_PICKLED = ("stage", "is_cursor", "seeds", "sources", "layout", "files")
+_PICKLED = ("stage", "is_cursor", "seeds", "sources", "layout", "files", "commits")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class State:
     sources: list[list[Any]]  # From `save_idle_sources`.
     layout: list[tuple[str, int]]  # The rewrites that shaped `stage`, unless that is a cursor.
     files: Sequence[str] = ()  # A checksum of the local files of each stage that names some.
+    commits: Mapping[str, str] = field(default_factory=dict)  # As `Run.commits`.
 
     def to_dict(self, plan: Node) -> StateDict:
         """Plain values only, which `torch.load` accepts with `weights_only=True`.

@@ -241,7 +241,8 @@ def _format_arguments(format: Any) -> tuple[Any, ...]:
             layout = (format.delimiter, format.quotechar, format.skip_rows)
             return (codecs.lookup(format.encoding).name, *layout, *sorted(format.types))
         case "Parquet":
-            return tuple(format.columns or ())
+            later = (format.filters, format.numpy)  # With either, it matches nothing of version 1.
+            return (*(format.columns or ()), *(later if any(later) else ()))
         case "Piece":
             return (format.start, format.stop)
     return ()

@@ -15,7 +15,7 @@ from asyncdata._ops.interleave.node import Interleave
 from asyncdata._ops.iterable import FromIterable, is_iterable
 from asyncdata._plan.bases import Selection
 from asyncdata._plan.node import Node, Plan
-from asyncdata._plan.options import merge
+from asyncdata._plan.options import DEFAULT_OPTIONS, merge
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.host import wait_for_closing
 from asyncdata._runtime.place import INNER
@@ -88,8 +88,10 @@ class InterleaveStage(UnaryStage[Interleave]):
             if isinstance(inner, Plan):
                 self._check_nesting(inner)
                 node = inner._node
-                if inner._options.deterministic is not None:
-                    ctx.deterministic = inner._options.deterministic
+                if (own := inner._options) is not DEFAULT_OPTIONS:
+                    ctx.file_cache = own.file_cache or ctx.file_cache
+                    if own.deterministic is not None:
+                        ctx.deterministic = own.deterministic
             elif is_sequence(inner):
                 node = ReturnedList(inner)
             elif is_iterable(inner):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from itertools import count
+from typing import Any
 
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._formats.files import listed
-from asyncdata._formats.records import ReadRecords
+from asyncdata._formats.files import entries_of, may_be_folder
+from asyncdata._formats.records import ListsFiles, ReadRecords
 from asyncdata._ops.cache import Cache
 from asyncdata._ops.choose import Mix
 from asyncdata._ops.concatenate import Concatenate
@@ -15,8 +15,11 @@ from asyncdata._ops.global_shuffle import Permute
 from asyncdata._ops.interleave.node import Interleave
 from asyncdata._ops.noop import NoOp
 from asyncdata._plan.bases import Selection, UnaryNode
-from asyncdata._plan.node import Node
+from asyncdata._plan.node import UNKNOWN, Cardinality, Node, plan_node
 from asyncdata._service.ray.pieces import Assignment, Pieces
+from asyncdata._stages.stage import runs
+from asyncdata._storage.access import remote_for
+from asyncdata._storage.listing import Entry
 from asyncdata._storage.paths import needs_listing
 
 _PIECES_A_WORKER = 16
@@ -30,20 +33,57 @@ def _is_cheap(node: Node) -> bool:
     return not node.inputs or (picks and _is_cheap(node.inputs[0]))
 
 
+@plan_node
+class _FileReaders(Node):
+    """A dataset for each of the reader's files. A store is listed at the start of each pass."""
+
+    kind = "list_files"
+    reader: ReadRecords
+
+    def cardinality(self) -> Cardinality:
+        files = self.reader.files
+        return UNKNOWN if needs_listing(files) or may_be_folder(files) else len(files)
+
+
+@runs(_FileReaders)
+class _FileReadersStage(ListsFiles):
+    kept = ("listing", "objects")
+
+    def _setup(self, node: _FileReaders) -> None:
+        self._reader = node.reader
+        self._remote = remote_for(self, node.reader.storage)
+        self._files: tuple[str, ...] | None = None
+
+    async def _entries(self) -> list[Entry]:
+        return await entries_of(self._reader.files, self._remote, self._reader.format.hidden)
+
+    async def _read(self, n: int) -> list[Dataset[Any]]:
+        if self._files is None:
+            files = await self._list()
+            self._format = await self._remote.off_loop(lambda: self._reader.format.for_files(files))
+            self._files = files
+        wanted = self._files[self.position : self.position + n]
+        storage = self._reader.storage
+        return [Dataset(ReadRecords((file,), self._format, storage)) for file in wanted]
+
+
 def _file_by_file(node: ReadRecords) -> Node:
-    files = listed(node.files, node.storage, sort=False)
-    return Dataset[str](files).flat_map(lambda file: Dataset(replace(node, files=(file,))))._node
+    return Dataset[Dataset[Any]](_FileReaders(node)).flat_map(lambda reader: reader)._node
+
+
+def _has_many_files(node: Node) -> bool:
+    return isinstance(node, ReadRecords) and (
+        len(node.files) > 1 or needs_listing(node.files) or may_be_folder(node.files)
+    )
 
 
 def share_of_worker(plan: Node, assignment: Assignment) -> Node:
     numbers = count()
 
     def split(node: Node, opens_inputs: bool) -> Node:
-        if isinstance(node, ReadRecords) and (len(node.files) > 1 or needs_listing(node.files)):
+        if isinstance(node, ReadRecords) and _has_many_files(node):
             return split(_file_by_file(node), False)
-        many_files = any(
-            isinstance(each, ReadRecords) and len(each.files) > 1 for each in node.walk()
-        )
+        many_files = any(map(_has_many_files, node.walk()))
         splittable = isinstance(node, UnaryNode | Concatenate | Mix)  # `zip` pairs by position.
         # A disk cache is found by the whole plan, so a worker must not write only its share.
         splittable = splittable and not (isinstance(node, Cache) and node.store.blocks)

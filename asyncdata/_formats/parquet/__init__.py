@@ -1,0 +1,126 @@
+"""Reading Parquet files, through pyarrow."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from typing import Any
+
+from asyncdata._base import checks
+from asyncdata._base.errors import DataLossError, UnclearFileError
+from asyncdata._base.extras import check_installed
+from asyncdata._dataset.dataset import Dataset
+from asyncdata._formats.parquet import partitions
+from asyncdata._formats.parquet.filters import Filters, checked_filters, for_partition
+from asyncdata._formats.parquet.opened import OpenFile
+from asyncdata._formats.parquet.row_groups import Selection
+from asyncdata._formats.parquet.values import UnconvertibleError
+from asyncdata._formats.records import (
+    MAX_RECORD_BYTES,
+    Chunk,
+    Chunks,
+    Format,
+    StorageOptions,
+    read_as,
+)
+from asyncdata._storage.access import File
+from asyncdata._storage.paths import HIDDEN_IN_FOLDERS, Paths, as_patterns
+from asyncdata._storage.stores import Storage
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parquet(Format):
+    """A cursor is a row group, and a count of its rows before any filter."""
+
+    reader = "read_parquet"
+    hidden = HIDDEN_IN_FOLDERS
+    columns: tuple[str, ...] | None
+    filters: Filters = ()
+    numpy: bool = False
+    roots: tuple[str, ...] = ()  # Only the folders below these give partition columns.
+    partitions: dict[str, dict[str, Any]] | None = field(default=None, compare=False)
+
+    @property
+    def arguments(self) -> tuple[object, ...]:
+        later = {"filters": self.filters, "numpy": self.numpy}
+        return (*(self.columns or ()), *([f"{k}={v!r}"] for k, v in later.items() if v))
+
+    @property
+    def contents(self) -> tuple[object, ...]:
+        return (self.arguments, self.roots)
+
+    def for_files(self, files: Sequence[str]) -> Parquet:
+        if self.partitions is not None:
+            return self
+        return replace(self, partitions=partitions.by_folder(files, self.roots))
+
+    def decode(self, file: File, cursor: tuple[int, int] | None) -> Chunks:
+        constants = (self.partitions or {}).get(partitions.folder_of(file.path), {})
+        if (filters := for_partition(self.filters, constants)) is None:
+            return
+        opened = OpenFile(file)
+        self._check_columns(opened, constants)
+        rows = Selection(opened, self.columns, filters, constants, self.numpy)
+        first, done = cursor or (0, 0)
+        groups = [group for group in rows.groups() if group >= first]
+        for at, group in enumerate(groups):
+            try:
+                rows.expect(groups[at : at + 2])
+                if (row_bytes := rows.row_bytes(group, self.limit)) > self.limit:
+                    raise self.too_large(file, f"a row of row group {group}")
+                yield from rows.chunks(group, row_bytes, done if group == first else 0)
+            except UnconvertibleError:
+                raise
+            except Exception as error:
+                if opened.failed is not None:
+                    raise opened.failed from None
+                fault = DataLossError(f"{file.name}: row group {group} is corrupt ({error})")
+                yield Chunk(
+                    [], (group + 1, 0), error if isinstance(error, DataLossError) else fault
+                )
+
+    def _check_columns(self, opened: OpenFile, constants: dict[str, Any]) -> None:
+        names = opened.schema.names
+        for name in self.columns or ():
+            if name not in opened.leaves and name not in constants:
+                has = [*names, *constants]
+                raise ValueError(f"{opened.name}: columns has {name!r}, but the file has {has}")
+        for name in self.columns or names:
+            if len(opened.schema.get_all_field_indices(name)) > 1:
+                raise UnclearFileError(
+                    f"{opened.name} has the column {name!r} twice: leave it out of columns="
+                )
+
+
+def read_parquet(
+    paths: Paths,
+    *,
+    columns: Sequence[str] | None = None,
+    filters: Sequence[Sequence[Any]] | None = None,
+    numpy: bool = False,
+    storage_options: StorageOptions = None,
+    max_record_bytes: int = MAX_RECORD_BYTES,
+) -> Dataset[dict[str, Any]]:
+    """A dict of Python values for each row of Parquet files, in order. It needs the extra `parquet`.
+
+    Folders named like `label=cat` give columns. `filters` is pyarrow's list form, such as
+    `[("score", ">", 3)]`. Only the `columns` named are fetched, and only the row groups and folders
+    that can match. With `numpy`, lists of numbers come as NumPy arrays. A corrupt row group is a
+    `DataLossError`, and reading goes on with the next.
+    """
+    check_installed("pyarrow", "parquet")
+    if columns is not None:
+        if isinstance(columns, str) or not all(isinstance(name, str) for name in columns):
+            raise TypeError("columns must be a list of names")
+        if not columns:
+            raise ValueError("columns must not be empty")
+    patterns = as_patterns(paths, Storage(storage_options))
+    format = Parquet(
+        columns=None if columns is None else tuple(columns),
+        filters=checked_filters(filters),
+        numpy=checks.flag("numpy", numpy),
+        roots=partitions.roots_of(patterns, is_list=not isinstance(paths, str | bytes | PathLike)),
+        limit=max_record_bytes,
+    )
+    return read_as(format, patterns, storage_options)

@@ -1,0 +1,106 @@
+"""One Parquet file, opened: its footer, and pyarrow's readers on it."""
+
+from __future__ import annotations
+
+import io
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from asyncdata._base.errors import DataLossError
+from asyncdata._base.extras import require
+from asyncdata._storage.access import File
+
+_BUFFERS = 1 << 24  # For all the columns together.
+_LARGEST_BUFFER, _SMALLEST_BUFFER = 1 << 20, 1 << 12
+
+
+class _Seekable(io.RawIOBase):
+    def __init__(self, file: File) -> None:
+        self.failed: Exception | None = None
+        self.size = file.size()
+        self._file = file
+        self._at = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = offset + (0, self._at, self.size)[whence]
+        return self._at
+
+    def read(self, size: int = -1) -> bytes:
+        size = max(0, min(size, self.size - self._at))
+        try:
+            data = self._file.read_exactly(self._at, size)
+        except Exception as error:
+            self.failed = error
+            raise
+        self._at += len(data)
+        return data
+
+
+class OpenFile:
+    """A leaf is a column as Parquet stores it: a struct has one for each of its fields."""
+
+    def __init__(self, file: File) -> None:
+        self.file = file
+        self.name = file.name
+        self._parquet = require("pyarrow.parquet", "parquet")
+        self._source = _Seekable(file)
+        try:
+            self.metadata = self._parquet.read_metadata(self._source)
+            # INT96 holds any year, and read as nanoseconds it wraps around after 2262.
+            self._reader = self._open("us")
+            self.schema = self._reader.schema_arrow
+            paths = self._reader.reader.column_paths
+            stored = self.metadata.schema
+            self.int96 = {
+                path[0]
+                for at, path in enumerate(paths)
+                if stored.column(at).physical_type == "INT96"
+            }
+        except Exception as error:
+            raise self.failed or DataLossError(
+                f"{file.name}: the footer before offset {self._source.size} is corrupt or cut off "
+                f"({error})"
+            ) from None
+        leaves: defaultdict[str, list[int]] = defaultdict(list)
+        self.top: dict[str, str] = {}  # For a name such as "point.x", the column that it is in.
+        for at, path in enumerate(paths):
+            for depth in range(1, len(path) + 1):
+                leaves[name := ".".join(path[:depth])].append(at)
+                self.top[name] = path[0]
+        self.leaves = dict(leaves)
+
+    @property
+    def failed(self) -> Exception | None:
+        """Storage's error, which is no fault of the format."""
+        return self._source.failed
+
+    def _open(self, int96_unit: str) -> Any:
+        share = _BUFFERS // max(self.metadata.num_columns, 1)
+        return self._parquet.ParquetFile(
+            self._source,
+            metadata=self.metadata,
+            buffer_size=min(_LARGEST_BUFFER, max(_SMALLEST_BUFFER, share)),
+            pre_buffer=False,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit=int96_unit,
+        )
+
+    @cached_property
+    def _nanosecond_reader(self) -> Any:
+        return self._open("ns")
+
+    def batches(
+        self, rows: int, group: int, columns: list[str] | None, nanoseconds: bool = False
+    ) -> Iterator[Any]:
+        reader = self._nanosecond_reader if nanoseconds else self._reader
+        for batch in reader.iter_batches(rows, [group], columns, use_threads=False):
+            batch.validate(full=True)  # Converting damaged offsets could crash.
+            yield batch

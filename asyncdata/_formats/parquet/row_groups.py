@@ -1,0 +1,156 @@
+"""The rows and columns that are wanted from one file, a row group at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice, repeat
+from typing import Any
+
+from asyncdata._base.extras import require
+from asyncdata._formats.parquet.filters import Filters, column_of, expression
+from asyncdata._formats.parquet.opened import OpenFile
+from asyncdata._formats.parquet.values import UnconvertibleError, converter
+from asyncdata._formats.records import Chunk, Chunks
+from asyncdata._storage.urls import is_url
+
+_BATCH_BYTES = 1 << 20
+_BATCH_BYTES_A_COLUMN = 1 << 11  # Each column of each batch has a cost, however few its rows.
+_BATCH_ROWS = 1024
+_SUSPICIOUS = 20  # A ratio of compression.
+_ROW_NUMBER = "\0row"
+
+
+class Selection:
+    def __init__(
+        self,
+        opened: OpenFile,
+        columns: Sequence[str] | None,
+        filters: Filters,
+        constants: Mapping[str, Any],
+        numpy: bool,
+    ) -> None:
+        self._opened, self._numpy = opened, numpy
+        self._pa = require("pyarrow", "parquet")
+        stored = opened.schema.names
+        self._columns = None if columns is None else [n for n in columns if n in opened.leaves]
+        wanted = stored if self._columns is None else self._columns
+        self._constants = {
+            name: value
+            for name, value in constants.items()
+            if name not in opened.leaves and (columns is None or name in columns)
+        }
+        self._order = columns and list(dict.fromkeys(opened.top.get(n, n) for n in columns))
+        self._tested = list(dict.fromkeys(column_of(c) for each in filters for c in each))
+        self._only_tested = [name for name in self._tested if name not in wanted]
+        self._filter = self._bound(filters, constants) if filters else None
+        self._int96 = [name for name in wanted if opened.top.get(name) in opened.int96]
+        needed = {at for name in (*wanted, *self._tested) for at in opened.leaves.get(name, ())}
+        self._leaves = sorted(needed)
+        self._converters: list[Any] | None = None
+
+    def _bound(self, filters: Filters, constants: Mapping[str, Any]) -> Any:
+        opened = self._opened
+        for name in self._tested:
+            if name not in opened.schema.names:
+                reason = f"the file has {[*opened.schema.names, *constants]}"
+                if name in constants:
+                    reason = f"its values are of another type, such as {constants[name]!r}"
+                raise ValueError(f"{opened.name}: filters has {name!r}, but {reason}")
+        try:
+            tested = self._pa.schema(map(opened.schema.field, self._tested))
+            tested.empty_table().filter(bound := expression(filters))
+        except (self._pa.ArrowException, KeyError, OverflowError) as error:
+            reason = str(error).partition("\n")[0]
+            raise ValueError(
+                f"{opened.name}: filters on {self._tested} do not fit: {reason}"
+            ) from None
+        return bound
+
+    def groups(self) -> Sequence[int]:
+        """Those whose statistics allow a match."""
+        metadata = self._opened.metadata
+        if self._filter is None or self._opened.int96.intersection(self._tested):
+            return range(metadata.num_row_groups)
+        # A copy of the footer, so that pyarrow's own threads never call into our file.
+        metadata.write_metadata_file(footer := self._pa.BufferOutputStream())
+        format = require("pyarrow.dataset", "parquet").ParquetFileFormat()
+        kept = format.make_fragment(footer.getvalue()).subset(self._filter)
+        return [group.id for group in kept.row_groups]
+
+    def _stored_columns(self, group: int) -> Iterator[Any]:
+        return map(self._opened.metadata.row_group(group).column, self._leaves)
+
+    def expect(self, groups: Sequence[int]) -> None:
+        if is_url(self._opened.file.path):
+            self._opened.file.expect([list(map(_span, self._stored_columns(g))) for g in groups])
+
+    def row_bytes(self, group: int, limit: int) -> int:
+        """An estimate."""
+        sizes = [
+            (each.total_uncompressed_size, each.total_compressed_size)
+            for each in self._stored_columns(group)
+        ]
+        nbytes, packed = sum(pair[0] for pair in sizes), sum(pair[1] for pair in sizes)
+        row_bytes: int = 1 + nbytes // max(self._opened.metadata.row_group(group).num_rows, 1)
+        if row_bytes <= limit and nbytes > _SUSPICIOUS * packed:
+            # One large value in a dictionary can stand for any number of rows.
+            columns = None if self._columns is None else self._columns + self._only_tested
+            for probe in islice(self._opened.batches(1, group, columns), 4):
+                row_bytes = max(row_bytes, probe.nbytes)
+        return row_bytes
+
+    def chunks(self, group: int, row_bytes: int, done: int) -> Chunks:
+        """Those after the first `done` rows."""
+        opened, at = self._opened, 0
+        most_bytes = max(_BATCH_BYTES, _BATCH_BYTES_A_COLUMN * len(self._leaves))
+        size = min(_BATCH_ROWS, 1 + most_bytes // row_bytes)
+        total = opened.metadata.row_group(group).num_rows
+        tested = opened.batches(size, group, self._only_tested) if self._only_tested else None
+        exact = opened.batches(size, group, self._int96, nanoseconds=True) if self._int96 else None
+        for batch in opened.batches(size, group, self._columns):
+            parts = [batch, *(None if each is None else next(each) for each in (tested, exact))]
+            start, at = at, at + len(batch)
+            if at > done:
+                if done > start:
+                    parts = [None if part is None else part.slice(done - start) for part in parts]
+                rows = self._rows(at - max(start, done), *parts)
+                yield Chunk(rows, (group, at) if at < total else (group + 1, 0))
+        if at != total:
+            raise ValueError(f"it has {at} of {total} rows")
+
+    def _matching(self, count: int, batch: Any, tested: Any) -> Any:
+        import numpy as np
+
+        columns = {n: (tested if n in self._only_tested else batch)[n] for n in self._tested}
+        table = self._pa.table({**columns, _ROW_NUMBER: np.arange(count)})
+        return np.sort(table.filter(self._filter)[_ROW_NUMBER].to_numpy())
+
+    def _rows(self, count: int, batch: Any, tested: Any, exact: Any) -> list[dict[str, Any]]:
+        if self._filter is not None and len(kept := self._matching(count, batch, tested)) < count:
+            count, batch = len(kept), batch.take(kept)
+            exact = None if exact is None else exact.take(kept)
+        names = batch.schema.names
+        if self._converters is None:
+            self._converters = [converter(kind, self._numpy) for kind in batch.schema.types]
+        exacts = {} if exact is None else dict(zip(exact.schema.names, exact.columns, strict=True))
+        columns: dict[str, Any] = {}
+        for name, convert, column in zip(names, self._converters, batch.columns, strict=True):
+            try:
+                columns[name] = convert(column, exacts.get(name))
+            except (ValueError, OverflowError) as error:
+                raise UnconvertibleError(
+                    f"{self._opened.name}: column {name!r} has no Python form ({error}). "
+                    "Leave it out of columns="
+                ) from None
+        if self._constants:
+            columns |= {name: [value] * count for name, value in self._constants.items()}
+            columns = {name: columns[name] for name in self._order or columns}
+        if len(columns) == 1:
+            ((name, values),) = columns.items()
+            return [{name: value} for value in values]
+        return list(map(dict, map(zip, repeat(list(columns)), zip(*columns.values(), strict=True))))
+
+
+def _span(column: Any) -> tuple[int, int]:
+    start = min(column.dictionary_page_offset or column.data_page_offset, column.data_page_offset)
+    return start, start + column.total_compressed_size

@@ -1,0 +1,168 @@
+"""Arrow arrays as lists of Python values. The types follow from the schema, and no digit is lost.
+
+A converter takes an array, and for an INT96 column the same array read as nanoseconds, or None.
+"""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Callable
+from functools import cache, partial
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+from asyncdata._base.extras import require
+
+Converter: TypeAlias = Callable[[Any, Any], list[Any]]
+
+
+class UnconvertibleError(ValueError):
+    pass
+
+
+def converter(kind: Any, numpy: bool) -> Converter:
+    """With `numpy`, lists of numbers become arrays."""
+    pa = require("pyarrow", "parquet")
+    types = pa.types
+    if types.is_timestamp(kind) or types.is_duration(kind):
+        return _nanoseconds if kind.unit == "ns" and not _has_pandas() else _times
+    if types.is_date(kind) or types.is_time64(kind):
+        return _times
+    if isinstance(kind, pa.FixedShapeTensorType) and numpy and not kind.permutation:
+        return lambda array, _: _number_lists(array.storage, None, tuple(kind.shape))
+    if types.is_map(kind):
+        entry = [converter(part, numpy) for part in (kind.key_type, kind.item_type)]
+        return _plain if entry == [_plain, _plain] else partial(_lists, partial(_tuples, entry))
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        inner = kind.value_type
+        if numpy and (
+            types.is_integer(inner) or types.is_floating(inner) or types.is_boolean(inner)
+        ):
+            return _number_lists
+        return _plain if (item := converter(inner, numpy)) is _plain else partial(_lists, item)
+    if types.is_struct(kind):
+        fields = [converter(field.type, numpy) for field in kind]
+        return _plain if all(each is _plain for each in fields) else partial(_structs, fields)
+    if isinstance(kind, pa.BaseExtensionType) and types.is_nested(kind.storage_type) and numpy:
+        stored = converter(kind.storage_type, numpy)
+        return _plain if stored is _plain else lambda array, _: stored(array.storage, None)
+    return _plain
+
+
+def _plain(array: Any, _: Any) -> list[Any]:
+    values: list[Any] = array.to_pylist()
+    return values
+
+
+def _with_nulls(array: Any, values: list[Any]) -> list[Any]:
+    if not array.null_count:
+        return values
+    present = array.is_valid().to_pylist()
+    return [value if there else None for value, there in zip(values, present, strict=True)]
+
+
+def _items(array: Any) -> tuple[Any, list[int]]:
+    """All the items of an array of lists, and where each list starts among them."""
+    if (size := getattr(array.type, "list_size", None)) is not None:
+        items = array.values.slice(array.offset * size, len(array) * size)
+        return items, [at * size for at in range(len(array) + 1)]
+    if not len(array):  # It may have no offsets at all.
+        return array.values.slice(0, 0), [0]
+    offsets = array.offsets.to_numpy()
+    starts = (offsets - offsets[0]).tolist()
+    return array.values.slice(int(offsets[0]), starts[-1]), starts
+
+
+def _lists(item: Converter, array: Any, exact: Any) -> list[Any]:
+    items, starts = _items(array)
+    values = item(items, None if exact is None else _items(exact)[0])
+    return _with_nulls(array, [values[start:stop] for start, stop in pairwise(starts)])
+
+
+def _number_lists(array: Any, _: Any, shape: tuple[int, ...] | None = None) -> list[Any]:
+    """Each row is a copy: a view would be read-only, and would keep its whole batch in memory."""
+    items, starts = _items(array)
+    if items.null_count:
+        rows = _masked_rows(items, starts)
+    else:
+        numbers = items.to_numpy(zero_copy_only=False)
+        rows = [numbers[start:stop].copy() for start, stop in pairwise(starts)]
+    return _with_nulls(array, rows if shape is None else [row.reshape(shape) for row in rows])
+
+
+def _masked_rows(items: Any, starts: list[int]) -> list[Any]:
+    """A row that has a null is a masked array: NaN would turn integers into floats."""
+    import numpy as np
+
+    missing = items.is_null().to_numpy(zero_copy_only=False)
+    bare = type(items).from_buffers(
+        items.type, len(items), [None, items.buffers()[1]], 0, items.offset
+    )
+    numbers = bare.to_numpy(zero_copy_only=False).copy()
+    numbers[missing] = 0
+    rows = ((numbers[a:b].copy(), missing[a:b].copy()) for a, b in pairwise(starts))
+    return [np.ma.array(row, mask=mask) if mask.any() else row for row, mask in rows]
+
+
+def _tuples(fields: list[Converter], array: Any, exact: Any) -> list[Any]:
+    exacts = [None] * len(fields) if exact is None else exact.flatten()
+    parts = zip(fields, array.flatten(), exacts, strict=True)
+    return list(zip(*(convert(part, other) for convert, part, other in parts), strict=True))
+
+
+def _structs(fields: list[Converter], array: Any, exact: Any) -> list[Any]:
+    names = [field.name for field in array.type]
+    if len(set(names)) < len(names):
+        raise ValueError("a struct has two fields of one name")
+    rows = _tuples(fields, array, exact)
+    return _with_nulls(array, [dict(zip(names, row, strict=True)) for row in rows])
+
+
+@cache
+def _has_pandas() -> bool:
+    """pyarrow then gives nanoseconds as pandas' types, which hold them."""
+    pa = require("pyarrow", "parquet")
+    return type(pa.scalar(0, pa.timestamp("ns")).as_py()) is not datetime.datetime
+
+
+def _counts(array: Any) -> list[Any]:
+    return _plain(array.view(f"int{array.type.bit_width}"), None)
+
+
+def _as_numpy(kind: Any, count: int, unit: str | None = None) -> Any:
+    import numpy as np
+
+    name = str(kind)
+    unit = unit or getattr(kind, "unit", None) or ("D" if kind.bit_width == 32 else "ms")
+    make: Any = np.datetime64 if name.startswith(("timestamp", "date")) else np.timedelta64
+    return make(count, unit)
+
+
+def _nanoseconds(array: Any, _: Any) -> list[Any]:
+    counts = array.view("int64").fill_null(0).to_numpy()
+    return _with_nulls(array, list(counts.view(_as_numpy(array.type, 0).dtype)))
+
+
+def _times(array: Any, exact: Any) -> list[Any]:
+    """A value that `datetime`'s types cannot hold comes as NumPy's."""
+    kind = array.type
+    try:
+        values = _plain(array, None)
+    except (ValueError, OverflowError):
+        values = [_time(scalar, count) for scalar, count in zip(array, _counts(array), strict=True)]
+    if str(kind) == "time64[ns]":
+        for at, count in enumerate(_counts(array)):
+            if count and count % 1000:
+                values[at] = _as_numpy(kind, count)
+    elif exact is not None and exact.type != kind:
+        for at, (micro, nano) in enumerate(zip(_counts(array), _counts(exact), strict=True)):
+            if micro is not None and 0 < nano - 1000 * micro < 1000:
+                values[at] = _as_numpy(kind, nano, "ns")
+    return values
+
+
+def _time(scalar: Any, count: int) -> Any:
+    try:
+        return scalar.as_py()
+    except (ValueError, OverflowError):
+        return _as_numpy(scalar.type, count)
