@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._formats.detect import READERS, format_of
+from asyncdata._storage.compression import CODECS
 
 _READER_OPTIONS = ("compression", "encoding", "delimiter", "skip_rows")
 FILE_OPTIONS = ("file_format", "storage_option", *_READER_OPTIONS)
@@ -53,7 +54,7 @@ def add_file_options(parser: argparse.ArgumentParser, format_flag: str) -> None:
     parser.add_argument(
         format_flag, dest="file_format", choices=list(READERS), help="by default, by the suffix"
     )
-    parser.add_argument("--compression", choices=("gzip", "zlib", "zstd", "none"))
+    parser.add_argument("--compression", choices=(*CODECS, "none"))
     parser.add_argument("--encoding")
     parser.add_argument("--delimiter")
     parser.add_argument("--skip-rows", type=at_least(0))

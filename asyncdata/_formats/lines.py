@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,12 +12,12 @@ from typing import Any, NamedTuple
 from asyncdata._base import checks
 from asyncdata._base.errors import DataLossError, UnclearFileError
 from asyncdata._formats.records import Chunk, Chunks, Format
+from asyncdata._formats.text_start import why_not_text
 from asyncdata._storage.access import File
-from asyncdata._storage.compression import BLOCK, Read, hint, reader, skipping
+from asyncdata._storage.compression import BLOCK, Read, reader, skipping
 
 _TEXT_BLOCK = 1 << 16
 _LONG_LINE = 1 << 23  # From here on, a line is measured before it is held.
-_LINE_END = re.compile(rb"[\r\n]")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _MARK_UNDECODED = "asyncdata.mark"
 
@@ -44,13 +45,22 @@ class LineFormat(Format):
     def arguments(self) -> tuple[object, ...]:
         return (codecs.lookup(self.encoding).name,)
 
+    def _from_start(self, file: File) -> Read:
+        """Refuses a file whose first bytes show that it is not text in this encoding."""
+        read = reader(file, self.compression)
+        head = read(_TEXT_BLOCK)
+        if (reason := why_not_text(head, self.encoding)) is not None:
+            raise UnclearFileError(f"{file.name}: line 1 is not {self.encoding} text{reason}")
+        first = io.BytesIO(head)
+        return lambda count: first.read(count) or read(count)
+
     def _reader(self, file: File, offset: int) -> Read:
         """Gives UTF-8, with an invalid byte wherever the file could not be decoded."""
         if codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig"):
-            return reader(file, self.compression, offset)
+            return reader(file, self.compression, offset) if offset else self._from_start(file)
         codecs.register_error(_MARK_UNDECODED, _mark_undecoded)
         decoder = codecs.getincrementaldecoder(self.encoding)(_MARK_UNDECODED)
-        read, ready = reader(file, self.compression), bytearray()
+        read, ready = self._from_start(file), bytearray()
 
         def transcoded(count: int) -> bytes:
             while not ready:
@@ -107,7 +117,6 @@ class LineFormat(Format):
             except UnicodeDecodeError:
                 text, sound = data.decode(errors="surrogateescape"), False
             if not offset:
-                self._check_start(file, data)
                 text = text.removeprefix("\ufeff")
             if "\r" in text:
                 text = text.replace("\r\n", "\n").replace("\r", "\n")
@@ -117,19 +126,12 @@ class LineFormat(Format):
             start, offset, number = (offset, number), offset + len(data), number + len(lines)
             yield Lines(lines, start, (offset, number), sound)
 
-    def _check_start(self, file: File, data: bytes) -> None:
-        first = _LINE_END.split(data[:256], 1)[0]
-        if b"\0" in first or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            remedy = hint(data) or '. For UTF-16, pass encoding="utf-16"'
-            raise UnclearFileError(f"{file.name}: line 1 is not {self.encoding} text{remedy}")
-
     def fault(self, file: File, line: str, number: int) -> Exception | None:
         """For a line of a block that is not `sound`."""
         if _UNDECODED.search(line):
-            remedy = hint(line.encode(errors="surrogateescape")) if number == 1 else ""
-            remedy = remedy or '. Pass its encoding, such as encoding="cp1252"'
             return UnclearFileError(
-                f"{file.name}: line {number} is not valid {self.encoding}{remedy}"
+                f"{file.name}: line {number} is not valid {self.encoding}. Pass its encoding, "
+                'such as encoding="cp1252"'
             )
         return self.too_large(file, f"line {number}") if len(line.encode()) > self.limit else None
 

@@ -14,7 +14,7 @@ from asyncdata._base import checks
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.sources import from_items
 from asyncdata._formats.tfrecord import HEADER, masked
-from asyncdata._storage.compression import Codec, codec_of, compressor
+from asyncdata._storage.compression import CODECS, Codec, codec_of, compressor
 from asyncdata._storage.paths import Path
 from asyncdata._storage.urls import is_url
 
@@ -81,7 +81,7 @@ async def write_tfrecord(
     """
     checks.instance("ds", ds, Dataset)
     count = checks.integer("num_shards", num_shards, 1)
-    checks.one_of("compression", compression, ("gzip", "zlib", "zstd", None))
+    checks.one_of("compression", compression, (*CODECS, None))
     if is_url(name := os.path.expanduser(os.fsdecode(path))):
         raise ValueError("path must be local: write_tfrecord does not upload")
     paths = [name] if count == 1 else [f"{name}-{i:05d}-of-{count:05d}" for i in range(count)]

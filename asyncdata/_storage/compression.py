@@ -5,33 +5,44 @@ from __future__ import annotations
 import re
 import sys
 import zlib
+from collections import deque
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 from asyncdata._base import checks
 from asyncdata._base.errors import DataLossError
 from asyncdata._storage.access import File
 from asyncdata._storage.urls import name_of
 
-Codec: TypeAlias = Literal["gzip", "zlib", "zstd"]
+Codec: TypeAlias = Literal["gzip", "zlib", "zstd", "xz", "bz2"]
 Compression: TypeAlias = Codec | Literal["infer"] | None
 Read: TypeAlias = Callable[[int], bytes]  # 1 to so many bytes, or none at the end.
 
+CODECS: tuple[Codec, ...] = get_args(Codec)
 BLOCK = 1 << 18
 _PACKED_BLOCK = 1 << 16
 _LARGEST_READ = 1 << 24
+_TRAILER = 64  # The checksum of an xz stream is followed by an index and a footer.
+_XZ_MEMORY = 1 << 31  # The largest dictionary that xz writes is 1.5 GiB.
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
 _SUFFIXES: dict[str, Codec] = {
     "gz": "gzip", "gzip": "gzip", "tgz": "gzip", "zlib": "zlib", "zz": "zlib",
     "zst": "zstd", "zstd": "zstd", "tzst": "zstd",
+    "xz": "xz", "txz": "xz", "tpxz": "xz", "bz2": "bz2", "tbz2": "bz2", "tbz": "bz2",
 }  # fmt: skip
-_MARKS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x78\x9c": "zlib"}
-_OTHERS = (b"BZh9", b"\xfd7zXZ", b"PK\3\4")
+_MARKS = {
+    "gzip": rb"\x1f\x8b",
+    "zlib": rb"\x78\x9c",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",  # pzstd starts with a skippable frame.
+    "xz": rb"\xfd7zXZ",
+    "bz2": rb"BZh[1-9]1AY&SY",
+}
+_UNREAD_MARKS = {"zip": b"PK\3\4", "lz4": b"\x04\x22\x4d\x18", "lzip": b"LZIP\1", ".Z": b"\x1f\x9d"}
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+$")
 
 
 def checked(compression: Compression) -> Compression:
-    return checks.one_of("compression", compression, ("infer", "gzip", "zlib", "zstd", None))
+    return checks.one_of("compression", compression, ("infer", *CODECS, None))
 
 
 def suffixes(path: str) -> list[str]:
@@ -46,12 +57,13 @@ def codec_of(path: str, compression: Compression) -> Codec | None:
 
 def hint(head: bytes) -> str:
     """For an error at the start of a file."""
-    for mark, codec in _MARKS.items():
-        if head.startswith(mark):
+    for codec, pattern in _MARKS.items():
+        if re.match(pattern, head):
             return f'. It starts like {codec}: try compression="{codec}"'
-    return (
-        ". It starts like bzip2, xz or zip, which are not read" if head.startswith(_OTHERS) else ""
-    )
+    for kind, mark in _UNREAD_MARKS.items():
+        if head.startswith(mark):
+            return f". It starts like a {kind} file, which is not read"
+    return ""
 
 
 def _zstd() -> Any:
@@ -63,9 +75,34 @@ def _zstd() -> Any:
 
 
 def compressor(codec: Codec) -> Any:
-    return (
-        _zstd().ZstdCompressor() if codec == "zstd" else zlib.compressobj(wbits=_WINDOW_BITS[codec])
-    )
+    if codec == "zstd":
+        return _zstd().ZstdCompressor()
+    if codec == "xz":
+        import lzma
+
+        return lzma.LZMACompressor()
+    if codec == "bz2":
+        import bz2
+
+        return bz2.BZ2Compressor()
+    return zlib.compressobj(wbits=_WINDOW_BITS[codec])
+
+
+def _decompressor(codec: Codec) -> tuple[Any, type[Exception]]:
+    """For one stream, with the error that it raises for bad data."""
+    if codec == "zstd":
+        zstd = _zstd()
+        window = zstd.DecompressionParameter.window_log_max  # By default too small for `--long=31`.
+        return zstd.ZstdDecompressor(options={window: window.bounds()[1]}), zstd.ZstdError
+    if codec == "xz":
+        import lzma
+
+        return lzma.LZMADecompressor(lzma.FORMAT_XZ, _XZ_MEMORY), lzma.LZMAError
+    if codec == "bz2":
+        import bz2
+
+        return bz2.BZ2Decompressor(), OSError
+    return zlib.decompressobj(_WINDOW_BITS[codec]), zlib.error
 
 
 def reader(file: File, compression: Compression, offset: int = 0) -> Read:
@@ -98,55 +135,70 @@ def read_fully(read: Read, count: int, head: bytes = b"") -> bytes:
 
 
 class _Decompressed:
+    """A file may hold many streams, as from `cat`, pbzip2 or pzstd."""
+
     def __init__(self, file: File, read: Read, codec: Codec) -> None:
         self._file = file
         self._read_file = read
-        self._tail = b""
         self._codec = codec
-        self._error = _zstd().ZstdError if codec == "zstd" else zlib.error
-        self._member: Any = None  # Files may be joined, each with a header of its own.
-        self._packed = b""
+        self._pieces: deque[bytes] = deque()  # Of the file, not yet given to a stream.
+        self._stream: Any = None
+        self._error: type[Exception] = zlib.error
+        self._begun = False
+        self._needs_input = True
+        self._failure: DataLossError | None = None  # Raised after the data before it.
         self._offset = 0
 
     def read(self, count: int) -> bytes:
         self._file.access.check()
-        while True:
-            if self._member is None and not self._next_member():
-                return b""
-            member = self._member
-            try:
-                data: bytes = member.decompress(self._packed, min(count, _LARGEST_READ))
-            except self._error as error:
-                raise self._damage(f"is corrupt ({error})") from None
-            self._packed = getattr(member, "unconsumed_tail", b"")
-            if member.eof:
-                self._member, self._packed = None, member.unused_data
-            elif not data and not self._packed:
-                self._packed = self._more()
-                if not self._packed:
-                    raise self._damage("is cut off")
-            if data:
+        parts: list[bytes] = []
+        room = min(count, _LARGEST_READ)
+        while room and self._failure is None:
+            if self._needs_input and not self._pieces and (parts or not self._fetch()):
+                break
+            if data := self._decompress(room):
+                parts.append(data)
+                room -= len(data)
                 self._offset += len(data)
-                return data
+        if self._failure is not None and not parts:
+            raise self._failure
+        return b"".join(parts)
 
-    def _more(self) -> bytes:
-        """The last bytes come apart: a wrong checksum there would discard the data before it."""
-        data, self._tail = self._tail, b""
-        if not data and len(data := self._read_file(_PACKED_BLOCK)) > 8:
-            data, self._tail = data[:-8], data[-8:]
-        return data
-
-    def _next_member(self) -> bool:
-        while not (packed := self._packed.lstrip(b"\0") if self._offset else self._packed):
-            self._packed = self._more()  # Tapes and some tools pad with zeros.
-            if not self._packed:
-                return False
-        self._packed = packed
-        if self._codec == "zstd":
-            self._member = _zstd().ZstdDecompressor()
-        else:
-            self._member = zlib.decompressobj(_WINDOW_BITS[self._codec])
+    def _fetch(self) -> bool:
+        data = self._read_file(_PACKED_BLOCK)
+        if not data:
+            if self._stream is not None:
+                self._failure = self._damage("is cut off")
+            return False
+        # A call that meets a wrong checksum returns none of its data, so the end goes in apart.
+        size, step = (8, 8) if len(data) == _PACKED_BLOCK else (_TRAILER, 4)
+        body, end = data[:-size], data[-size:]
+        self._pieces += [body, *(end[at : at + step] for at in range(0, len(end), step))]
         return True
+
+    def _decompress(self, count: int) -> bytes:
+        packed = self._pieces.popleft() if self._needs_input else b""
+        if self._stream is None:
+            if self._begun:
+                packed = packed.lstrip(b"\0")  # xz, tapes and bsdtar pad with zeros.
+            if not packed:
+                return b""
+            self._stream, self._error = _decompressor(self._codec)
+            self._begun = True
+        stream = self._stream
+        try:
+            # Only zlib hands back the input that it has not used. The others keep it.
+            data: bytes = stream.decompress(
+                packed or getattr(stream, "unconsumed_tail", b""), count
+            )
+        except self._error as error:
+            self._failure = self._damage(f"is corrupt ({error})")
+            return b""
+        self._needs_input = stream.eof or not data
+        if stream.eof:
+            self._stream = None
+            self._pieces.appendleft(stream.unused_data)
+        return data
 
     def _damage(self, how: str) -> DataLossError:
         remedy = "" if self._offset else ". If the file is not compressed, pass compression=None"

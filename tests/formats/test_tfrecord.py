@@ -37,7 +37,10 @@ async def test_skipping_damage_counts_it_and_reads_the_next_file():
     assert (it.stats().stages[-1].dropped, it.stats().stages[-1].truncated) == (1, 1)
 
 
-@pytest.mark.parametrize(("codec", "suffix"), [("gzip", "GZ"), ("zlib", "zlib"), ("zstd", "zst")])
+@pytest.mark.parametrize(
+    ("codec", "suffix"),
+    [("gzip", "GZ"), ("zlib", "zlib"), ("zstd", "zst"), ("xz", "xz"), ("bz2", "bz2")],
+)
 async def test_compressed_shards_come_back_and_resume(tmp_path, codec, suffix):
     records = [b"%100d" % i for i in range(20_000)]
     source = ad.from_items(records)
