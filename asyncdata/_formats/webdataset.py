@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, TypeAlias
 
 from asyncdata._base import checks
@@ -24,6 +25,8 @@ from asyncdata._storage.paths import Paths
 
 SplitName: TypeAlias = Callable[[str], tuple[str, str] | None]
 
+_KEYS_KEPT = 10_000
+
 
 def at_first_dot(name: str) -> tuple[str, str] | None:
     """WebDataset's own rule, with its treatment of dot files and of `__names__`."""
@@ -37,6 +40,31 @@ def at_first_dot(name: str) -> tuple[str, str] | None:
     return folder + slash + stem, field.lower()
 
 
+class _SeenKeys:
+    """Hashes of a file's first keys and of its latest, each with that of its sample's first field."""
+
+    def __init__(self) -> None:
+        self._first: dict[int, int] = {}
+        self._latest: dict[int, int] = {}
+
+    def began_otherwise(self, key: str, field: str) -> bool:
+        """Notes a sample's start. One that returns with the same field is a copy, not a part."""
+        key_hash, field_hash = hash(str(key)), hash(field)
+        if len(self._first) < _KEYS_KEPT or key_hash in self._first:
+            return self._first.setdefault(key_hash, field_hash) != field_hash
+        if len(self._latest) == _KEYS_KEPT:
+            self._latest = dict(islice(self._latest.items(), _KEYS_KEPT // 2, None))
+        return self._latest.setdefault(key_hash, field_hash) != field_hash
+
+
+def _warn_of_order(file: File, key: str) -> None:
+    file.access.warn(
+        "tar order",
+        f"{file.name}: the members of sample {key!r} are not neighbours, so it comes in parts, as "
+        "separate samples. Sort the archive by name, as with `tar --sort=name`",
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class WebDataset(Format):
     reader = "read_webdataset"
@@ -48,7 +76,8 @@ class WebDataset(Format):
 
     def decode(self, file: File, cursor: int | None) -> Chunks:
         cursor = cursor or 0
-        tar = TarStream(file.name, reader(file, self.compression, cursor), cursor)
+        tar = TarStream(file, reader(file, self.compression, cursor), cursor)
+        keys = _SeenKeys()
         samples: list[Any] = []
         sample: dict[str, Any] = {}
         fault: Exception | None = None
@@ -56,7 +85,6 @@ class WebDataset(Format):
         try:
             for member in tar.members():
                 if (parts := self.split_name(member.name)) is None or len(parts) < 2:
-                    tar.data(member.size, keep=False)
                     continue
                 key, field = parts
                 if not sample or key != sample["__key__"]:
@@ -66,19 +94,19 @@ class WebDataset(Format):
                         yield Chunk(samples, cursor := start, fault)
                         samples, fault = [], None
                     sample, room = {"__key__": key}, self.limit
+                    if keys.began_otherwise(key, field):
+                        _warn_of_order(file, key)
                 if (room := room - member.size) < 0:
                     raise self.too_large(file, f"{member.name!r} at offset {member.start}")
                 if field in sample:
                     fault = DataLossError(
                         f"{file.name}: sample {key!r} has {field!r} twice, at offset {member.start}"
                     )
-                sample[field] = tar.data(member.size)
+                sample[field] = tar.data()
         except Exception:
             yield Chunk(samples, start)  # The sample in hand may lack a field.
             raise
-        yield Chunk(
-            samples + ([sample] if sample and fault is None else []), tar.offset - 512, fault
-        )
+        yield Chunk(samples + ([sample] if sample and fault is None else []), tar.end, fault)
 
 
 def read_webdataset(
@@ -92,8 +120,9 @@ def read_webdataset(
     """`{"__key__": key, field: bytes, ...}` for each run of tar members with one key, in order.
 
     The key is the path up to the first dot of the file name, and the field the rest, in lower case.
-    `split_name` replaces that rule: from a path to `(key, field)`, or None to pass it over. It
-    holds two blocks of 256 kB. Damage is a `DataLossError`, after the whole samples before it.
+    `split_name` replaces that rule: from a path to `(key, field)`, or None to pass it over. Links
+    and macOS's `._` members are passed over. It holds two blocks of 256 kB. Damage is a
+    `DataLossError`, after the whole samples before it.
     """
     split = at_first_dot if split_name is None else checks.function("split_name", split_name)
     format = WebDataset(split_name=split, compression=compression, limit=max_record_bytes)
