@@ -173,3 +173,89 @@ def test_a_default_cycle_differs_from_a_given_one_and_a_reader_takes_a_copy():
     assert ids(ds) == sorted(ids(ds))
     with pytest.raises(ValueError, match="interleave_cycle_length"):
         ad.read_tfds("ordered", "train", data_dir=ROOT, read_config=config)
+
+
+def as_plain_content(spec):
+    """The form of TFDS 4.0 to 4.4."""
+    [fields] = (value for key, value in spec.items() if key != "pythonClassName")
+    content = {key: fields[key] for key in ("dtype", "encoding") if key in fields}
+    if "featuresDict" in spec:
+        content = {name: as_plain_content(part) for name, part in fields["features"].items()}
+    elif "sequence" in spec:
+        content = {"feature": as_plain_content(fields["feature"]), "length": None}
+    elif "classLabel" in spec:
+        content = {"num_classes": int(fields["numClasses"])}
+    elif "boundingBox" in spec:
+        content = {}
+    elif "shape" in fields:
+        content["shape"] = [
+            None if n == "-1" else int(n) for n in fields["shape"].get("dimensions", [])
+        ]
+    return {"type": spec["pythonClassName"], "content": content}
+
+
+def as_message_content(spec, encode):
+    """The form of TFDS 4.5, whose messages hold a sequence as JSON text."""
+
+    def inner(part):
+        if "sequence" in part:
+            content = {"feature": as_plain_content(part["sequence"]["feature"]), "length": None}
+            text = json.dumps(content)
+            return {"pythonClassName": part["pythonClassName"], "jsonFeature": {"json": text}}
+        return part
+
+    parts = {name: inner(part) for name, part in spec["featuresDict"]["features"].items()}
+    return {
+        "type": spec["pythonClassName"],
+        "content": encode({"features": parts}),
+        "proto_cls": "tensorflow_datasets.FeaturesDict",
+    }
+
+
+@pytest.mark.parametrize("decode", [True, False])
+@pytest.mark.parametrize(
+    "convert",
+    [
+        as_plain_content,
+        lambda spec: as_message_content(spec, json.dumps),
+        lambda spec: as_message_content(spec, dict),
+    ],
+    ids=["plain", "message_as_text", "message"],
+)
+def test_an_older_features_file_gives_the_same_examples(tmp_path, convert, decode):
+    path = shutil.copytree(ROOT / "scenes", tmp_path / "scenes") / "small/1.10.0/features.json"
+    path.write_text(json.dumps(convert(json.loads(path.read_text()))))
+    older = ad.read_tfds("scenes", "all", data_dir=tmp_path, decode=decode)
+    with np.printoptions(threshold=10**6):
+        assert repr(list(older)) == repr(list(read("scenes", "all", decode=decode)))
+
+
+async def test_older_translations_odd_names_and_other_types(tmp_path):
+    def feature(kind, **content):
+        return {"type": f"tensorflow_datasets.core.features.{kind}", "content": content}
+
+    def read_as(**features):
+        spec = feature("features_dict.FeaturesDict", **features)
+        (folder / "features.json").write_text(json.dumps(spec))
+        return ad.read_tfds("old", "train", data_dir=tmp_path)
+
+    folder = tmp_path / "old" / "1.0.0"
+    stored = {"type/en": b"a", "features/language": [b"de"], "features/translation": [b"b"]}
+    await ad.write_tfrecord(
+        ad.from_items([ad.encode_example(stored)]), folder / "old-train.tfrecord-00000-of-00001"
+    )
+    info = {"name": "old", "splits": [{"name": "train", "shardLengths": ["1"]}]}
+    (folder / "dataset_info.json").write_text(json.dumps(info))
+    ds = read_as(
+        type=feature("translation_feature.Translation", languages=["en"]),
+        features=feature("translation_feature.TranslationVariableLanguages", languages=None),
+    )
+    assert await ds.to_list() == [
+        {"type": {"en": b"a"}, "features": {"language": [b"de"], "translation": [b"b"]}}
+    ]
+    with pytest.raises(ValueError, match="'x' is of type Audio"):
+        read_as(x=feature("audio_feature.Audio", shape=[None], dtype="int64"))
+    with pytest.raises(ValueError, match="'x' is of type Text with an encoder"):
+        read_as(x=feature("text_feature.Text", use_encoder=True))
+    with pytest.raises(ad.DataLossError, match="features.json"):
+        read_as(x={**feature("feature.Tensor"), "content": "{"})

@@ -16,6 +16,7 @@ from asyncdata._formats.example.features import shaped
 from asyncdata._formats.example.parse import ExampleParser
 from asyncdata._formats.records import MAX_RECORD_BYTES
 from asyncdata._formats.tfds.images import decode_image
+from asyncdata._formats.tfds.older_features import in_present_form
 from asyncdata._plan.call_spec import PureFunction
 
 _DTYPES = frozenset(
@@ -135,7 +136,7 @@ def plan(spec: Mapping[str, Any], decode: bool, key: str = "", depth: int = 0) -
     def text(key: str, depth: int) -> Leaf:
         return Leaf(key, depth, "string", (), "none")
 
-    match spec:
+    match spec := in_present_form(spec):
         case {"featuresDict": group}:
             parts = group.get("features", {})
             return {name: plan(part, decode, child(name), depth) for name, part in parts.items()}
