@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,91 +16,22 @@ from asyncdata._formats.csv_header import (
     DELIMITERS,
     Dialect,
     declared_delimiter,
+    dialect_for_names,
     find_dialect,
     is_blank,
     rows_of,
 )
-from asyncdata._formats.lines import LineFormat, Lines
+from asyncdata._formats.csv_lines import LineSource
+from asyncdata._formats.lines import LineFormat
 from asyncdata._formats.records import MAX_RECORD_BYTES, Chunk, Chunks, StorageOptions, read_as
 from asyncdata._plan.call_spec import name_of
 from asyncdata._storage.access import File
 from asyncdata._storage.compression import Compression
 from asyncdata._storage.paths import Paths
 
-_SAMPLE_LINES = 200
-_MOST_FIELDS = 2_000_000
 _CHUNK_CHARACTERS = 1 << 16
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False, "yes": True, "no": False}
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?[\d.]*\d,\d+\s*")
-
-
-class _LineSource:
-    """Hands lines to the standard reader, and knows where the last one ended."""
-
-    def __init__(self, format: LineFormat, file: File, cursor: Any) -> None:
-        self.fault: Exception | None = None  # In the row that is being read.
-        self.row_characters = 0
-        self._format, self._file = format, file
-        self._blocks = format.blocks(file, cursor)
-        self._block = Lines([], (0, 0), (0, 0), True)
-        self._at = 0
-
-    @property
-    def cursor(self) -> tuple[int, int, int]:
-        return (*self._block.start, self._block.skipped + self._at)
-
-    @property
-    def line(self) -> int:
-        return self._block.start[1] + self._block.skipped + self._at
-
-    def __iter__(self) -> _LineSource:
-        return self
-
-    def __next__(self) -> str:
-        while self._at == len(self._block.lines):
-            self._block, self._at = next(self._blocks), 0
-        line = self._block.lines[self._at]
-        self._at += 1
-        if not self._block.sound:
-            self.fault = self.fault or self._format.fault(self._file, line, self.line)
-        self.row_characters += len(line)
-        if self.row_characters > self._format.limit:
-            raise self._format.too_large(self._file, f"the row that reaches line {self.line}")
-        self._check_fields(line, self.line)
-        return line + "\n"
-
-    def _check_fields(self, line: str, number: int) -> None:
-        """Each field takes fifty bytes, however short it is."""
-        if len(line) > _MOST_FIELDS and max(map(line.count, DELIMITERS)) > _MOST_FIELDS:
-            raise DataLossError(
-                f"{self._file.name}: line {number} has over {_MOST_FIELDS:,} delimiters"
-            )
-
-    def peek(self) -> list[str]:
-        """The next lines. Blocks are joined for it, which leaves the cursor right."""
-        while len(self._block.lines) - self._at < _SAMPLE_LINES:
-            try:
-                more = next(self._blocks)
-            except StopIteration:
-                break
-            except Exception as error:  # It comes again in its place.
-                if len(self._block.lines) == self._at:
-                    raise
-                self._blocks = _raising(error)
-                break
-            block = self._block
-            self._block = block._replace(
-                lines=block.lines + more.lines, sound=block.sound and more.sound
-            )
-        return [
-            line[:_MOST_FIELDS] + "\n"
-            for line in self._block.lines[self._at : self._at + _SAMPLE_LINES]
-        ]
-
-
-def _raising(error: Exception) -> Iterator[Lines]:
-    yield from ()
-    raise error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +41,7 @@ class Csv(LineFormat):
     quotechar: str | None
     skip_rows: int
     types: Mapping[str, Callable[[str], Any]]
+    names: tuple[str, ...] | None = None
 
     @property
     def arguments(self) -> tuple[object, ...]:
@@ -118,6 +51,7 @@ class Csv(LineFormat):
             self.quotechar,
             self.skip_rows,
             *sorted(self.types),
+            *([f"column_names={list(self.names)}"] if self.names else []),
         )
 
     @property
@@ -127,20 +61,24 @@ class Csv(LineFormat):
     def decode(self, file: File, cursor: Any) -> Chunks:
         # The standard reader has one limit for the whole process, by default 128 kB.
         csv.field_size_limit(max(csv.field_size_limit(), min(self.limit, 2**31 - 1)))
-        source = _LineSource(self, file, cursor and cursor[0])
-        dialect = Dialect(*cursor[1]) if cursor else self._read_header(file, source)
-        if dialect is None:
-            return
+        source = LineSource(self, file, cursor and cursor[0])
+        if cursor:
+            dialect: Dialect | None = Dialect(*cursor[1])
+        elif self.names:
+            dialect = self._find_first_row(file, source, self.names)
+        else:
+            dialect = self._read_header(file, source)
+        if dialect is not None:
+            yield from self._read_rows(file, source, dialect)
+
+    def _read_rows(self, file: File, source: LineSource, dialect: Dialect) -> Chunks:
         rows = rows_of(source, dialect.delimiter, self.quotechar, dialect.spaced)
+        saved = tuple(dialect) if dialect.spare_names else dialect[:3]
         records: list[Any] = []
         characters = 0
         while True:
-            source.row_characters, source.fault, line, before = (
-                0,
-                None,
-                source.line + 1,
-                source.cursor,
-            )
+            source.begin_row()
+            line, before = source.line + 1, source.cursor
             try:
                 row = next(rows, None)
             except csv.Error as error:
@@ -148,59 +86,83 @@ class Csv(LineFormat):
                     f"{file.name}: the row on line {line} has a stray quote ({error}). If quotes "
                     "are plain text in this file, pass quotechar=None"
                 )
-                after = (*before[:2], before[2] + 1)
-                yield Chunk(records, (after, tuple(dialect)), fault)
+                source.drop_first_line(error)
+                yield Chunk(records, (source.cursor, saved), fault)
                 records, characters = [], 0
-                if source.line > line:  # The quote has swallowed rows that may be sound.
-                    source = _LineSource(self, file, after)
-                    rows = rows_of(source, dialect.delimiter, self.quotechar, dialect.spaced)
                 continue
             except Exception:
-                yield Chunk(records, (before, tuple(dialect)))
+                yield Chunk(records, (before, saved))
                 raise
             if row is None:
-                yield Chunk(records, (source.cursor, tuple(dialect)))
+                yield Chunk(records, (source.cursor, saved))
                 return
             if source.fault is None and (
-                not is_blank(row) or row == [""] * len(dialect.names) == [""]
+                not is_blank(row) or (row == [""] and len(dialect.names) == 1)
             ):
                 try:
-                    records.append(self._record(row, dialect.names))
+                    records.append(self._record(row, dialect))
                 except ValueError as error:
                     source.fault = UnclearFileError(f"{file.name}: line {line} {error}")
             characters += source.row_characters + 1
             if source.fault is not None or characters > _CHUNK_CHARACTERS:
-                yield Chunk(records, (source.cursor, tuple(dialect)), source.fault)
+                yield Chunk(records, (source.cursor, saved), source.fault)
                 records, characters = [], 0
 
-    def _read_header(self, file: File, source: _LineSource) -> Dialect | None:
-        delimiter, skipped = self.delimiter, 0
-        while lines := source.peek():
-            source.row_characters, source.fault = 0, None
-            if not source.line and (declared := declared_delimiter(lines[0])):
-                delimiter = delimiter or declared
-            elif skipped >= self.skip_rows and lines[0].strip(f"{DELIMITERS} \n"):
-                break
-            next(source)
-            skipped += 1
-        else:
+    def _read_header(self, file: File, source: LineSource) -> Dialect | None:
+        declared = declared_delimiter(source.peek() or "")
+        _skip_lines(source, max(self.skip_rows, declared is not None))
+        _skip_blank_lines(source)
+        if not (lines := source.sample()):
             return None
+        delimiter = self.delimiter or declared
         dialect = find_dialect(
             file, lines, delimiter, self.quotechar, source.line + 1, bool(self.skip_rows)
         )
-        next(rows_of(source, dialect.delimiter, self.quotechar, dialect.spaced))
+        source.begin_row()
+        rows = rows_of(source, dialect.delimiter, self.quotechar, dialect.spaced)
+        next(row for row in rows if not is_blank(row))
         if source.fault is not None:
             raise source.fault
-        for name in self.types:
-            if name not in dialect.names:
-                raise ValueError(
-                    f"{file.name}: column_types has {name!r}, but the columns are {dialect.names}"
-                )
+        known = set(dialect.names)
+        if unknown := [name for name in self.types if name not in known]:
+            raise ValueError(
+                f"{file.name}: column_types has {unknown[0]!r}, but the columns are {dialect.names}"
+            )
         return dialect
 
-    def _record(self, row: list[str], names: list[str]) -> dict[str, Any]:
+    def _find_first_row(
+        self, file: File, source: LineSource, names: tuple[str, ...]
+    ) -> Dialect | None:
+        declared = declared_delimiter(source.peek() or "")
+        _skip_lines(source, declared is not None)
+        _skip_blank_lines(source)
+        if 0 < self.skip_rows <= source.line and source.peek() is not None:
+            raise UnclearFileError(
+                f"{file.name}: the table starts on line {source.line + 1}, so "
+                f"skip_rows={self.skip_rows} skips none of it. Pass skip_rows={source.line + 1} "
+                "if that line is a header, or else skip_rows=0"
+            )
+        _skip_lines(source, self.skip_rows - 1 - source.line)
+        if not (lines := source.sample()):
+            return None
+        dialect = dialect_for_names(
+            file, lines, self.delimiter or declared, self.quotechar, names, bool(self.skip_rows)
+        )
+        if self.skip_rows:  # The last is skipped as a row: a header's name may hold a line end.
+            source.begin_row()
+            try:
+                next(rows_of(source, dialect.delimiter, self.quotechar, dialect.spaced))
+            except csv.Error as error:
+                source.drop_first_line(error)
+        return dialect
+
+    def _record(self, row: list[str], dialect: Dialect) -> dict[str, Any]:
+        names = dialect.names
+        if len(row) > len(names) and not is_blank(row[len(names) :]):
+            names = [*names, *dialect.spare_names[: len(row) - len(names)]]
         if len(row) != len(names) and (len(row) < len(names) or not is_blank(row[len(names) :])):
-            raise ValueError(f"has {len(row)} fields, and the header {len(names)}")
+            named_by = "column_names" if self.names else "the header"
+            raise ValueError(f"has {len(row)} fields, and {named_by} {len(names)}")
         record: dict[str, Any] = dict(zip(names, row, strict=False))
         for name, convert in self.types.items():
             cell = record[name]
@@ -209,6 +171,18 @@ class Csv(LineFormat):
             except Exception as error:
                 raise ValueError(_unconverted(name, cell, convert, error)) from None
         return record
+
+
+def _skip_lines(source: LineSource, count: int) -> None:
+    for _ in range(count):
+        source.begin_row()
+        if next(source, None) is None:
+            return
+
+
+def _skip_blank_lines(source: LineSource) -> None:
+    while (line := source.peek()) is not None and not line.strip(f"{DELIMITERS} "):
+        _skip_lines(source, 1)
 
 
 def _converted(cell: str, convert: Callable[[str], Any]) -> Any:
@@ -227,6 +201,24 @@ def _unconverted(name: str, cell: str, convert: Callable[[str], Any], error: Exc
     return f"{what} ({error!r:.100}). Give column_types a function that reads it"
 
 
+def _checked_names(column_names: Any, types: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(column_names, str | bytes | set | frozenset) or not isinstance(
+        column_names, Iterable
+    ):
+        raise TypeError(
+            f"column_names must be a list of strings, not {type(column_names).__name__}"
+        )
+    names = tuple(str(checks.instance("each of column_names", name, str)) for name in column_names)
+    if not names:
+        raise ValueError("column_names must not be empty")
+    counts = Counter(names)
+    if twice := [name for name, count in counts.items() if count > 1]:
+        raise ValueError(f"column_names has {twice[0]!r} twice")
+    if unknown := [name for name in types if name not in counts]:
+        raise ValueError(f"column_types has {unknown[0]!r}, which is not among column_names")
+    return names
+
+
 def read_csv(
     paths: Paths,
     *,
@@ -235,6 +227,7 @@ def read_csv(
     encoding: str = "utf-8",
     skip_rows: int = 0,
     column_types: Mapping[str, Callable[[str], Any]] | None = None,
+    column_names: Sequence[str] | None = None,
     compression: Compression = "infer",
     storage_options: StorageOptions = None,
     max_record_bytes: int = MAX_RECORD_BYTES,
@@ -242,7 +235,8 @@ def read_csv(
     """A dict for each row of CSV files, in order, by each file's header. Blank rows are dropped.
 
     The delimiter is a comma, semicolon, tab or bar, as the first lines show. `skip_rows` lines come
-    before the header, and `quotechar=None` makes quotes plain text.
+    before the header, and `quotechar=None` makes quotes plain text. `column_names` says that there
+    is no header, or with `skip_rows=1` replaces it. A header's repeated names are numbered.
     Values are strings, unless `column_types` gives a function such as `int`,
     `float` or `bool`; an empty cell is then None. It holds two blocks of 64 kB. A bad row is a
     `DataLossError` in its place.
@@ -262,6 +256,7 @@ def read_csv(
         encoding=encoding,
         skip_rows=checks.integer("skip_rows", skip_rows, 0),
         types=types,
+        names=None if column_names is None else _checked_names(column_names, types),
         compression=compression,
         limit=max_record_bytes,
     )

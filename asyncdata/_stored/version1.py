@@ -239,6 +239,8 @@ def _format_arguments(format: Any) -> tuple[Any, ...]:
             return (codecs.lookup(format.encoding).name,)
         case "Csv":
             layout = (format.delimiter, format.quotechar, format.skip_rows)
+            if format.names:  # Version 1 had no such reader, so nothing of it may match.
+                return ("column_names", *format.names)
             return (codecs.lookup(format.encoding).name, *layout, *sorted(format.types))
         case "Parquet":
             later = (format.filters, format.numpy)  # With either, it matches nothing of version 1.

@@ -76,7 +76,6 @@ def test_an_unclear_file_names_the_argument_that_settles_it(file, content, words
     [
         ("a,b;c\n1,2;3\n", "delimiter="),
         ("Prices, May\na;b\ntea;3,5\ncake;4,2\n", "skip_rows"),
-        ("a,a\n1,2\n", "'a' twice"),
         ("a;b\n1,5;x\n", "line 2.*'1,5'.*decimal comma.*column_types"),
         ("b,c\n1,2\n", "column_types has 'a'"),
         ('a,b\n1,2\n3,"x\n4,5\n', "line 3.*quote"),
@@ -138,3 +137,29 @@ async def test_an_open_quote_costs_one_row_and_quotes_can_be_plain_text(file):
     path = file('a\tb\n1\t"oops\n' + "2\tx\n" * 30_000)
     assert await outcomes(ad.read_csv(path)) == ["DataLossError", *[{"a": "2", "b": "x"}] * 30_000]
     assert await ad.read_csv(path, quotechar=None).first() == {"a": "1", "b": '"oops'}
+
+
+@pytest.mark.parametrize(
+    "first", ["a\0b", "\0", "\0first", "ab\0", "a\0", "é\0 日本", "\0" * 9, "one\0two\0 three\0"]
+)
+@pytest.mark.parametrize("rest", [[], ["second line"]])
+def test_a_nul_in_utf_8_text_is_a_character(file, first, rest):
+    assert list(ad.read_text(file("\n".join([first, *rest, ""])))) == [first, *rest]
+    assert list(ad.read_csv(file(f"x{first},y\n1,2\n"))) == [{f"x{first}": "1", "y": "2"}]
+
+
+@pytest.mark.parametrize("text", ["a,b\r\n1,2\r\n", "\nlate\n", "Привет мир\n", "日本語\n上の行\n"])
+@pytest.mark.parametrize(
+    "encoding", [f"utf-{n}{end}" for n in (16, 32) for end in ("", "-le", "-be")]
+)
+@pytest.mark.parametrize("given", ["utf-8", "cp1252"])
+def test_the_encoding_that_is_advised_reads_the_file(file, text, encoding, given):
+    path = file(text.encode(encoding))
+    with pytest.raises(ad.DataLossError, match=f'line 1 .*pass encoding="{encoding}"'):
+        list(ad.read_text(path, encoding=given))
+    assert list(ad.read_text(path, encoding=encoding)) == text.splitlines()
+
+
+def test_a_binary_file_gets_no_advice(file):
+    with pytest.raises(ad.DataLossError, match=r"line 1 is not utf-8 text(\n|$)"):
+        list(ad.read_text(file(b"\x05\0\0\0\0\0\0\0\xea\xb2\x04\x3ehello")))
