@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NEIGHBOURS := $(VENV)-neighbours
 OLDEST := $(VENV)-oldest
+AZURITE := .venv-azurite
 JOBS ?= -n 2
 
 .PHONY: demo test test-neighbours test-devices test-oldest test-install soak lint format bench clean
@@ -10,7 +11,7 @@ JOBS ?= -n 2
 demo: $(VENV)/.base
 	$(BIN)/python examples/train_digits.py
 
-test: $(VENV)/.test
+test: $(VENV)/.test $(AZURITE)/.installed
 	$(BIN)/python -m pytest -q $(JOBS) $(ARGS)
 
 # The suites that run in all three environments.
@@ -23,12 +24,13 @@ FORMATS := tests/cli tests/formats tests/plan tests/service/test_ray.py tests/st
 
 # In an environment like a user's, with its packages imported first.
 test-neighbours: $(NEIGHBOURS)/.installed
-	$(NEIGHBOURS)/bin/python -m pytest -q $(JOBS) -p imported_first tests/neighbours $(CORE) $(ARGS)
+	$(NEIGHBOURS)/bin/python -m pytest -q $(JOBS) -p imported_first tests/neighbours $(CORE) \
+		tests/formats/test_parquet.py $(ARGS)
 
 test-devices: test-neighbours
 
 # With the oldest version of each dependency that pyproject.toml allows.
-test-oldest: $(OLDEST)/.installed
+test-oldest: $(OLDEST)/.installed $(AZURITE)/.installed
 	$(OLDEST)/bin/python -m pytest -q $(JOBS) tests/oldest $(CORE) $(FORMATS) $(ARGS)
 
 # Builds the package, and installs it in every way for each of PYTHONS.
@@ -60,9 +62,11 @@ bench: $(VENV)/.test
 	$(BIN)/python bench/rewrites.py $(ARGS)
 	$(if $(ARGS),,$(BIN)/python bench/serving.py)
 	$(if $(ARGS),,$(BIN)/python bench/stores.py)
+	$(if $(ARGS),,$(BIN)/python bench/parquet.py)
+	$(if $(ARGS),,$(BIN)/python bench/scaling.py)
 
 clean:
-	rm -rf $(VENV) $(NEIGHBOURS) $(OLDEST) bench/.work
+	rm -rf $(VENV) $(NEIGHBOURS) $(OLDEST) $(AZURITE) bench/.work
 
 $(BIN)/python $(NEIGHBOURS)/bin/python $(OLDEST)/bin/python: %/bin/python:
 	$(PYTHON) -m venv $*
@@ -74,6 +78,10 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[$*]'
 	touch $@
+
+# Azure's emulator. Without npm, the tests that need it are skipped.
+$(AZURITE)/.installed:
+	if command -v npm; then npm install --silent --prefix $(AZURITE) azurite@3 && touch $@; fi
 
 $(NEIGHBOURS)/.installed: pyproject.toml | $(NEIGHBOURS)/bin/python
 	$(NEIGHBOURS)/bin/python -m pip install -q -e '.[test-neighbours]'

@@ -17,6 +17,7 @@ import uvloop
 import asyncdata as ad
 
 RECORD = bytes(10_000)
+KEYS = {"access_key_id": "dummy", "secret_access_key": "dummy", "region": "us-east-1"}
 
 
 @contextmanager
@@ -30,8 +31,7 @@ def store(folder, delay):
 
 
 def reader(endpoint):
-    keys = {"access_key_id": "dummy", "secret_access_key": "dummy", "region": "us-east-1"}
-    return partial(ad.read_tfrecord, storage_options={"endpoint": endpoint, **keys})
+    return partial(ad.read_tfrecord, storage_options={"endpoint": endpoint, **KEYS})
 
 
 async def seconds(ds):

@@ -55,7 +55,7 @@ _BY_SUFFIX = {
     suffix: format
     for format, endings in {
         "tfrecord": "tfrecord tfrecords tfrec tfr record",
-        "webdataset": "tar tgz tzst",
+        "webdataset": "tar tgz tzst txz tpxz tbz tbz2",
         "parquet": "parquet pq",
         "jsonl": "jsonl ndjson",
         "csv": "csv tsv",

@@ -31,20 +31,27 @@ def as_store_url(url: str, options: Mapping[str, Any]) -> str:
     if (found := _BLOB_URL.fullmatch(url)) is None:
         return url
     account, container, key = found.groups()
-    here = {**_in_environment(), **azure_options({})}
+    here = {**_in_environment(), **_from_connection_string()}
     named = here.get("azure_storage_account_name") or here.get("account_name")
     if _has_credentials(options) or (named == account and _has_credentials(here)):
         return f"abfss://{container}@{account}.dfs.core.windows.net/{unquote(key)}"
     return url
 
 
-def azure_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    here = _in_environment()
-    storage = {name: value for name, value in here.items() if name.startswith("azure_storage")}
-    text = here.get("azure_storage_connection_string", "")
-    if _has_credentials({**given, **storage}) or any("account_name" in name for name in given):
-        return dict(given)
+def _from_connection_string() -> dict[str, str]:
+    text = _in_environment().get("azure_storage_connection_string", "")
     parts = [part.strip().partition("=") for part in text.split(";")]
-    found = {_CONNECTION_PARTS.get(name.lower(), ""): value for name, _, value in parts}
-    found.pop("", None)
-    return {**found, **given}
+    named = {name.lower(): value for name, _, value in parts}
+    return {option: named[name] for name, option in _CONNECTION_PARTS.items() if name in named}
+
+
+def azure_options(given: Mapping[str, Any], base: str) -> dict[str, Any]:
+    """The connection string counts only where nothing else gives an account or credentials."""
+    others = [*given, *(name for name in _in_environment() if name.startswith("azure_storage"))]
+    options, found = dict(given), _from_connection_string()
+    account = base.partition("@")[2].partition(".")[0]
+    is_open = not any(_CREDENTIAL.search(name) or "account_name" in name for name in others)
+    if is_open and account in ("", found.get("account_name")):
+        options = found | options
+    # obstore refuses an account that is given twice.
+    return {k: v for k, v in options.items() if not ("account_name" in k and v == account)}

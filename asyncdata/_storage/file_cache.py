@@ -60,20 +60,21 @@ class CacheFolder:
         """Notes that this run reads the object. It may displace entries unused since the time given.
 
         Epochs read all the data, so evicting the least recently used entry would evict the one that
-        is needed soonest. A known object displaces only what went unused for the whole of the last
-        run that read it, and so nothing of the same epochs. A new one displaces what this run has
-        not used.
+        is needed soonest. A known object displaces only what has gone unused since the last but one
+        run that read it, which is a whole epoch ago. A new one displaces what this run has not used.
         """
         marker, since = self._root / "visits" / identity, self._started
         with self._guarded():
-            if not marker.exists():
+            if marker.exists():
+                seen = marker.stat()  # Its two times are the starts of the last two such runs.
+                since, last = seen.st_atime_ns, seen.st_mtime_ns
+                if seen.st_ctime_ns >= self._started or last == self._started:
+                    return since  # This run has been here, or one beside it.
+            else:
                 marker.parent.mkdir(parents=True, exist_ok=True)
                 marker.touch()
-            elif (seen := marker.stat()).st_ctime_ns >= since or seen.st_mtime_ns == since:
-                return seen.st_atime_ns  # This run has been here, or one beside it.
-            else:
-                since = seen.st_mtime_ns
-            os.utime(marker, ns=(since, self._started))
+                last = since
+            os.utime(marker, ns=(last, self._started))
         return since
 
     def read(self, identity: str, name: str) -> bytes | None:

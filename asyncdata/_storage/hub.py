@@ -87,7 +87,7 @@ class Repository:
 
     def first_page(self, folder: str, recursive: bool) -> str:
         path = f"/{quote(folder, safe='')}" if folder else ""
-        query = f"recursive={recursive}&expand=False"
+        query = f"recursive={recursive}&expand=false".lower()
         return f"{self._endpoint}/api/{self._name}/tree/{self._revision}{path}?{query}"
 
     def page(self, url: str) -> tuple[list[tuple[str, int | None, str]], str | None]:

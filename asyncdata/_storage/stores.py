@@ -58,7 +58,7 @@ class Store:
         if self.base.startswith("s3"):
             options = aws.s3_options(options) | ({"region": self.region} if self.region else {})
         elif self.base.startswith("a"):
-            options = azure.azure_options(options)
+            options = azure.azure_options(options, self.base)
         self.secrets = list(secrets_in({**_environment(), **options, "client": client}))
         try:
             if is_http(self.base):

@@ -1,67 +1,31 @@
+"""Against S3."""
+
 import asyncio
 import functools
-import logging
 import os
-import pickle
 import time
 import traceback
 from http.server import SimpleHTTPRequestHandler
 
-import boto3
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from expected import as_json
 from helpers import DATA, leftovers, outcomes, resumed, take, until
-from moto.server import ThreadedMotoServer
-from servers import Proxy, serving
+from servers import serving
 
 import asyncdata as ad
 from asyncdata._formats.tfrecord_writer import frame
-from asyncdata._storage import requests
 
 pytestmark = pytest.mark.one_loop
 
-KEYS = {"access_key_id": "dummy-key-id", "secret_access_key": "dummy-secret", "region": "us-east-1"}
 RECORDS = [b"%10000d" % i for i in range(1000)]
 SHARD = "s3://bucket/shard.tfrecord"
 
 
-@pytest.fixture(scope="module")
-def s3():
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    port = server.get_host_and_port()[1]
-    client = boto3.client(
-        "s3",
-        "us-east-1",
-        endpoint_url=f"http://127.0.0.1:{port}",
-        aws_access_key_id="a",
-        aws_secret_access_key="b",
-    )
-    client.create_bucket(Bucket="bucket")
-
-    def put(key, body):
-        client.put_object(Bucket="bucket", Key=key, Body=body, ACL="public-read")
-        return f"s3://bucket/{key}"
-
-    put("shard.tfrecord", b"".join(map(frame, RECORDS)))
-    put.port = port
-    yield put
-    client.close()
-    server.stop()
-    server._server.server_close()
-
-
-@pytest.fixture
-def proxy(s3, monkeypatch):
-    monkeypatch.setattr(requests, "BACKOFF", 0.001)
-    proxy = Proxy(s3.port)
-    with serving(proxy.handler()) as proxy.url:
-        proxy.options = {"endpoint": proxy.url, **KEYS}
-        yield proxy
-        proxy.released.set()
+@pytest.fixture(scope="module", autouse=True)
+def shard(s3):
+    s3("shard.tfrecord", b"".join(map(frame, RECORDS)))
 
 
 async def test_worker_processes_can_read_from_a_store_that_the_parent_has_used(proxy):
@@ -121,16 +85,6 @@ async def test_globs_over_a_paged_listing(s3, proxy):
     ]
 
 
-async def test_faults_are_retried_from_the_offset_and_counted(proxy):
-    proxy.faults += [503, 500, ("reset", 6_000_000), ("reset", 6_100_000), ("stall", 6_200_000)]
-    options = {**proxy.options, "client_options": {"read_timeout": "1s"}}
-    async with ad.read_tfrecord(SHARD, storage_options=options).open() as it:
-        assert await outcomes(it) == RECORDS
-    assert it.stats().stages[0].retries >= 5
-    assert sum(sent for _, sent in proxy.log) < 11_000_000
-    assert max(sent for _, sent in proxy.log) <= 4 << 20
-
-
 async def test_retries_are_bounded_and_errors_hold_no_credentials(proxy):
     for url, status, kind in (
         (SHARD, 503, ConnectionError),
@@ -166,16 +120,6 @@ async def test_lapsed_credentials_are_looked_up_again(proxy, monkeypatch, tmp_pa
     assert it.stats().stages[0].retries
 
 
-async def test_an_object_replaced_in_mid_read_is_an_error(s3, proxy):
-    url = s3("changing", b"".join(map(frame, RECORDS)))
-    async with ad.read_tfrecord(url, storage_options=proxy.options).open() as it:
-        await anext(it)
-        s3("changing", b"".join(map(frame, RECORDS[::-1])))
-        with pytest.raises(ad.DataLossError, match="replaced"):
-            async for record in it:
-                assert record in RECORDS[:800]
-
-
 async def test_a_pause_longer_than_the_timeouts_does_no_harm(proxy):
     options = {**proxy.options, "client_options": {"timeout": "400ms", "read_timeout": "400ms"}}
     async with ad.read_tfrecord(SHARD, storage_options=options).open() as it:
@@ -192,17 +136,6 @@ async def test_closing_does_not_wait_for_a_stalled_request(proxy, caplog):
     await it.aclose()
     assert await reading == []
     assert not leftovers() and not [each for each in caplog.records if each.name == "asyncdata"]
-
-
-async def test_a_restore_seeks_and_the_state_holds_no_credentials(proxy):
-    ds = ad.read_tfrecord(SHARD, storage_options=proxy.options)
-    async with ds.open() as it:
-        await take(it, 900)
-        state = await it.state_dict()
-    assert b"dummy" not in pickle.dumps(state) + repr(ds).encode()
-    proxy.log.clear()
-    assert await outcomes(ds.open(state)) == RECORDS[900:]
-    assert min(start for start, sent in proxy.log if sent) > 8_000_000
 
 
 async def test_only_the_columns_and_row_groups_needed_are_fetched(s3, proxy, tmp_path):

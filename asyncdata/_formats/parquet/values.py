@@ -15,6 +15,9 @@ from asyncdata._base.extras import require
 
 Converter: TypeAlias = Callable[[Any, Any], list[Any]]
 
+# Nanoseconds minus 1000 times the microseconds, where the nanoseconds are the better reading.
+_INEXACT = frozenset(rest - wrap for rest in range(1, 1000) for wrap in (0, 2**64))
+
 
 class UnconvertibleError(ValueError):
     pass
@@ -28,7 +31,7 @@ def converter(kind: Any, numpy: bool) -> Converter:
         return _nanoseconds if kind.unit == "ns" and not _has_pandas() else _times
     if types.is_date(kind) or types.is_time64(kind):
         return _times
-    if isinstance(kind, pa.FixedShapeTensorType) and numpy and not kind.permutation:
+    if isinstance(kind, pa.FixedShapeTensorType) and numpy and _in_order(kind.permutation):
         return lambda array, _: _number_lists(array.storage, None, tuple(kind.shape))
     if types.is_map(kind):
         entry = [converter(part, numpy) for part in (kind.key_type, kind.item_type)]
@@ -47,6 +50,10 @@ def converter(kind: Any, numpy: bool) -> Converter:
         stored = converter(kind.storage_type, numpy)
         return _plain if stored is _plain else lambda array, _: stored(array.storage, None)
     return _plain
+
+
+def _in_order(axes: list[int] | None) -> bool:
+    return axes is None or axes == sorted(axes)
 
 
 def _plain(array: Any, _: Any) -> list[Any]:
@@ -156,8 +163,10 @@ def _times(array: Any, exact: Any) -> list[Any]:
                 values[at] = _as_numpy(kind, count)
     elif exact is not None and exact.type != kind:
         for at, (micro, nano) in enumerate(zip(_counts(array), _counts(exact), strict=True)):
-            if micro is not None and 0 < nano - 1000 * micro < 1000:
-                values[at] = _as_numpy(kind, nano, "ns")
+            # Older pyarrow writes a time before 1970 in a way that only `exact` reads rightly.
+            if micro is not None and nano - 1000 * micro in _INEXACT:
+                whole = require("pyarrow", "parquet").scalar(nano // 1000, kind)
+                values[at] = _as_numpy(kind, nano, "ns") if nano % 1000 else whole.as_py()
     return values
 
 
