@@ -55,6 +55,7 @@ class Format:
     # Whether `decode` may take long between two records. It then gathers each chunk's records in
     # `file.access.next_records`, where the stage can take them before the chunk is complete.
     may_pause: ClassVar[bool] = False
+    ahead: ClassVar[int] = 1  # The chunks to decode while one is in use.
     hidden: ClassVar[str] = "."  # Wildcards pass over names that start with one of these.
     compression: Compression = None
     limit: int = MAX_RECORD_BYTES
@@ -212,7 +213,7 @@ class RecordsStage(ListsFiles):
         self._marked: list[Any] | None = None
         self._checksums: dict[int, str] = {}  # Of the files that were open at a save, by number.
         self._chunks: Chunks | None = None
-        self._coming: asyncio.Future[Outcome] | None = None
+        self._coming: deque[asyncio.Future[Outcome]] = deque()
         self._thread: WorkerThread | None = None
         self.place.executor = "thread"
 
@@ -250,7 +251,7 @@ class RecordsStage(ListsFiles):
     async def _early_records(self, n: int) -> list[Any]:
         """Waits until the next chunk is complete, or gives what it has if the decoder pauses."""
         assert self._files is not None
-        coming = self._coming = self._coming or self._fetch(self._files[self.file])
+        coming = self._fetch(self._files[self.file], 1)
         seconds = _FIRST_LOOK
         while not coming.done():
             gathered = self._access.next_records
@@ -277,13 +278,16 @@ class RecordsStage(ListsFiles):
             finally:
                 self._was_empty = file.proved_empty
 
-    def _fetch(self, path: str) -> asyncio.Future[Outcome]:
+    def _fetch(self, path: str, count: int) -> asyncio.Future[Outcome]:
+        """Has the thread decode that many chunks ahead, and gives the first."""
         if self._thread is None:
             self._thread = WorkerThread.borrow(self.host, self.place)
         if self._chunks is None:
             self._chunks = self._decode(path, self.cursor)
-        self._access.next_records = []
-        return self._thread.submit(partial(self._advance, self._chunks))
+        while len(self._coming) < count:
+            self._access.next_records = []
+            self._coming.append(self._thread.submit(partial(self._advance, self._chunks)))
+        return self._coming[0]
 
     def _advance(self, chunks: Chunks) -> Chunk | None:
         start = thread_time()
@@ -293,18 +297,21 @@ class RecordsStage(ListsFiles):
             self.meter.cpu += thread_time() - start
 
     async def _next_chunk(self, path: str) -> None:
-        outcome = await (self._coming or self._fetch(path))
+        outcome = await self._fetch(path, 1)
+        self._coming.popleft()
         self._chunk = outcome.value
         if self._chunk is not None:
-            self._coming = self._fetch(path)  # Decoded while this one is used.
+            # Little at first: an input that is opened ahead of its turn may not be read for long.
+            self._fetch(path, self.node.format.ahead if self.cursor else 1)
             return
+        self._coming.clear()
         missing = isinstance(outcome.error, FileNotFoundError) and self.version is None
         if (missing or self._was_empty) and await self._open_as_folder(path):
-            self.cursor = self._coming = self._chunks = self.version = None
+            self.cursor = self._chunks = self.version = None
             return
         error = outcome.error or (fewer_records(shown(path)) if self.passed else None)
         self.file, self.cursor, self.passed = self.file + 1, None, 0
-        self._coming = self._chunks = self.version = None
+        self._chunks = self.version = None
         if error is not None:
             raise self.fail(error, truncates=True)
 

@@ -11,6 +11,8 @@ from asyncdata._cli.main import main
         ("tfrecord/sequence_examples.tfrecord", ["feature_lists/"]),
         ("webdataset/shard-*", ["format: webdataset", "__key__"]),
         ("parquet/nested.parquet", ["format: parquet", "point/x", "float [4]"]),
+        ("parquet/images-*", ["files: 2", "row groups: ", "schema:", "binary"]),
+        ("webdataset", ["format: webdataset"]),
         ("tfds/data/digits", ["format: tfds", "uint8 [8, 8, 1]"]),
         ("tfds/data/scenes/small/1.10.0", ["meta/camera/iso", "element 2"]),
         ("tfds/reads.jsonl", ["format: jsonl"]),

@@ -210,9 +210,21 @@ async def test_lists_of_numbers_as_arrays(tmp_path):
     assert list(dtypes.values())[:4] == ["uint16", "int64", "float32", "bool"]
     assert first["nested"][1].shape == (2,) and first["struct"]["a"].dtype == np.int64
     assert first["map"][0][1].dtype == np.int8 and type(first["words"]) is list
-    assert first["tokens"].flags.writeable and first["tokens"].flags.owndata
+    assert first["tokens"].flags.writeable
     odd = ad.read_parquet(path, numpy=True, filters=[("id", "in", [1, 3])])
     assert as_lists(list(odd)) == table.to_pylist()[1::2]
+
+
+def test_keeping_a_few_arrays_does_not_keep_the_whole_file(tmp_path):
+    tokens = pa.ListArray.from_arrays(range(0, 2_000_001, 100), np.arange(2_000_000))
+    pq.write_table(pa.table({"tokens": tokens}), tmp_path / "a", row_group_size=100)
+    before = pa.total_allocated_bytes()
+    rows = ad.read_parquet(tmp_path / "a", numpy=True).filter(
+        lambda r: r["tokens"][0] % 10_000 == 0
+    )
+    kept = [row["tokens"] for row in rows]
+    assert pa.total_allocated_bytes() - before < tokens.nbytes / 3
+    assert [each.tolist() for each in kept] == tokens.to_pylist()[::100]
 
 
 def test_a_tensor_column_keeps_its_shape(tmp_path):

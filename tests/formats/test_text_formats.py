@@ -62,7 +62,7 @@ def test_csv_layouts(file, text):
         ("Report\n\n" + TABLE.replace(",", ";").replace("a;", "a,"), "skip_rows", {"skip_rows": 2}),
         (TABLE.encode("cp1252"), "line 2.*encoding=", {"encoding": "cp1252"}),
         (TABLE.encode("utf-16"), "line 1.*encoding=", {"encoding": "utf-16"}),
-        (gzip.compress(TABLE.encode()), 'compression="gzip"', {"compression": "gzip"}),
+        (gzip.compress(TABLE.encode(), mtime=0), 'compression="gzip"', {"compression": "gzip"}),
     ],
 )
 def test_an_unclear_file_names_the_argument_that_settles_it(file, content, words, remedy):

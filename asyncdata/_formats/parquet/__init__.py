@@ -34,6 +34,7 @@ class Parquet(Format):
     """A cursor is a row group, and a count of its rows before any filter."""
 
     reader = "read_parquet"
+    ahead = 2  # pyarrow needs no GIL, so its thread should not have to wait for the loop.
     hidden = HIDDEN_IN_FOLDERS
     columns: tuple[str, ...] | None
     filters: Filters = ()

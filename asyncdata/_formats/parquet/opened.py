@@ -5,13 +5,13 @@ from __future__ import annotations
 import io
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 from asyncdata._base.errors import DataLossError
 from asyncdata._base.extras import require
 from asyncdata._storage.access import File
 
+_READ_WHOLE = 1 << 23
 _BUFFERS = 1 << 24  # For all the columns together.
 _LARGEST_BUFFER, _SMALLEST_BUFFER = 1 << 20, 1 << 12
 
@@ -52,12 +52,12 @@ class OpenFile:
         self.name = file.name
         self._parquet = require("pyarrow.parquet", "parquet")
         self._source = _Seekable(file)
+        self._readers: dict[tuple[str, bool], Any] = {}
         try:
             self.metadata = self._parquet.read_metadata(self._source)
             # INT96 holds any year, and read as nanoseconds it wraps around after 2262.
-            self._reader = self._open("us")
-            self.schema = self._reader.schema_arrow
-            paths = self._reader.reader.column_paths
+            reader = self._reader("us", streamed=False)
+            self.schema, paths = reader.schema_arrow, reader.reader.column_paths
             stored = self.metadata.schema
             self.int96 = {
                 path[0]
@@ -82,25 +82,25 @@ class OpenFile:
         """Storage's error, which is no fault of the format."""
         return self._source.failed
 
-    def _open(self, int96_unit: str) -> Any:
-        share = _BUFFERS // max(self.metadata.num_columns, 1)
-        return self._parquet.ParquetFile(
-            self._source,
-            metadata=self.metadata,
-            buffer_size=min(_LARGEST_BUFFER, max(_SMALLEST_BUFFER, share)),
-            pre_buffer=False,
-            page_checksum_verification=True,
-            coerce_int96_timestamp_unit=int96_unit,
-        )
-
-    @cached_property
-    def _nanosecond_reader(self) -> Any:
-        return self._open("ns")
+    def _reader(self, int96_unit: str, streamed: bool) -> Any:
+        if (int96_unit, streamed) not in self._readers:
+            share = _BUFFERS // max(self.metadata.num_columns, 1)
+            self._readers[int96_unit, streamed] = self._parquet.ParquetFile(
+                self._source,
+                metadata=self.metadata,
+                buffer_size=min(_LARGEST_BUFFER, max(_SMALLEST_BUFFER, share)) * streamed,
+                pre_buffer=False,
+                page_checksum_verification=True,
+                coerce_int96_timestamp_unit=int96_unit,
+            )
+        return self._readers[int96_unit, streamed]
 
     def batches(
         self, rows: int, group: int, columns: list[str] | None, nanoseconds: bool = False
     ) -> Iterator[Any]:
-        reader = self._nanosecond_reader if nanoseconds else self._reader
+        # Streaming a column's pages costs a copy, so a small row group is read whole.
+        streamed = self.metadata.row_group(group).total_byte_size > _READ_WHOLE
+        reader = self._reader("ns" if nanoseconds else "us", streamed)
         for batch in reader.iter_batches(rows, [group], columns, use_threads=False):
             batch.validate(full=True)  # Converting damaged offsets could crash.
             yield batch

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from itertools import pairwise
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 from asyncdata._base.extras import require
 
@@ -17,6 +18,8 @@ Converter: TypeAlias = Callable[[Any, Any], list[Any]]
 
 # Nanoseconds minus 1000 times the microseconds, where the nanoseconds are the better reading.
 _INEXACT = frozenset(rest - wrap for rest in range(1, 1000) for wrap in (0, 2**64))
+_MOST_VIEWED = 32
+_viewed: WeakValueDictionary[int, Any] = WeakValueDictionary()  # The batches that have live views.
 
 
 class UnconvertibleError(ValueError):
@@ -87,14 +90,27 @@ def _lists(item: Converter, array: Any, exact: Any) -> list[Any]:
 
 
 def _number_lists(array: Any, _: Any, shape: tuple[int, ...] | None = None) -> list[Any]:
-    """Each row is a copy: a view would be read-only, and would keep its whole batch in memory."""
     items, starts = _items(array)
-    if items.null_count:
-        rows = _masked_rows(items, starts)
-    else:
-        numbers = items.to_numpy(zero_copy_only=False)
-        rows = [numbers[start:stop].copy() for start, stop in pairwise(starts)]
+    rows = (_masked_rows if items.null_count else _rows)(items, starts)
     return _with_nulls(array, rows if shape is None else [row.reshape(shape) for row in rows])
+
+
+def _rows(items: Any, starts: list[int]) -> list[Any]:
+    """Views are quicker than copies, but each keeps its whole batch in memory.
+
+    So once rows of many batches are being kept, as by a shuffle, later rows are copies.
+    """
+    import numpy as np
+
+    numbers = items.to_numpy(zero_copy_only=False)
+    if len(_viewed) >= _MOST_VIEWED or not len(numbers):
+        return [numbers[start:stop].copy() for start, stop in pairwise(starts)]
+    if not numbers.flags.writeable:  # Nothing else uses a batch's buffer.
+        offset = items.offset * numbers.itemsize
+        numbers = np.frombuffer(items.buffers()[1], numbers.dtype, len(numbers), offset)
+        numbers = numbers if numbers.flags.writeable else numbers.copy()
+    _viewed[id(numbers)] = numbers
+    return [numbers[start:stop] for start, stop in pairwise(starts)]
 
 
 def _masked_rows(items: Any, starts: list[int]) -> list[Any]:
