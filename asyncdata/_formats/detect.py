@@ -22,7 +22,7 @@ from asyncdata._storage.compression import suffixes
 from asyncdata._storage.folders import all_files, subfolders
 from asyncdata._storage.paths import HIDDEN_IN_FOLDERS, is_glob
 from asyncdata._storage.stores import Storage
-from asyncdata._storage.urls import is_url, joined
+from asyncdata._storage.urls import is_url, joined, name_of
 
 
 def _read_tfds_folder(path: str, storage_options: Any = None) -> Dataset[Any]:
@@ -85,5 +85,7 @@ def format_of(path: str, storage_options: Any = None) -> str:
         return "tfds"
     if not os.path.isdir(path) and (format := _by_suffix(path)):
         return format
-    kinds = Counter(map(_by_suffix, all_files(path, storage, HIDDEN_IN_FOLDERS)))
+    files = all_files(path, storage, HIDDEN_IN_FOLDERS)
+    data = [file for file in files if not name_of(file).upper().startswith(("README", "LICENSE"))]
+    kinds = Counter(map(_by_suffix, data or files))
     return kinds.most_common(1)[0][0] or "files"

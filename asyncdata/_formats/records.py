@@ -306,10 +306,13 @@ class RecordsStage(ListsFiles):
             return
         self._coming.clear()
         missing = isinstance(outcome.error, FileNotFoundError) and self.version is None
-        if (missing or self._was_empty) and await self._open_as_folder(path):
-            self.cursor = self._chunks = self.version = None
-            return
         error = outcome.error or (fewer_records(shown(path)) if self.passed else None)
+        try:
+            if (missing or self._was_empty) and await self._open_as_folder(path):
+                self.cursor = self._chunks = self.version = None
+                return
+        except ConnectionError as unlisted:
+            error = unlisted
         self.file, self.cursor, self.passed = self.file + 1, None, 0
         self._chunks = self.version = None
         if error is not None:

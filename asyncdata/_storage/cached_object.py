@@ -18,6 +18,7 @@ from asyncdata._storage.urls import is_http, without_revision
 _LARGEST_ENTRY = 1 << 22
 _SETTLED = 2.0  # Seconds. A time in HTTP has whole seconds, so a younger one may hide a change.
 _ENTRY = re.compile(r"(\w+)-([0-9]+)-([0-9]+)")
+_SIGNED = re.compile(r"(?i)^http.*[?&](sig|signature|x-\w+-signature)=")
 # The parts of a query that differ between two links to one object.
 _SIGNATURE = re.compile(
     r"(?i)[?&](x-amz-[\w-]+|x-goog-[\w-]+|expires|signature|policy|key-pair-id|awsaccesskeyid"
@@ -67,7 +68,7 @@ class CachedObject(RemoteObject):
         requests = self._requests
         url = without_revision(f"{requests.base}/{requests.key}")
         where = () if is_http(url) else (requests.remote.storage.contents, default_location())
-        identity = _digest((_SIGNATURE.sub("", url) if is_http(url) else url, where))
+        identity = _digest((_SIGNATURE.sub("", url) if _SIGNED.search(url) else url, where))
         self._unused_since = self._cache.visit(identity)
         self._names = self._cache.entries(identity)
         self._identity = identity

@@ -22,7 +22,8 @@ import google_crc32c
 
 from asyncdata._plan.options import FileCache
 
-_OVERHEAD = 4096  # Of an entry on the disk.
+_DISK_BLOCK = 4096
+_MOST_REFUSED = 1_000_000
 _USAGE = struct.Struct("<qq")  # The number and its negative, to notice damage.
 _LOCK_SECONDS = 2.0  # A process that was stopped with the lock must not stop this one.
 _VISITS_LAST = 30 * 86400
@@ -41,6 +42,8 @@ class CacheFolder:
         self._started = time.time_ns()
         self._writable = True
         self._turn = threading.Lock()
+        self._patience = _LOCK_SECONDS
+        self._refused: set[int] = set()  # Hashes of the entries that did not fit.
         self._by_last_use: list[tuple[int, Path]] | None = None  # The oldest last.
 
     @contextmanager
@@ -94,17 +97,23 @@ class CacheFolder:
 
     def write(self, identity: str, name: str, data: bytes, unused_since: int) -> bool:
         """Whether it was kept."""
-        path, cost = self._root / "objects" / identity / name, len(data) + _OVERHEAD
+        path, cost = self._root / "objects" / identity / name, _cost(len(data) + 4)
         if not self._writable or cost > self._max_bytes:
             return False
         with self._guarded(), self._locked() as usage:
             if usage is None or path.exists():
                 return False
+            if (
+                key := hash((identity, name))
+            ) in self._refused:  # So this run has had a whole pass.
+                unused_since = self._started
             used = self._make_room(_read_usage(usage), cost, unused_since)
             fits = used + cost <= self._max_bytes
             _write_usage(usage, used + cost * fits)
             if fits:
                 self._put(path, _checksum(name, data), data)
+            elif len(self._refused) < _MOST_REFUSED:
+                self._refused.add(key)
             return fits
         return False
 
@@ -134,13 +143,14 @@ class CacheFolder:
             self._root.mkdir(parents=True, exist_ok=True)
             usage = os.open(self._root / "usage", os.O_RDWR | os.O_CREAT, 0o666)
             try:
-                deadline, held = time.monotonic() + _LOCK_SECONDS, False
+                deadline, held = time.monotonic() + self._patience, False
                 while self._writable and not held and time.monotonic() < deadline:
                     try:
                         fcntl.flock(usage, fcntl.LOCK_EX | fcntl.LOCK_NB)
                         held = True
                     except BlockingIOError:
                         time.sleep(0.001)
+                self._patience = _LOCK_SECONDS if held else 0.001
                 yield usage if held else None
             finally:
                 fcntl.flock(usage, fcntl.LOCK_UN)  # A forked child may share the descriptor.
@@ -167,11 +177,12 @@ class CacheFolder:
         for marker in self._root.glob("visits/*"):
             if marker.stat().st_ctime < time.time() - _VISITS_LAST:
                 marker.unlink()
-        return sum(_cost(status) for status, _ in found)
+        return sum(_cost(status.st_size) for status, _ in found)
 
 
-def _cost(status: os.stat_result) -> int:
-    return status.st_size - 4 + _OVERHEAD
+def _cost(size: int) -> int:
+    """Whole blocks, and one for the object's folder."""
+    return size + -size % _DISK_BLOCK + _DISK_BLOCK
 
 
 def _mark_used(path: Path) -> None:
@@ -181,7 +192,7 @@ def _mark_used(path: Path) -> None:
 def _remove(path: Path) -> int:
     """The bytes that this frees."""
     try:
-        cost = _cost(path.stat())
+        cost = _cost(path.stat().st_size)
         path.unlink()
     except FileNotFoundError:
         return 0

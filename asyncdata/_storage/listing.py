@@ -9,6 +9,7 @@ from itertools import takewhile
 from operator import methodcaller
 from typing import Any, NamedTuple
 
+from asyncdata._storage.concurrently import concurrently
 from asyncdata._storage.faults import Fault, Outlook
 from asyncdata._storage.paths import (
     HIDDEN_IN_FOLDERS,
@@ -22,7 +23,6 @@ from asyncdata._storage.requests import Remote, Requests
 from asyncdata._storage.urls import can_be_listed, is_hub
 
 _LONGEST_SILENCE = 600.0  # obstore follows a listing's pages for as long as the server gives any.
-_HEADS_AT_ONCE = 32
 
 
 class Entry(NamedTuple):
@@ -47,6 +47,8 @@ async def remote_matches(
                 found += await files_in(each, remote)
             elif needs_listing([each]) and len(alternatives(each)) == 1:
                 found += await _Listing(Requests(each, remote)).matches(hidden)
+            elif each != pattern and (inside := await files_if_folder(each, remote)):
+                found += inside
             else:
                 found.append(Entry(each))
     return found
@@ -57,8 +59,8 @@ async def files_in(folder: str, remote: Remote) -> list[Entry]:
 
 
 async def files_if_folder(url: str, remote: Remote) -> list[Entry]:
-    """Nothing if it cannot be listed: the caller then reports it as the file that it may be."""
-    with suppress(OSError, ValueError):
+    """Nothing if it is none, or if the credentials do not allow listing it."""
+    with suppress(FileNotFoundError, PermissionError):
         if can_be_listed(url):
             return await files_in(url, remote)
     return []
@@ -174,11 +176,7 @@ class _Listing:
             except OSError:  # Reading it will tell.
                 pass
 
-        doubtful = sorted(empty - markers)
-        for at in range(0, len(doubtful), _HEADS_AT_ONCE):
-            async with asyncio.TaskGroup() as group:
-                for key in doubtful[at : at + _HEADS_AT_ONCE]:
-                    group.create_task(check(key))
+        await concurrently(check, sorted(empty - markers))
         return [key for key in keys if key not in markers]
 
 

@@ -135,7 +135,7 @@ def _files_in(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
     if (real := os.path.realpath(folder)) in above:
         return
     with os.scandir(folder) as listed:
-        entries = [entry for entry in listed if entry.name[0] not in HIDDEN_IN_FOLDERS]
+        entries = [entry for entry in listed if not _is_hidden(entry.name, HIDDEN_IN_FOLDERS)]
     for entry in entries:
         yield from _files_in(entry.path, (*above, real)) if entry.is_dir() else (entry.path,)
 
@@ -147,10 +147,15 @@ def needs_listing(files: Sequence[str]) -> bool:
     )
 
 
+def _is_hidden(name: str, hidden: str) -> bool:
+    """As for Spark, `_key=value` is a partition like any other."""
+    return name[:1] in hidden and not (name[:1] == "_" and "=" in name)
+
+
 def fits_glob(parts: list[str], pattern: list[str], hidden: str) -> bool:
     if not pattern or not parts:
         return not pattern and not parts
-    visible = parts[0][:1] not in hidden or parts[0][:1] == pattern[0][:1]
+    visible = not _is_hidden(parts[0], hidden) or parts[0][:1] == pattern[0][:1]
     if pattern[0] == "**":
         deeper = visible and (
             fits_glob(parts[1:], pattern, hidden) or len(parts) == len(pattern) == 1

@@ -282,3 +282,30 @@ def test_a_time_that_datetime_cannot_hold_changes_no_other(tmp_path):
         [dt.datetime(1970, 1, 1), dt.date(1970, 1, 1), dt.time()],
         [np.datetime64(10**18, "us"), np.datetime64(10**7, "D"), np.timedelta64(1001, "ns")],
     ]
+
+
+def test_files_with_no_rows_or_only_nulls_fit_any_filter(tmp_path):
+    tables = [{}, {"x": pa.array([], pa.float64())}, {"x": [None]}, {"x": ["a", "b"]}]
+    for at, columns in enumerate(tables):
+        pq.write_table(pa.table(columns), tmp_path / f"{at}.parquet")
+    assert list(ad.read_parquet(tmp_path, columns=["x"], filters=[("x", "in", ["a"])])) == [
+        {"x": "a"}
+    ]
+    (tmp_path / "LICENSE").write_text("text")
+    with pytest.raises(ad.DataLossError, match=r"use a glob such as \*\*/\*.parquet"):
+        list(ad.read_parquet(tmp_path))
+
+
+def test_odd_folder_names(tmp_path):
+    (tmp_path / "_k=100%ff/day=1").mkdir(parents=True)
+    pq.write_table(pa.table({"day": [1.5]}), tmp_path / "_k=100%ff/day=1/a.parquet")
+    for path in (tmp_path, tmp_path / "*/*/*"):
+        assert list(ad.read_parquet(path)) == [{"day": 1.5, "_k": "100%ff"}]
+    assert list(ad.read_parquet(tmp_path, filters=[("day", "=", 1)])) == []
+
+
+@pytest.mark.skipif(int(pa.__version__.split(".")[0]) < 21, reason="it cannot write string_view")
+def test_a_filter_beside_a_column_that_pyarrow_cannot_take_from(tmp_path):
+    table = pa.table({"x": [1, 2, 3], "text": pa.array(["a", "b", "c"], pa.string_view())})
+    pq.write_table(table, tmp_path / "a")
+    assert list(ad.read_parquet(tmp_path / "a", filters=[("x", "!=", 2)])) == table.to_pylist()[::2]

@@ -107,7 +107,7 @@ PLACES = {
     "_ops.iterable.task_reader:TaskReader._drive": async_generator,
     "_ops.repeat:FillingRepeatStage._fill_next": lambda: plain().shuffle(15).repeat(2).map(slow),
     "_ops.cache:CacheStage._release": lambda: plain().cache("cache"),
-    "_storage.access:LocalFile.close": reader,
+    "_storage.local_file:LocalFile.close": reader,
     "_dataset.session:Session.ask": plain,
 }
 
@@ -254,6 +254,7 @@ SCHEDULERS = {
 }  # fmt: skip
 # Each assigned its errors on itself. Anything else has to go through `Host`.
 GUARDED = {
+    "_storage/concurrently.py": 1,  # Its caller gets the error.
     "_cli/profile.py": 1,
     "_dataset/session.py": 1,
     "_dataset/sync_iterator.py": 1,

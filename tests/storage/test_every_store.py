@@ -11,6 +11,7 @@ from helpers import outcomes, resumed, take
 import asyncdata as ad
 from asyncdata._cli.main import main
 from asyncdata._formats.tfrecord_writer import frame
+from asyncdata._service.ray.splitting import _file_by_file
 
 pytestmark = pytest.mark.one_loop
 
@@ -158,6 +159,10 @@ def test_a_spark_folder(store, capsys):
     rows = [{"x": 0, "year": 2025}, {"x": 1, "year": 2026}]
     for path in ("out.parquet", "out.parquet/", "out.parquet/*", "out.parquet/**"):
         assert list(ad.read_parquet(f"{store.root}/{path}", storage_options=store.options)) == rows
+    years = f"{store.root}/out.parquet/year={{2025,2026}}"
+    assert list(ad.read_parquet(years, storage_options=store.options)) == rows
+    two = ad.read_parquet([f"{store.root}/out.parquet"] * 2, storage_options=store.options)
+    assert list(ad.Dataset(_file_by_file(two._node))) == rows * 2  # As `distribute` splits it.
     flags = [f"--storage-option={name}={value}" for name, value in store.options.items()]
     assert main(["inspect", f"{store.root}/out.parquet", *flags]) == 0
     output = capsys.readouterr().out

@@ -81,7 +81,7 @@ async def test_other_ranges_are_put_together_from_what_it_has(web, tmp_path):
 
 @pytest.mark.parametrize("passes", ["epochs", "one run", "a run for each file"])
 def test_half_of_the_data_stays_however_it_is_shuffled(web, tmp_path, passes):
-    urls, room = shards(web, 12), 6 * (SIZE + 5000)
+    urls, room = shards(web, 12), 6 * (SIZE + 8192)
     files = ad.from_items(urls).shuffle(12, seed=0)
     if passes == "one run":
         words(cached(files.repeat(5).flat_map(ad.read_text), tmp_path, room))
@@ -102,6 +102,8 @@ def test_new_data_displaces_old_data_and_old_data_comes_back(web, tmp_path):
     assert words(new) == ["b0", "b1", "b2", "b3"] and not web.fetched()
     words(old), words(old), words(old), web.fetched()
     assert words(old) == ["a0", "a1", "a2", "a3"] and not web.fetched()
+    words(new.repeat(5))
+    assert web.fetched() <= 2 * 4 * SIZE
 
 
 def test_it_shrinks_to_a_smaller_limit(web, tmp_path):
@@ -135,6 +137,8 @@ def test_a_query_tells_objects_apart_but_a_signature_does_not(web, tmp_path):
         return words(cached(ad.read_text(url), tmp_path)), web.fetched()
 
     assert [read("a", 1), read("a", 2), read("b", 1)] == [(["1"], 1), (["2"], 1), (["1"], 0)]
+    for number in "12":  # Part of a signature elsewhere, but this URL has none.
+        assert words(cached(ad.read_text(f"{web.url}/get?st={number}"), tmp_path)) == [number]
 
 
 @pytest.mark.parametrize(

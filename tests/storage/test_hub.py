@@ -134,6 +134,15 @@ def test_errors_name_the_cause(hub, path, kind, words):
         list(ad.read_text(path))
 
 
+def test_a_listing_that_fails_is_not_taken_for_a_missing_file(hub):
+    hub.commit(texts("a"))
+    answer = hub.api.answer
+    hub.api.answer = lambda request: (500, {}, b"") if "/tree/" in request.path else answer(request)
+    for ds in (ad.read_text(f"{ROOT}/text"), ad.list_files(f"{ROOT}/text")):
+        with pytest.raises(ConnectionError, match="500"):
+            list(ds)
+
+
 def test_a_listing_whose_pages_go_in_a_circle_is_an_error(hub):
     sha = hub.commit(texts("a"))
     hub.api.answer = lambda request: (200, {"Link": f'<{request.path}>; rel="next"'}, b"[]")

@@ -52,17 +52,31 @@ class Parquet(Format):
         return (self.arguments, self.roots)
 
     def for_files(self, files: Sequence[str]) -> Parquet:
-        if self.partitions is not None:
+        known = self.partitions or {}
+        if not (new := [file for file in files if partitions.folder_of(file) not in known]):
             return self
-        return replace(self, partitions=partitions.by_folder(files, self.roots))
+        return replace(self, partitions=known | partitions.by_folder(new, self.roots))
+
+    def _constants(self, path: str) -> dict[str, Any]:
+        return (self.partitions or {}).get(partitions.folder_of(path), {})
+
+    def _selection(self, opened: OpenFile) -> Selection | None:
+        """None if no row is wanted."""
+        if not opened.metadata.num_rows:  # Writers give an empty file any schema, or none.
+            return None
+        in_folders = self._constants(opened.file.path).items()
+        constants = {name: value for name, value in in_folders if name not in opened.leaves}
+        self._check_columns(opened, constants)
+        only_nulls = dict.fromkeys(each.name for each in opened.schema if str(each.type) == "null")
+        if (filters := for_partition(self.filters, constants | only_nulls)) is None:
+            return None
+        return Selection(opened, self.columns, filters, constants, self.numpy)
 
     def decode(self, file: File, cursor: tuple[int, int] | None) -> Chunks:
-        constants = (self.partitions or {}).get(partitions.folder_of(file.path), {})
-        if (filters := for_partition(self.filters, constants)) is None:
+        if for_partition(self.filters, self._constants(file.path)) is None:
             return
-        opened = OpenFile(file)
-        self._check_columns(opened, constants)
-        rows = Selection(opened, self.columns, filters, constants, self.numpy)
+        if (rows := self._selection(opened := OpenFile(file))) is None:
+            return
         first, done = cursor or (0, 0)
         groups = [group for group in rows.groups() if group >= first]
         for at, group in enumerate(groups):

@@ -10,7 +10,9 @@ from typing import Any
 from asyncdata._base.errors import DataLossError
 from asyncdata._base.extras import require
 from asyncdata._storage.access import File
+from asyncdata._storage.urls import name_of
 
+_OTHER_FILE = ". If a folder has other files too, use a glob such as **/*.parquet"
 _READ_WHOLE = 1 << 23
 _BUFFERS = 1 << 24  # For all the columns together.
 _LARGEST_BUFFER, _SMALLEST_BUFFER = 1 << 20, 1 << 12
@@ -47,14 +49,14 @@ class _Seekable(io.RawIOBase):
 class OpenFile:
     """A leaf is a column as Parquet stores it: a struct has one for each of its fields."""
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, metadata: Any = None) -> None:
         self.file = file
         self.name = file.name
         self._parquet = require("pyarrow.parquet", "parquet")
         self._source = _Seekable(file)
         self._readers: dict[tuple[str, bool], Any] = {}
         try:
-            self.metadata = self._parquet.read_metadata(self._source)
+            self.metadata = metadata or self._read_footer()
             # INT96 holds any year, and read as nanoseconds it wraps around after 2262.
             reader = self._reader("us", streamed=False)
             self.schema, paths = reader.schema_arrow, reader.reader.column_paths
@@ -67,7 +69,7 @@ class OpenFile:
         except Exception as error:
             raise self.failed or DataLossError(
                 f"{file.name}: the footer before offset {self._source.size} is corrupt or cut off "
-                f"({error})"
+                f"({error}){'' if '.parquet' in name_of(file.path) else _OTHER_FILE}"
             ) from None
         leaves: defaultdict[str, list[int]] = defaultdict(list)
         self.top: dict[str, str] = {}  # For a name such as "point.x", the column that it is in.
@@ -76,6 +78,17 @@ class OpenFile:
                 leaves[name := ".".join(path[:depth])].append(at)
                 self.top[name] = path[0]
         self.leaves = dict(leaves)
+
+    def _read_footer(self) -> Any:
+        """pyarrow would read 64 kB for it, which is much of a small file for each of many ranks."""
+        source = self._source
+        source.seek(max(0, source.size - min(1 << 16, max(1 << 10, source.size // 200))))
+        tail = source.read(source.size)
+        length = 8 + int.from_bytes(tail[-8:-4], "little")
+        if tail.endswith(b"PAR1") and len(tail) < length <= source.size:
+            source.seek(source.size - length)
+            tail = source.read(length - len(tail)) + tail
+        return self._parquet.read_metadata(require("pyarrow", "parquet").BufferReader(tail))
 
     @property
     def failed(self) -> Exception | None:

@@ -56,8 +56,9 @@ def by_folder(files: Sequence[str], roots: Sequence[str]) -> dict[str, dict[str,
         under[root].append(folder)
     found: dict[str, dict[str, Any]] = {}
     for root, folders in under.items():
-        if any("=" in folder[len(root) :] for folder in folders):
-            found |= zip(folders, _values([folder[len(root) :] for folder in folders]), strict=True)
+        below = [folder[len(root) :] for folder in folders]
+        values = _values(below) if any("=" in each for each in below) else [{}] * len(below)
+        found |= zip(folders, values, strict=True)
     return found
 
 
@@ -66,7 +67,8 @@ def _values(paths: list[str]) -> list[dict[str, Any]]:
     segments = (part for path in paths for part in path.split("/") if "=" in part)
     keys = dict.fromkeys(unquote(part.partition("=")[0]) for part in segments)
     hive = datasets.HivePartitioning(pa.schema([(key, pa.string()) for key in keys]))
-    rows = [datasets.get_partition_keys(hive.parse(f"{path}/file")) for path in paths]
+    valid = (path.replace("%", "%25") if "\ufffd" in unquote(path) else path for path in paths)
+    rows = [datasets.get_partition_keys(hive.parse(f"{path}/file")) for path in valid]
     columns = []
     for key in keys:
         column = pa.array([row.get(key) for row in rows], pa.string())

@@ -127,8 +127,7 @@ class Selection:
 
     def _rows(self, count: int, batch: Any, tested: Any, exact: Any) -> list[dict[str, Any]]:
         if self._filter is not None and len(kept := self._matching(count, batch, tested)) < count:
-            count, batch = len(kept), batch.take(kept)
-            exact = None if exact is None else exact.take(kept)
+            count, batch, exact = len(kept), taken(batch, kept), taken(exact, kept)
         names = batch.schema.names
         if self._converters is None:
             self._converters = [converter(kind, self._numpy) for kind in batch.schema.types]
@@ -149,6 +148,16 @@ class Selection:
             ((name, values),) = columns.items()
             return [{name: value} for value in values]
         return list(map(dict, map(zip, repeat(list(columns)), zip(*columns.values(), strict=True))))
+
+
+def taken(batch: Any, indices: Any) -> Any:
+    """Those rows of a batch, or None for None."""
+    try:
+        return None if batch is None else batch.take(indices)
+    except NotImplementedError:  # pyarrow cannot take from a string_view.
+        rows = [batch.slice(at, 1) for at in indices]
+        whole = require("pyarrow", "parquet").Table.from_batches(rows, batch.schema)
+        return whole.combine_chunks().to_batches()[0] if rows else batch.slice(0, 0)
 
 
 def _span(column: Any) -> tuple[int, int]:
