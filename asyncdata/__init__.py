@@ -23,6 +23,7 @@ from asyncdata._plan.random_arguments import RandomUniform
 
 # Readers and services load on first use, which keeps the import quick.
 _LATE = {
+    "lanes": "_dataset.lanes",
     "read_csv": "_formats.csv",
     "read_records": "_formats.custom",
     "encode_example": "_formats.example.encode",
@@ -52,6 +53,7 @@ _LATE = {
 }
 
 if _typing.TYPE_CHECKING:
+    from asyncdata._dataset.lanes import lanes
     from asyncdata._formats.csv import read_csv
     from asyncdata._formats.custom import read_records
     from asyncdata._formats.example.encode import encode_example
@@ -123,6 +125,7 @@ __all__ = [
     "from_items",
     "from_iterable",
     "from_source",
+    "lanes",
     "list_files",
     "mix",
     "parse_example",

@@ -160,7 +160,8 @@ class CallStage(UnaryStage[C]):
         if self._held_back and self._held_back[0] is next(iter(self._window)):
             return True
         queue = self._queue
-        return not queue.workers and bool(queue.waiting) and not self.ctx.run.paused
+        can_start = not (self.ctx.run.paused or self._dispatcher.waits_for_other_lanes)
+        return not queue.workers and bool(queue.waiting) and can_start
 
     def _collect(self, n: int) -> list[Any]:
         items: list[Any] = []

@@ -10,6 +10,7 @@ from asyncdata._calls.job import Job
 from asyncdata._calls.job_queue import JobQueue
 from asyncdata._calls.on_loop import LoopExecutor
 from asyncdata._calls.on_threads import ThreadExecutor
+from asyncdata._calls.shared_workers import SharedWorkers, SharedWorkersByLoop
 from asyncdata._calls.slices import Slicer
 from asyncdata._runtime.task_pool import Pending
 
@@ -25,6 +26,19 @@ class Dispatcher:
         self._loop = LoopExecutor(queue, self._slicer, self._choose)
         self._threads = ThreadExecutor(queue, self._slicer)
         self._executors: dict[Where, Executor] = {"inline": self._loop, "thread": self._threads}
+        self._shared: SharedWorkers | None = None
+        self._held = 0  # Of the shared workers.
+        if self._stage.place.copies > 1:
+            by_loop = self._stage.place.slot(SharedWorkersByLoop)
+            self._shared = by_loop.setdefault(id(self._host), SharedWorkers())
+
+    @property
+    def waits_for_other_lanes(self) -> bool:
+        return self._shared is not None and self._start_in_turn in self._shared.waiting
+
+    def _start_in_turn(self) -> None:
+        self.start_workers()
+        self._queue.signal.notify()
 
     def _choose(self) -> Executor:
         where = self._stage.place.executor = self._function.where()
@@ -36,7 +50,7 @@ class Dispatcher:
 
     def run_now(self, job: Job) -> None:
         """Runs a sync function in the calling task, for one slice of time."""
-        if not self._host.run.paused:
+        if not self._host.run.paused and not (self._shared and self._shared.busy):
             self._stage.place.executor = "inline"
             self._slicer.run(job, on_thread=False)
 
@@ -51,6 +65,9 @@ class Dispatcher:
         fitting = (queue.bytes_allowed - queue.bytes_made) / (self._stage.meter.element_bytes or 1)
         wanted = int(max(starved, min(queue.limit, fitting))) - queue.workers
         for _ in range(min(len(queue.waiting), wanted)):
+            if self._shared is not None and self._shared.busy >= queue.limit:
+                self._shared.waiting[self._start_in_turn] = None
+                return
             executor = self._choose()
             if executor is not self._loop and queue.workers >= limits.THREADS:
                 return
@@ -62,6 +79,16 @@ class Dispatcher:
         self._queue.workers += change
         if not self._queue.closed:
             self._stage.meter.workers.change(change, self._host.clock())
+        if self._shared is not None:
+            self._hold_shared(self._queue.workers)
+
+    def _hold_shared(self, count: int) -> None:
+        assert self._shared is not None
+        if self._queue.closed:  # A call on a thread goes on, and any other has been cancelled.
+            running = len(self._threads.threads) * (self._function.timeout is None)
+            count = min(self._held, running)
+        change, self._held = count - self._held, count
+        self._shared.change(change, self._queue.limit)
 
     def _worker_ended(self, job: Job | None) -> None:
         if job is not None and not self._queue.closed:
@@ -95,5 +122,8 @@ class Dispatcher:
         self._stage.meter.workers.change(-self._queue.workers, self._host.clock())
         self._host.pausables.discard(self)
         self._queue.close()
+        if self._shared is not None:
+            self._shared.waiting.pop(self._start_in_turn, None)
+            self._hold_shared(0)
         for executor in self._executors.values():
             executor.close(pending)

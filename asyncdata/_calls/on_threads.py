@@ -70,12 +70,13 @@ class ThreadExecutor:
 
     def _run(self, function: Callable[[], Any], then: Callable[[Outcome], None]) -> None:
         thread = self._only_thread or WorkerThread.borrow(self._stage.host, self._stage.place)
-        if not self._function.concurrent:
+        keeps_thread = not self._function.concurrent and self._stage.place.copies == 1
+        if keeps_thread:
             self._only_thread = thread
 
         def returned(outcome: Outcome) -> None:
             self.threads.discard(thread)
-            if self._function.concurrent:
+            if not keeps_thread:
                 thread.give_back()
             then(outcome)
             self._queue.idle.notify()

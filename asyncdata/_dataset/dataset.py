@@ -582,6 +582,19 @@ class Dataset(Consumable[T]):
             raise ValueError(f"global_shuffle needs at most 2**62 elements, not {length!r}")
         return self._then(node, 2)
 
+    def shuffle_blocks(
+        self, *, seed: int | None = None, window: int = 4, block_bytes: int = 4 * 2**20
+    ) -> Dataset[T]:
+        """Shuffles a file reader's records with no index or conversion, anew in each epoch and pass.
+
+        It cuts the files into blocks of about `block_bytes`, permutes those, and permutes the records
+        of each `window` blocks. It holds one window, and the next if the RAM budget allows. Its state
+        is a position. A bad record is an error in its place; a failure of storage ends the iterator.
+        """
+        window = checks.integer("window", window, 1)
+        block_bytes = checks.integer("block_bytes", block_bytes, 1)
+        return self._then(self._node.with_shuffled_blocks(Seed.of(seed), window, block_bytes))
+
     def take(self, count: int) -> Dataset[T]:
         """The first `count` elements, or all for -1. It asks for no more, and then closes its input.
 
@@ -669,6 +682,20 @@ class Dataset(Consumable[T]):
             refuse_unseeded(self._node)
         drop_remainder = checks.flag("drop_remainder", drop_remainder)
         return self._by_position(Shard, num_shards, int(index), drop_remainder)
+
+    def partition(self, count: int, index: int) -> Dataset[T]:
+        """One of `count` parts of about equal bytes. Only that is fetched; together they hold it all.
+
+        It follows a file reader, `shuffle_blocks` or a source with random access, whose parts are
+        equally long runs. After `shuffle_blocks`, which then needs a seed, each pass deals the parts
+        anew. Before it, the part stays the same, which suits a `FileCache`.
+        """
+        from asyncdata._ops.partition import partitioned
+
+        count = checks.integer("count", count, 1)
+        if checks.integer("index", index, 0) >= count:
+            raise ValueError(f"index must be below count ({count}), not {index}")
+        return self._then(partitioned(self._node, count, int(index)))
 
     @overload
     def pad_to(self, count: int) -> Dataset[T | None]: ...

@@ -7,11 +7,16 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from asyncdata._base.errors import StateError
+from asyncdata._ops.batch import Batch
+from asyncdata._ops.ignore_errors import IgnoreErrors
+from asyncdata._ops.lanes.node import Lanes
+from asyncdata._ops.lanes.states import merged
 from asyncdata._ops.map import Map
 from asyncdata._ops.noop import NoOp
 from asyncdata._ops.repeat import Repeat
 from asyncdata._ops.shard import Shard
-from asyncdata._plan.bases import PassThrough, UnaryNode
+from asyncdata._ops.take import Take
+from asyncdata._plan.bases import OneToOne, PassThrough, UnaryNode
 from asyncdata._plan.fingerprint import Fingerprint, check_fingerprint, fingerprint
 from asyncdata._plan.node import Node
 from asyncdata._plan.seeking import Saved, moved_on
@@ -28,9 +33,10 @@ def state_for(plan: Node, states: Sequence[State]) -> State:
             )
         check_fingerprint(states[0].fingerprint, ours)
         return states[0]
-    if len(own := [state for state in states if state.fingerprint == ours]) == 1:
-        return own[0]
     at = shards[-1]
+    own, is_lanes = [s for s in states if s.fingerprint == ours], ours[at]["stage"] == "lanes"
+    if len(own) == 1 and (len(states) == 1 or not is_lanes):
+        return own[0]
     if len(shards) > 1 and any(s.fingerprint[:at] != states[0].fingerprint[:at] for s in states):
         _refuse("the pipeline has more than one shard. Combine the datasets first, and shard once")
     try:
@@ -41,6 +47,8 @@ def state_for(plan: Node, states: Sequence[State]) -> State:
     ranks = _by_rank(states, at)
     if len({state.epoch for state in ranks}) > 1:
         _refuse("the ranks were saved in different epochs")
+    if is_lanes:
+        return own[0] if own else _for_lanes(plan, ranks)
     if not all(state.is_cursor for state in ranks):
         obstacle = next((node for node in plan.walk() if not node.addressed(True)), None)
         why = "a rank had met an error" if obstacle is None else f"{obstacle.label} is not"
@@ -74,6 +82,37 @@ def _by_rank(states: Sequence[State], at: int) -> list[State]:
         found = ", ".join("{1} of {0}".format(*numbers(state)) for state in ranks[:8])
         _refuse(f"it takes one state from every rank, and these are from shard {found or 'none'}")
     return ranks
+
+
+def _for_lanes(plan: Node, ranks: list[State]) -> State:
+    """The stages after `lanes` hold nothing, so any rank's state of them will do."""
+    while not isinstance(plan, Lanes):
+        if not isinstance(plan, OneToOne | Map | Batch | Take | IgnoreErrors):
+            _refuse(f"{plan.label} comes after lanes. Move it into the lanes")
+        plan = plan.input
+    layers = [_layers_down_to_lanes(state.stage) for state in ranks]
+    found = [each[-1] if "lanes" in each[-1] else None for each in layers]
+    if not any(found):
+        return ranks[0]
+    first = next(at for at, each in enumerate(found) if each)
+    stage = merged(plan, found)
+    for layer in reversed(layers[first][:-1]):
+        stage = {**layer, "input": stage}
+    commits = {name: commit for state in ranks for name, commit in state.commits.items()}
+    return replace(ranks[first], stage=stage, commits=commits)
+
+
+def _layers_down_to_lanes(saved: Saved) -> list[Saved]:
+    """It stops early at a stage that had ended."""
+    layers = [saved]
+    while "input" in layers[-1]:
+        layers.append(layers[-1]["input"])
+    if any(layer.get(name) for layer in layers for name in ("held", "calls", "waiting")):
+        _refuse(
+            "a stage after lanes was holding elements that it could not give back. That happens "
+            "after an error, and with deterministic=False or max_wait"
+        )
+    return layers
 
 
 def _merged(node: Node, cursors: list[Saved]) -> Saved:

@@ -119,6 +119,7 @@ class Session:
         else:
             self.read_ahead = ReadAhead(stage, self.run.place, wake)
             host.roots.add(self.read_ahead)
+            self.run.plan, self.run.delivered = self.node, self.read_ahead.buffer.taken
 
     def ready(self) -> bool:
         return self.stopped or self.run.aborted is not None or self.read_ahead.buffer.ready()

@@ -22,8 +22,9 @@ from asyncdata._formats.csv_header import (
     rows_of,
 )
 from asyncdata._formats.csv_lines import LineSource
+from asyncdata._formats.format import MAX_RECORD_BYTES, Chunk, Chunks, StorageOptions
 from asyncdata._formats.lines import LineFormat
-from asyncdata._formats.records import MAX_RECORD_BYTES, Chunk, Chunks, StorageOptions, read_as
+from asyncdata._formats.records import read_as
 from asyncdata._plan.call_spec import name_of
 from asyncdata._storage.access import File
 from asyncdata._storage.compression import Compression

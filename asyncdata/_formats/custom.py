@@ -27,7 +27,8 @@ from asyncdata._base.text import printable
 from asyncdata._calls.awaitables import is_awaitable
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._elements.sizes import size_of
-from asyncdata._formats.records import Chunk, Chunks, Format, StorageOptions, fewer_records, read_as
+from asyncdata._formats.format import Chunk, Chunks, Format, StorageOptions
+from asyncdata._formats.records import fewer_records, read_as
 from asyncdata._plan.call_spec import name_of
 from asyncdata._stages.reuse import ReuseWatch, reuse_warning
 from asyncdata._storage.access import File

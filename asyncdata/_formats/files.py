@@ -6,15 +6,16 @@ import asyncio
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from asyncdata._base import checks
 from asyncdata._base.errors import DataLossError
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._formats.records import MAX_RECORD_BYTES, ListsFiles, NamesFiles, StorageOptions
+from asyncdata._formats.file_lists import ListsFiles, NamesFiles, stop_if_in_lane
+from asyncdata._formats.format import MAX_RECORD_BYTES, StorageOptions
 from asyncdata._ops.indexed import Items
 from asyncdata._ops.map import Map
+from asyncdata._ops.shard import Shard
 from asyncdata._plan.call_spec import CallSpec, UsesStage
 from asyncdata._plan.identity import setting
 from asyncdata._plan.node import Node, plan_node
@@ -52,6 +53,9 @@ class Listing(Node):
 
     def outline(self) -> dict[str, Any]:
         return {"files": describe(self.patterns)}
+
+    def partitioned(self, count: int, index: int) -> Node:
+        return Shard(self, count, index, False)
 
 
 @runs(Listing)
@@ -130,7 +134,18 @@ class _Loader(UsesStage):
             return {"path": path, "bytes": file.readall()}
 
     def _for_stage(self, fn: Callable[..., Any], stage: Stage[Any]) -> Callable[..., Any]:
-        return fn if fn == self.local else partial(fn, remote=remote_for(stage, self.storage))
+        if fn == self.local:
+            return fn
+        remote = remote_for(stage, self.storage)
+
+        async def read(path: str) -> Any:
+            try:
+                return await fn(path, remote)
+            except Exception as error:
+                stop_if_in_lane(stage, error)
+                raise
+
+        return read
 
     async def anywhere(self, path: str, remote: Remote | None = None) -> dict[str, Any]:
         if not is_url(path):

@@ -9,16 +9,21 @@ from typing import Any
 
 from asyncdata._base.errors import DataLossError
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._formats.lines import LineFormat
-from asyncdata._formats.records import MAX_RECORD_BYTES, Chunk, Chunks, StorageOptions, read_as
+from asyncdata._formats.format import MAX_RECORD_BYTES, Chunk, Chunks, StorageOptions
+from asyncdata._formats.lines import OneLineFormat
+from asyncdata._formats.records import read_as
 from asyncdata._storage.access import File
 from asyncdata._storage.compression import Compression
 from asyncdata._storage.paths import Paths
 
 
 @dataclass(frozen=True, kw_only=True)
-class JsonLines(LineFormat):
+class JsonLines(OneLineFormat):
     reader = "read_jsonl"
+    keeps_blank = False
+
+    def record(self, name: str, line: str, where: str) -> Any:
+        return _value(name, line.removeprefix("\ufeff"), where)
 
     def decode(self, file: File, cursor: Any) -> Chunks:
         for block in self.blocks(file, cursor):
@@ -41,15 +46,19 @@ def _all_plain(lines: list[str]) -> list[Any] | None:
 def _parse(file: File, line: str, number: int) -> list[Any]:
     if not (line := line.removeprefix("\ufeff")).strip():  # Joined files have a BOM each.
         return []
+    return [_value(file.name, line, f"line {number}")]
+
+
+def _value(name: str, line: str, where: str) -> Any:
     try:
-        return [json.loads(line)]
+        return json.loads(line)
     except json.JSONDecodeError as error:
         reason = f"{error.msg.removesuffix(' at')} at column {error.colno}"
     except (ValueError, RecursionError) as error:
         reason = str(error)
     if line.strip() in ("[", "{"):
         reason += ". JSON Lines has one whole value on each line"
-    raise DataLossError(f"{file.name}: line {number} is not valid JSON: {reason}")
+    raise DataLossError(f"{name}: {where} is not valid JSON: {reason}")
 
 
 def read_jsonl(

@@ -7,14 +7,25 @@ import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from asyncdata._base import checks
 from asyncdata._base.errors import DataLossError, UnclearFileError
-from asyncdata._formats.records import Chunk, Chunks, Format
+from asyncdata._formats.format import (
+    BadRecord,
+    Block,
+    Chunk,
+    Chunks,
+    Cut,
+    Footer,
+    Format,
+    ListBlock,
+    Span,
+)
+from asyncdata._formats.line_blocks import LineBlock, read_lines
 from asyncdata._formats.text_start import why_not_text
 from asyncdata._storage.access import File
-from asyncdata._storage.compression import BLOCK, Read, reader, skipping
+from asyncdata._storage.compression import BLOCK, Read, codec_of, reader, skipping
 
 _TEXT_BLOCK = 1 << 16
 _LONG_LINE = 1 << 23  # From here on, a line is measured before it is held.
@@ -129,10 +140,7 @@ class LineFormat(Format):
     def fault(self, file: File, line: str, number: int) -> Exception | None:
         """For a line of a block that is not `sound`."""
         if _UNDECODED.search(line):
-            return UnclearFileError(
-                f"{file.name}: line {number} is not valid {self.encoding}. Pass its encoding, "
-                'such as encoding="cp1252"'
-            )
+            return _undecodable(file.name, f"line {number}", self.encoding)
         return self.too_large(file, f"line {number}") if len(line.encode()) > self.limit else None
 
     def one_by_one(
@@ -157,6 +165,49 @@ class LineFormat(Format):
         for block in self._blocks(file, (offset, number)):
             yield block._replace(lines=block.lines[skip:], skipped=min(skip, len(block.lines)))
             skip = max(0, skip - len(block.lines))
+
+
+@dataclass(frozen=True, kw_only=True)
+class OneLineFormat(LineFormat):
+    """A record never spans lines, so reading can start at any line."""
+
+    keeps_blank: ClassVar[bool] = True
+
+    def record(self, name: str, line: str, where: str) -> Any:
+        return line
+
+    def cut(self, path: str) -> Cut:
+        plain = codec_of(path, self.compression) is None
+        return Cut.LINES if plain and self.arguments[0] in ("utf-8", "utf-8-sig") else Cut.NOWHERE
+
+    def read_span(self, file: File, span: Span, footer: Footer | None) -> list[Block]:
+        name = file.name  # A block must not keep the file.
+        data, offset, is_cut = read_lines(file, span, self.limit)
+        if not span.start and (reason := why_not_text(data, self.encoding)) is not None:
+            raise UnclearFileError(f"{name}: line 1 is not {self.encoding} text{reason}")
+
+        def convert(line: bytes, at: int) -> Any:
+            where = f"the line at offset {at}"
+            if len(line) > self.limit:
+                raise DataLossError(
+                    f"{name}: {where} is over the limit, max_record_bytes={self.limit}"
+                )
+            try:
+                return self.record(name, line.decode(), where)
+            except UnicodeDecodeError:
+                raise _undecodable(name, where, self.encoding) from None
+
+        blocks: list[Block] = [LineBlock(data, offset, convert, self.keeps_blank)]
+        if is_cut:
+            error = self.too_large(file, f"the line at offset {offset + len(data)}")
+            blocks.append(ListBlock([BadRecord(error)]))
+        return blocks
+
+
+def _undecodable(name: str, where: str, encoding: str) -> UnclearFileError:
+    return UnclearFileError(
+        f'{name}: {where} is not valid {encoding}. Pass its encoding, such as encoding="cp1252"'
+    )
 
 
 def _mark_undecoded(error: Any) -> tuple[str, int]:

@@ -4,88 +4,36 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from time import thread_time
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any
 
-from asyncdata._base import checks
-from asyncdata._base.errors import DataLossError, StateError
-from asyncdata._base.text import short_hash
+from asyncdata._base.errors import StateError
 from asyncdata._dataset.dataset import Dataset
+from asyncdata._formats.blocks.node import ReadBlocks
+from asyncdata._formats.file_lists import ListsFiles, NamesFiles, stop_if_in_lane
+from asyncdata._formats.format import Chunk, Chunks, Format, StorageOptions
 from asyncdata._plan.identity import setting
 from asyncdata._plan.node import Node, plan_node
+from asyncdata._plan.randomness import Seed
 from asyncdata._plan.seeking import Saved
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.place import Place
 from asyncdata._runtime.task_pool import Pending
 from asyncdata._runtime.threads import Outcome, WorkerThread
 from asyncdata._stages.stage import MAX_READ, Stage, runs
-from asyncdata._storage.access import Access, File
+from asyncdata._storage.access import Access
 from asyncdata._storage.checksums import checksum_of_files
-from asyncdata._storage.compression import Compression, checked
 from asyncdata._storage.listing import Entry, files_if_folder, remote_matches
 from asyncdata._storage.local_file import LocalFile
-from asyncdata._storage.paths import Paths, describe, local_matches, needs_listing
+from asyncdata._storage.paths import Paths, local_matches, needs_listing
 from asyncdata._storage.remote_file import RemoteFile
 from asyncdata._storage.stores import Storage
 from asyncdata._storage.urls import is_url, shown
 
-StorageOptions: TypeAlias = Mapping[str, Any] | None
-
-MAX_RECORD_BYTES = 1 << 30
-_FEW_FILES = 64
 _FIRST_LOOK, _LAST_LOOK = 0.01, 0.1  # Seconds between looks at a decoder that has paused.
-
-
-class Chunk(NamedTuple):
-    """Some records, then perhaps an error in place of one. `cursor` is the position after them."""
-
-    records: list[Any]
-    cursor: Any
-    error: Exception | None = None
-
-
-Chunks: TypeAlias = Generator[Chunk, None, None]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Format:
-    reader: ClassVar[str]  # The name of the public function.
-    # Whether `decode` may take long between two records. It then gathers each chunk's records in
-    # `file.access.next_records`, where the stage can take them before the chunk is complete.
-    may_pause: ClassVar[bool] = False
-    ahead: ClassVar[int] = 1  # The chunks to decode while one is in use.
-    hidden: ClassVar[str] = "."  # Wildcards pass over names that start with one of these.
-    compression: Compression = None
-    limit: int = MAX_RECORD_BYTES
-
-    def __post_init__(self) -> None:
-        checked(self.compression)
-        checks.integer("max_record_bytes", self.limit, 1)
-
-    @property
-    def arguments(self) -> tuple[object, ...]:
-        """Plain values for what decides the records. A saved state fits only if they are equal."""
-        return ()
-
-    @property
-    def contents(self) -> tuple[object, ...]:
-        """What a disk cache's key covers. It may hold functions, which `arguments` only names."""
-        return (self.arguments,)
-
-    def for_files(self, files: Sequence[str]) -> Format:
-        """Runs on a thread. For a format whose records depend on the names of all the files."""
-        return self
-
-    def decode(self, file: File, cursor: Any) -> Chunks:
-        """Runs on a thread, from a cursor that it gave before, or from None. Raising ends the file."""
-        raise NotImplementedError
-
-    def too_large(self, file: File, what: str) -> DataLossError:
-        return DataLossError(
-            f"{file.name}: {what} is over the limit, max_record_bytes={self.limit}"
-        )
 
 
 def fewer_records(name: str) -> StateError:
@@ -96,32 +44,6 @@ def read_as(format: Format, paths: Paths, storage_options: StorageOptions) -> Da
     storage = Storage(storage_options)
     files = local_matches(paths, storage, must_exist=False, hidden=format.hidden)
     return Dataset(ReadRecords(files, format, storage))
-
-
-class NamesFiles(Node):
-    """Looks at a long list of files when it is built, so that no save has to."""
-
-    __slots__ = ()
-
-    _known: dict[str, str]
-
-    @property
-    def paths(self) -> Sequence[str]:
-        raise NotImplementedError
-
-    def __post_init__(self) -> None:
-        if len(self.paths) > _FEW_FILES:
-            self._known.update(files=describe(self.paths), checksum=checksum_of_files(self.paths))
-
-    def outline(self) -> dict[str, Any]:
-        return {"files": self._known.get("files") or describe(self.paths)}
-
-    def files_checksum(self, fresh: bool) -> str | None:
-        if not self._known:
-            return checksum_of_files(self.paths)
-        if fresh:
-            self._known["checksum"] = checksum_of_files(self.paths)
-        return self._known["checksum"]
 
 
 @plan_node
@@ -147,45 +69,21 @@ class ReadRecords(NamesFiles):
     def outline(self) -> dict[str, Any]:
         return {**NamesFiles.outline(self), "format": self.format.arguments}
 
+    def _as_blocks(self) -> ReadBlocks:
+        return ReadBlocks(self.files, self.format, self.storage, _known=self._known)
 
-class ListsFiles(Stage[Any]):
-    """A stage that asks a store for its files, and notices if a restore finds others."""
+    def partitioned(self, count: int, index: int) -> Node:
+        return self._as_blocks().partitioned(count, index)
 
-    listing: str | None = None  # A hash of the names.
-    objects: tuple[str, str, str] | None = None  # Hashes of the sizes, the URLs and the ETags.
+    def with_shuffled_blocks(self, seed: Seed, window: int, block_bytes: int) -> Node:
+        return self._as_blocks().with_shuffled_blocks(seed, window, block_bytes)
 
-    def _checked(self, found: Sequence[Entry]) -> tuple[str, ...]:
-        """Their paths, if they are the files that a restored state was saved with."""
-        was_listed, was = self.listing, self.objects
-        files = self._noted(found)
-        if was_listed not in (None, self.listing):
-            raise StateError(
-                f"the state was saved with other files: {was_listed}, and now {self.listing}"
-            )
-        now = self.objects
-        # A copy in another place may have other ETags.
-        if was and now and (was[0] != now[0] or (was[1] == now[1] and was[2] != now[2])):
-            raise StateError("a file has changed since the state was saved")
-        return files
 
-    def _noted(self, found: Sequence[Entry]) -> tuple[str, ...]:
-        files, sizes, tags = zip(*found, strict=True)
-        self.listing = describe(files)
-        self.objects = (short_hash(sizes), short_hash(files), short_hash(tags))
-        return files
+@runs(ReadBlocks)
+def _open_blocks(node: ReadBlocks, ctx: Context, place: Place) -> Stage[Any]:
+    from asyncdata._formats.blocks.stage import BlocksStage  # It imports NumPy.
 
-    async def _list(self) -> tuple[str, ...]:
-        try:
-            return self._checked(await self._entries())
-        except Exception:
-            self.ended = True
-            raise
-
-    async def _entries(self) -> list[Entry]:
-        raise NotImplementedError
-
-    def _restore(self, saved: Saved) -> None:
-        super()._restore({"listing": None, "objects": None, "folders": (), **saved})
+    return BlocksStage(node, ctx, place)
 
 
 @runs(ReadRecords)
@@ -316,6 +214,7 @@ class RecordsStage(ListsFiles):
         self.file, self.cursor, self.passed = self.file + 1, None, 0
         self._chunks = self.version = None
         if error is not None:
+            stop_if_in_lane(self, error)
             raise self.fail(error, truncates=True)
 
     async def _open_as_folder(self, path: str) -> bool:

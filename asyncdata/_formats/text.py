@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._formats.lines import LineFormat
-from asyncdata._formats.records import MAX_RECORD_BYTES, Chunk, Chunks, StorageOptions, read_as
+from asyncdata._formats.format import MAX_RECORD_BYTES, Chunk, Chunks, StorageOptions
+from asyncdata._formats.lines import OneLineFormat
+from asyncdata._formats.records import read_as
 from asyncdata._storage.access import File
 from asyncdata._storage.compression import Compression
 from asyncdata._storage.paths import Paths
 
 
 @dataclass(frozen=True, kw_only=True)
-class Text(LineFormat):
+class Text(OneLineFormat):
     reader = "read_text"
 
     def decode(self, file: File, cursor: Any) -> Chunks:

@@ -12,14 +12,8 @@ from dataclasses import dataclass
 
 from asyncdata._base.errors import DataLossError
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._formats.records import (
-    MAX_RECORD_BYTES,
-    Chunk,
-    Chunks,
-    Format,
-    StorageOptions,
-    read_as,
-)
+from asyncdata._formats.format import MAX_RECORD_BYTES, Chunk, Chunks, Format, StorageOptions
+from asyncdata._formats.records import read_as
 from asyncdata._storage.access import File
 from asyncdata._storage.compression import BLOCK, Compression, hint, read_fully, reader
 from asyncdata._storage.paths import Paths

@@ -30,7 +30,9 @@ class Permute(Reordering, OneToOne):
 class PermuteStage(UnaryStage[Permute]):
     def _setup(self, node: Permute) -> None:
         self._length = node.length
-        self._use(node.seed.key(self.ctx, node.kind, each_iteration=node.reshuffle))
+        # A `shard` or `partition` that follows has become this stage's input.
+        ctx = self.ctx.replace(lane=None) if node.shares() else self.ctx
+        self._use(node.seed.key(ctx, node.kind, each_iteration=node.reshuffle))
 
     def _use(self, key: int) -> None:
         self._key, self._permutation = key, Permutation(key, self._length)

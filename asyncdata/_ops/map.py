@@ -83,6 +83,10 @@ class Map(CallNode):
     def at_indices(self, indices: Node) -> Node:
         return replace(self, input=self.input.at_indices(indices), on_request=True)
 
+    def partitioned(self, count: int, index: int) -> Node | None:
+        part = self.input.partitioned(count, index) if self.on_request else None
+        return part and replace(self, input=part)
+
 
 @runs(Map)
 class MapStage(CallStage[Map]):
@@ -156,8 +160,12 @@ class MapStage(CallStage[Map]):
         if self.function.arrays is not None:
             self.function.arrays.align(self._next_position(), self.position + len(self.held or ()))
 
+    def _has_to_do_with_lanes(self) -> bool:
+        """Their states must fit other ranks, which may make the same calls anyway."""
+        return self.ctx.lane is not None or any(node.kind == "lanes" for node in self.node.walk())
+
     def _rewind(self, count: int) -> Saved | None:
-        if not self._may_call_again:
+        if not (self._may_call_again or (self._ordered and self._has_to_do_with_lanes())):
             return None
         failed = sum(at > self.position - count for at in self._own_failures)
         first = self._next_position() - count - failed

@@ -20,6 +20,7 @@ from asyncdata._stages.sequence import SequenceStage
 from asyncdata._stages.stage import Stage, runs
 
 _SHORT_PASS = 64
+_EMPTY_DEALS = 100
 
 
 @plan_node
@@ -119,11 +120,18 @@ class LoopedStage(Stage[Repeat]):
 class RepeatStage(SequenceStage[Repeat]):
     def _setup(self, node: Repeat) -> None:
         self._upcoming: Stage[Any] | None = None  # The next pass, if that was begun early.
+        self._empty_passes = 0
         self.ended = node.cardinality() == 0
+
+    def _patience(self) -> int:
+        """The passes in a row that may be empty."""
+        varies = self._empty_passes and any(node.deals_anew for node in self.node.walk())
+        return _EMPTY_DEALS if varies else 0
 
     def _part(self, index: int) -> Stage[Any] | None:
         count = self.node.count
-        if count is None and index and not self.produced:
+        self._empty_passes = 0 if self.produced or not index else self._empty_passes + 1
+        if count is None and self._empty_passes > self._patience():
             if not self.place.nesting:
                 self.ctx.run.warn("empty", "an endless repeat has ended, since a pass was empty")
             return None

@@ -93,7 +93,19 @@ class Node(Identity, Seeking):
             "Move it before that stage, or use shuffle"
         )
 
+    def partitioned(self, count: int, index: int) -> Node | None:
+        """For a file reader: the plan that reads that part alone."""
+        return None
+
+    def with_shuffled_blocks(self, seed: Seed, window: int, block_bytes: int) -> Node:
+        raise ValueError(
+            f"shuffle_blocks has to follow a reader of records, such as read_parquet or read_jsonl, "
+            f"and not {self.label}. Move it up, or use shuffle or global_shuffle"
+        )
+
     # Random draws and ranks.
+
+    deals_anew = False  # Whether it may give nothing in one pass, and elements in the next.
 
     draws_decide_order: ClassVar[bool] = True  # Whether its `seeds` pick or order the elements.
 

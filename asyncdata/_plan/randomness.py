@@ -21,8 +21,12 @@ _MASK = 2**64 - 1
 _STEP = 0x9E3779B97F4A7C15
 
 UNSEEDED_BEFORE_SHARD = (
-    "{} has no seed and comes before shard or split: each process would see another order, and "
-    "the parts would overlap. Give it a seed, or put it afterwards"
+    "{} has no seed and comes before shard, partition or split: each process would see another "
+    "order, and the parts would overlap. Give it a seed, or put it afterwards"
+)
+UNSEEDED_IN_LANE = (
+    "{} has no seed and is inside lanes: a lane has to give the same rows in every process. "
+    "Give it a seed; each lane still draws differently"
 )
 
 
@@ -33,6 +37,7 @@ class DrawContext:
     # The pass of each repeat and the position in each interleave around the stage, outermost first.
     path: tuple[int, ...] = ()
     sharded = False  # A `shard` comes later, so every rank must draw the same.
+    lane: int | None = None  # The lane of `lanes` that it is in.
     shares: tuple[tuple[int, int], ...] = ()  # The shards of the datasets around an inner one.
     # For an inner dataset: a seed to use where it has none, and its plan's `drawn_seeds` method.
     inner: tuple[int, Callable[[], list[int]]] | None = None
@@ -77,6 +82,8 @@ class Seed:
         """The key of one stage's draws. With `selects`, they pick or order the elements."""
         if selects and ctx.sharded and not self.given:
             raise ValueError(UNSEEDED_BEFORE_SHARD.format(purpose))
+        if selects and ctx.lane is not None and not self.given:
+            raise ValueError(UNSEEDED_IN_LANE.format(purpose))
         seed = self.resolve(ctx)
         if not each_iteration:
             return digest(purpose, seed)
@@ -87,7 +94,9 @@ class Seed:
         path = list(ctx.path)
         while path and not path[-1]:  # So a first pass equals the dataset without its repeat.
             path.pop()
-        return digest(purpose, seed, ctx.epoch, path)
+        # Before a shard, the lanes have to agree on one order, of which each takes its share.
+        lane = () if ctx.lane is None or ctx.sharded else (ctx.lane,)
+        return digest(purpose, seed, ctx.epoch, path, *lane)
 
 
 def scramble(z: Any) -> Any:

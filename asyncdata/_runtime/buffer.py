@@ -71,6 +71,9 @@ class Buffer(Generic[T]):
             return len(self.items) * self._meter.element_bytes
         return 0
 
+    def taken(self) -> int:
+        return self.added - len(self.items)
+
     def buffered_elements(self) -> int:
         return len(self.items)
 

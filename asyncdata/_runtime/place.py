@@ -53,6 +53,9 @@ class Place:
         self.parent = parent
         self.nesting: int = inner + (parent.nesting if parent else 0)
         self.depth: int = 1 + (parent.depth if parent else 0)
+        # The stages that run here side by side, for `lanes`, and share the place's budget.
+        self.copies: int = parent.copies * (parent.lanes if inner else 1) if parent else 1
+        self.lanes: int = 1
         self.meter = Meter()
         self.settings: dict[str, Setting] = {}
         self.role = Role.PLAIN

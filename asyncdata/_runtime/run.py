@@ -32,6 +32,8 @@ class Run:
         self.context = neutral_context()
         self.max_read_ahead = options.max_read_ahead or DEFAULT_READ_AHEAD
         self.commits: dict[str, str] = {}  # For each revision of the Hub that it reads.
+        self.plan = node  # As the user wrote it, once the session has started.
+        self.delivered: Callable[[], int] = lambda: 0  # The elements that the consumer has taken.
         self.paused = False
         self.failures: weakref.WeakSet[Failure] = weakref.WeakSet()
         self.cleanup_errors: list[BaseException] = []
@@ -51,13 +53,13 @@ class Run:
         return given or machine.available_memory() // (2 * machine.ranks())
 
     def byte_limit(self, place: Place) -> int:
-        """The bytes that a place may buffer: an equal share, less if others have overrun theirs."""
+        """The bytes that a stage may buffer: an equal share, less if others have overrun theirs."""
         self._buffering.add(place)
         share = self.ram_budget // len(self._buffering)
         if place.meter.element_bytes * _FEW < share:
-            return share
+            return share // place.copies
         others = sum(each.buffered_bytes() for each in list(self._buffering) if each is not place)
-        return max(0, min(share, self.ram_budget - others))
+        return max(0, min(share, self.ram_budget - others)) // place.copies
 
     def abort(self, error: BaseException) -> None:
         """Ends the run after a fault that belongs to no element. Safe from any thread."""

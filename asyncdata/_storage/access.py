@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from asyncdata._base import machine
+from asyncdata._base.errors import ForkedError
 from asyncdata._plan.options import FileCache
 from asyncdata._runtime.task_pool import Pending, TaskHandle
 from asyncdata._runtime.threads import call_on_thread
@@ -17,6 +18,11 @@ from asyncdata._storage.file_cache import CacheFolder
 from asyncdata._storage.requests import Remote
 from asyncdata._storage.stores import Storage
 from asyncdata._storage.urls import shown
+
+
+def is_storage_error(error: BaseException) -> bool:
+    """Whether another process, or another try, might read the file without that error."""
+    return isinstance(error, OSError | MemoryError | ForkedError) or hasattr(error, "file_changed")
 
 
 class _OpenCaches(dict[FileCache, CacheFolder]):

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
+from asyncdata._base.errors import DataLossError
+
 
 class Outlook(enum.Enum):
     MAY_PASS = enum.auto()
@@ -85,6 +87,13 @@ class Fault(Exception):  # noqa: N818
         with suppress(ValueError, OverflowError):
             return max(0.0, parsedate_to_datetime(told).timestamp() - time.time())
         return 0.0
+
+
+def file_changed(message: str) -> DataLossError:
+    """Marked, since this error is not in the data, and another reader may not meet it."""
+    error = DataLossError(message)
+    vars(error)["file_changed"] = True
+    return error
 
 
 def fault_in(error: Exception) -> Fault | None:

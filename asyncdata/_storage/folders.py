@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
-from asyncdata._storage.listing import files_if_folder, folders_in, remote_matches
+from asyncdata._storage.access import File
+from asyncdata._storage.listing import (
+    Entry,
+    files_if_folder,
+    folders_in,
+    remote_matches,
+    sized_matches,
+)
 from asyncdata._storage.paths import local_matches, needs_listing
 from asyncdata._storage.remote_object import RemoteObject
 from asyncdata._storage.requests import Remote, Requests
 from asyncdata._storage.stores import Storage
-from asyncdata._storage.urls import is_http, is_url
+from asyncdata._storage.urls import is_http, is_url, shown
 
 T = TypeVar("T")
 
@@ -49,6 +57,29 @@ def all_files(path: str, storage: Storage, hidden: str = ".") -> list[str]:
     if len(patterns) == 1 and not needs_listing(patterns):
         return [each.path for each in _wait(files_if_folder(patterns[0], remote))] or [*patterns]
     return [each.path for each in _wait(remote_matches(patterns, remote, hidden))]
+
+
+def sized_files(patterns: Sequence[str], storage: Storage, hidden: str) -> list[Entry]:
+    return _wait(sized_matches(patterns, Remote(storage, _here), hidden))
+
+
+class BlockingFile(File):
+    """For a few reads outside any pipeline."""
+
+    def __init__(self, entry: Entry, storage: Storage) -> None:
+        self.path, self.name, self._size = entry.path, shown(entry.path), entry.size
+        self._storage = storage
+
+    def size(self) -> int:
+        return self._size
+
+    def read(self, offset: int, count: int) -> bytes:
+        if is_url(self.path):
+            remote = RemoteObject(_requests(self.path, self._storage))
+            with closing(remote):
+                return _wait(remote.read(offset, offset + count))
+        with open(self.path, "rb") as file:
+            return os.pread(file.fileno(), count, offset)
 
 
 def subfolders(path: str, storage: Storage) -> list[str]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Container, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from operator import methodcaller
+from stat import S_ISREG
 from typing import Any, NamedTuple
 
 from asyncdata._storage.concurrently import concurrently
@@ -20,7 +22,7 @@ from asyncdata._storage.paths import (
 )
 from asyncdata._storage.remote_object import RemoteObject
 from asyncdata._storage.requests import Remote, Requests
-from asyncdata._storage.urls import can_be_listed, is_hub
+from asyncdata._storage.urls import can_be_listed, is_hub, is_url
 
 _LONGEST_SILENCE = 600.0  # obstore follows a listing's pages for as long as the server gives any.
 
@@ -64,6 +66,35 @@ async def files_if_folder(url: str, remote: Remote) -> list[Entry]:
         if can_be_listed(url):
             return await files_in(url, remote)
     return []
+
+
+async def sized_matches(patterns: Sequence[str], remote: Remote, hidden: str) -> list[Entry]:
+    """As `remote_matches`, but every entry is a file and has its size, whatever that takes."""
+
+    async def sized(entry: Entry) -> list[Entry]:
+        file = RemoteObject(Requests(entry.path, remote))
+        try:
+            size = await file.head()
+        except FileNotFoundError:
+            if not (inside := await files_if_folder(entry.path, remote)):
+                raise
+            return inside
+        inside = [] if size else await files_if_folder(entry.path, remote)
+        return inside or [Entry(entry.path, size, file.e_tag or "")]
+
+    found = await remote_matches(patterns, remote, hidden)
+    local = [each.path for each in found if not is_url(each.path)]
+    sizes = await remote.off_loop(lambda: dict(zip(local, map(_local_size, local), strict=True)))
+    unsized = [each for each in found if is_url(each.path) and not (each.size or each.e_tag)]
+    asked = dict(zip(unsized, await concurrently(sized, unsized), strict=True))
+    found = [each._replace(size=sizes.get(each.path, each.size)) for each in found]
+    return [file for each in found for file in asked.get(each, [each])]
+
+
+def _local_size(path: str) -> int:
+    if not S_ISREG((status := os.stat(path)).st_mode):
+        raise ValueError(f"{path!r} is no regular file, so it has no size to go by")
+    return status.st_size
 
 
 async def folders_in(requests: Requests) -> list[str]:

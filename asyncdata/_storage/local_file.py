@@ -7,8 +7,8 @@ import os
 import zlib
 from stat import S_ISREG
 
-from asyncdata._base.errors import DataLossError
 from asyncdata._storage.access import Access, File
+from asyncdata._storage.faults import file_changed
 
 _SAMPLE = 4096
 
@@ -55,11 +55,11 @@ class LocalFile(File):
     def _check_unchanged(self) -> None:
         now, had = os.fstat(self._file.fileno()), max(self._opened.st_size, self._read_up_to)
         if now.st_size < had:
-            raise DataLossError(
+            raise file_changed(
                 f"{self.name} was truncated from {had} to {now.st_size} bytes while it was being read"
             )
         if now.st_mtime_ns != self._opened.st_mtime_ns and self._checksum_of_ends() != self._ends:
-            raise DataLossError(f"{self.name} was overwritten while it was being read")
+            raise file_changed(f"{self.name} was overwritten while it was being read")
 
     def close(self) -> None:
         self._file.close()

@@ -23,6 +23,13 @@ class RemoteFile(File):
         self._span = _FIRST_RANGE
         self._expected = ExpectedSpans(access, self._request)
 
+    def remote_version(self) -> tuple[int, str | None, object]:
+        return self.size(), self._object.e_tag, self._object.modified
+
+    def assume_version(self, version: tuple[int, str | None, object]) -> None:
+        """Saves asking for it, and makes any other version an error."""
+        self._object.note(dict(zip(("size", "e_tag", "last_modified"), version, strict=True)))
+
     @property
     def proved_empty(self) -> bool:
         return self._object.size == 0

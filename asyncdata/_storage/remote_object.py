@@ -34,12 +34,12 @@ class RemoteObject:
         """The size."""
         requests = self._requests
         if self.size is None and not requests.over_http:
-            self._note(await requests.send(lambda client, key: client.head_async(key)))
+            self.note(await requests.send(lambda client, key: client.head_async(key)))
         if self.size is None:  # A URL signed for GET refuses HEAD, and so do some servers.
             try:
                 meta = await requests.send(lambda client, key: client.head_async(key), once=True)
                 if meta["size"]:
-                    self._note(meta)
+                    self.note(meta)
             except BusyError:
                 raise
             except OSError:
@@ -53,7 +53,7 @@ class RemoteObject:
         assert self.size is not None
         return self.size
 
-    def _note(self, meta: Any) -> None:
+    def note(self, meta: Any) -> None:
         version = (meta["size"], meta["e_tag"] or meta["last_modified"])
         if self._version not in (None, version):
             raise self._requests.replaced()
@@ -101,7 +101,7 @@ class RemoteObject:
         if self.e_tag and not self.e_tag.startswith("W/"):
             options["if_match"] = self.e_tag
         response = await client.get_async(key, options=options)
-        self._note(response.meta)
+        self.note(response.meta)
         return response
 
     async def _get_first_byte(self, client: Any, key: str) -> None:

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 from asyncdata._base.errors import DataLossError
 from asyncdata._runtime.meter import Meter
 from asyncdata._storage import plain_http
-from asyncdata._storage.faults import NO_LENGTH, Fault, Outlook, fault_in
+from asyncdata._storage.faults import NO_LENGTH, Fault, Outlook, fault_in, file_changed
 from asyncdata._storage.file_cache import CacheFolder
 from asyncdata._storage.hub import Repository, is_pinned
 from asyncdata._storage.stores import Storage, Store, scrubbed, store_at
@@ -61,7 +61,7 @@ class Requests:
         return is_http(self.base) or is_hub(self.base)
 
     def replaced(self) -> DataLossError:
-        return DataLossError(f"{self.name}: the object was replaced while it was being read")
+        return file_changed(f"{self.name}: the object was replaced while it was being read")
 
     async def pin(self) -> None:
         """Turns a branch of the Hub into the commit that this run reads."""

@@ -12,7 +12,7 @@ from operators import UNORDERED
 from stored_pipelines import CACHED, SAVED, entries, lay_out_files, rest_of, state_in, typed
 
 import asyncdata as ad
-from asyncdata._formats.records import Format
+from asyncdata._formats.format import Format
 from asyncdata._plan.call_spec import PureFunction
 from asyncdata._plan.node import Node
 from asyncdata._stored import tags

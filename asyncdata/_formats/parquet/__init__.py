@@ -11,19 +11,27 @@ from asyncdata._base import checks
 from asyncdata._base.errors import DataLossError, UnclearFileError
 from asyncdata._base.extras import check_installed
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._formats.parquet import partitions
-from asyncdata._formats.parquet.filters import Filters, checked_filters, for_partition
-from asyncdata._formats.parquet.opened import OpenFile
-from asyncdata._formats.parquet.row_groups import Selection
-from asyncdata._formats.parquet.values import UnconvertibleError
-from asyncdata._formats.records import (
+from asyncdata._formats.format import (
     MAX_RECORD_BYTES,
+    WHOLE,
+    BadRecord,
+    Block,
     Chunk,
     Chunks,
+    Cut,
+    Footer,
     Format,
+    ListBlock,
+    Span,
     StorageOptions,
-    read_as,
 )
+from asyncdata._formats.parquet import partitions
+from asyncdata._formats.parquet.batches import Batch, RowBlock
+from asyncdata._formats.parquet.filters import Filters, checked_filters, for_partition
+from asyncdata._formats.parquet.opened import OpenFile
+from asyncdata._formats.parquet.row_groups import Selection, span_of
+from asyncdata._formats.parquet.values import UnconvertibleError
+from asyncdata._formats.records import read_as
 from asyncdata._storage.access import File
 from asyncdata._storage.paths import HIDDEN_IN_FOLDERS, Paths, as_patterns
 from asyncdata._storage.stores import Storage
@@ -73,7 +81,7 @@ class Parquet(Format):
         return Selection(opened, self.columns, filters, constants, self.numpy)
 
     def decode(self, file: File, cursor: tuple[int, int] | None) -> Chunks:
-        if for_partition(self.filters, self._constants(file.path)) is None:
+        if self.can_skip(file.path):
             return
         if (rows := self._selection(opened := OpenFile(file))) is None:
             return
@@ -82,18 +90,58 @@ class Parquet(Format):
         for at, group in enumerate(groups):
             try:
                 rows.expect(groups[at : at + 2])
-                if (row_bytes := rows.row_bytes(group, self.limit)) > self.limit:
-                    raise self.too_large(file, f"a row of row group {group}")
-                yield from rows.chunks(group, row_bytes, done if group == first else 0)
+                total = opened.metadata.row_group(group).num_rows
+                row_bytes = self._row_bytes(file, rows, group)
+                for batch, at in rows.batches(group, row_bytes, done if group == first else 0):
+                    yield Chunk(rows.as_dicts(batch), (group, at) if at < total else (group + 1, 0))
             except UnconvertibleError:
                 raise
             except Exception as error:
-                if opened.failed is not None:
-                    raise opened.failed from None
-                fault = DataLossError(f"{file.name}: row group {group} is corrupt ({error})")
-                yield Chunk(
-                    [], (group + 1, 0), error if isinstance(error, DataLossError) else fault
-                )
+                yield Chunk([], (group + 1, 0), _damage(opened, group, error))
+
+    def _row_bytes(self, file: File, rows: Selection, group: int) -> int:
+        if (row_bytes := rows.row_bytes(group, self.limit)) > self.limit:
+            raise self.too_large(file, f"a row of row group {group}")
+        return row_bytes
+
+    def cut(self, path: str) -> Cut:
+        return Cut.GROUPS
+
+    def can_skip(self, path: str) -> bool:
+        return for_partition(self.filters, self._constants(path)) is None
+
+    def footer(self, file: File) -> Footer:
+        metadata, last = OpenFile(file).metadata, file.size() - 1
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        starts = [span_of(group.column(0))[0] if group.num_columns else 0 for group in groups]
+        return Footer(
+            [max(0, min(start, last)) for start in starts], metadata.serialized_size, metadata
+        )
+
+    def read_span(self, file: File, span: Span, footer: Footer | None) -> list[Block]:
+        assert footer is not None
+        inside = {at for at, start in enumerate(footer.starts) if span.start <= start < span.stop}
+        if (
+            not inside
+            or (rows := self._selection(opened := OpenFile(file, footer.details))) is None
+        ):
+            return []
+        rows.expect(groups := [group for group in rows.groups() if group in inside])
+        batches: list[Batch] = []
+        damage = ListBlock()
+        for group in groups:
+            total = opened.metadata.row_group(group).num_rows
+            first, stop = total * span.low // WHOLE, total * span.high // WHOLE
+            try:
+                for batch, _ in rows.batches(
+                    group, self._row_bytes(file, rows, group), first, stop
+                ):
+                    batches.append(batch)
+            except MemoryError:
+                raise
+            except Exception as error:
+                damage.append(BadRecord(_damage(opened, group, error), truncates=True))
+        return [*RowBlock.of(batches, rows.as_dicts), damage]
 
     def _check_columns(self, opened: OpenFile, constants: dict[str, Any]) -> None:
         names = opened.schema.names
@@ -106,6 +154,14 @@ class Parquet(Format):
                 raise UnclearFileError(
                     f"{opened.name} has the column {name!r} twice: leave it out of columns="
                 )
+
+
+def _damage(opened: OpenFile, group: int, error: Exception) -> Exception:
+    """Raises storage's error, if that was the cause."""
+    if opened.failed is not None:
+        raise opened.failed from None
+    fault = DataLossError(f"{opened.name}: row group {group} is corrupt ({error})")
+    return error if isinstance(error, DataLossError) else fault
 
 
 def read_parquet(

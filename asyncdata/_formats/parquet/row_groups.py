@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice, repeat
+from itertools import islice
 from typing import Any
 
 from asyncdata._base.extras import require
+from asyncdata._formats.parquet.batches import Batch, RowMaker
 from asyncdata._formats.parquet.filters import Filters, column_of, expression
 from asyncdata._formats.parquet.opened import OpenFile
-from asyncdata._formats.parquet.values import UnconvertibleError, converter
-from asyncdata._formats.records import Chunk, Chunks
 from asyncdata._storage.urls import is_url
 
 _BATCH_BYTES = 1 << 20
@@ -29,24 +28,24 @@ class Selection:
         constants: Mapping[str, Any],
         numpy: bool,
     ) -> None:
-        self._opened, self._numpy = opened, numpy
+        self._opened = opened
         self._pa = require("pyarrow", "parquet")
         stored = opened.schema.names
         self._columns = None if columns is None else [n for n in columns if n in opened.leaves]
         wanted = stored if self._columns is None else self._columns
-        self._constants = {
+        given = {
             name: value
             for name, value in constants.items()
             if name not in opened.leaves and (columns is None or name in columns)
         }
-        self._order = columns and list(dict.fromkeys(opened.top.get(n, n) for n in columns))
+        order = columns and list(dict.fromkeys(opened.top.get(n, n) for n in columns))
+        self.as_dicts = RowMaker(opened.name, given, order, numpy)
         self._tested = list(dict.fromkeys(column_of(c) for each in filters for c in each))
         self._only_tested = [name for name in self._tested if name not in wanted]
         self._filter = self._bound(filters, constants) if filters else None
         self._int96 = [name for name in wanted if opened.top.get(name) in opened.int96]
         needed = {at for name in (*wanted, *self._tested) for at in opened.leaves.get(name, ())}
         self._leaves = sorted(needed)
-        self._converters: list[Any] | None = None
 
     def _bound(self, filters: Filters, constants: Mapping[str, Any]) -> Any:
         opened = self._opened
@@ -82,7 +81,7 @@ class Selection:
 
     def expect(self, groups: Sequence[int]) -> None:
         if is_url(self._opened.file.path):
-            self._opened.file.expect([list(map(_span, self._stored_columns(g))) for g in groups])
+            self._opened.file.expect([list(map(span_of, self._stored_columns(g))) for g in groups])
 
     def row_bytes(self, group: int, limit: int) -> int:
         """An estimate."""
@@ -99,8 +98,10 @@ class Selection:
                 row_bytes = max(row_bytes, probe.nbytes)
         return row_bytes
 
-    def chunks(self, group: int, row_bytes: int, done: int) -> Chunks:
-        """Those after the first `done` rows."""
+    def batches(
+        self, group: int, row_bytes: int, first: int = 0, stop: int | None = None
+    ) -> Iterator[tuple[Batch, int]]:
+        """What matches among the rows `first` to `stop`, each with the number of the row after it."""
         opened, at = self._opened, 0
         most_bytes = max(_BATCH_BYTES, _BATCH_BYTES_A_COLUMN * len(self._leaves))
         size = min(_BATCH_ROWS, 1 + most_bytes // row_bytes)
@@ -110,11 +111,13 @@ class Selection:
         for batch in opened.batches(size, group, self._columns):
             parts = [batch, *(None if each is None else next(each) for each in (tested, exact))]
             start, at = at, at + len(batch)
-            if at > done:
-                if done > start:
-                    parts = [None if part is None else part.slice(done - start) for part in parts]
-                rows = self._rows(at - max(start, done), *parts)
-                yield Chunk(rows, (group, at) if at < total else (group + 1, 0))
+            low, high = max(start, first), at if stop is None else min(at, stop)
+            if low < high:
+                if high - low < len(batch):
+                    parts = [p if p is None else p.slice(low - start, high - low) for p in parts]
+                yield self._filtered(high - low, *parts), high
+            if stop is not None and stop <= at < total:
+                return
         if at != total:
             raise ValueError(f"it has {at} of {total} rows")
 
@@ -125,41 +128,13 @@ class Selection:
         table = self._pa.table({**columns, _ROW_NUMBER: np.arange(count)})
         return np.sort(table.filter(self._filter)[_ROW_NUMBER].to_numpy())
 
-    def _rows(self, count: int, batch: Any, tested: Any, exact: Any) -> list[dict[str, Any]]:
+    def _filtered(self, count: int, batch: Any, tested: Any, exact: Any) -> Batch:
+        whole = Batch(count, batch, exact)
         if self._filter is not None and len(kept := self._matching(count, batch, tested)) < count:
-            count, batch, exact = len(kept), taken(batch, kept), taken(exact, kept)
-        names = batch.schema.names
-        if self._converters is None:
-            self._converters = [converter(kind, self._numpy) for kind in batch.schema.types]
-        exacts = {} if exact is None else dict(zip(exact.schema.names, exact.columns, strict=True))
-        columns: dict[str, Any] = {}
-        for name, convert, column in zip(names, self._converters, batch.columns, strict=True):
-            try:
-                columns[name] = convert(column, exacts.get(name))
-            except (ValueError, OverflowError) as error:
-                raise UnconvertibleError(
-                    f"{self._opened.name}: column {name!r} has no Python form ({error}). "
-                    "Leave it out of columns="
-                ) from None
-        if self._constants:
-            columns |= {name: [value] * count for name, value in self._constants.items()}
-            columns = {name: columns[name] for name in self._order or columns}
-        if len(columns) == 1:
-            ((name, values),) = columns.items()
-            return [{name: value} for value in values]
-        return list(map(dict, map(zip, repeat(list(columns)), zip(*columns.values(), strict=True))))
+            return whole.take(kept)
+        return whole
 
 
-def taken(batch: Any, indices: Any) -> Any:
-    """Those rows of a batch, or None for None."""
-    try:
-        return None if batch is None else batch.take(indices)
-    except NotImplementedError:  # pyarrow cannot take from a string_view.
-        rows = [batch.slice(at, 1) for at in indices]
-        whole = require("pyarrow", "parquet").Table.from_batches(rows, batch.schema)
-        return whole.combine_chunks().to_batches()[0] if rows else batch.slice(0, 0)
-
-
-def _span(column: Any) -> tuple[int, int]:
+def span_of(column: Any) -> tuple[int, int]:
     start = min(column.dictionary_page_offset or column.data_page_offset, column.data_page_offset)
     return start, start + column.total_compressed_size

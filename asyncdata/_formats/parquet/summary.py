@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.sources import from_items
+from asyncdata._formats.format import Chunk, Chunks, Format
 from asyncdata._formats.parquet import partitions
 from asyncdata._formats.parquet.opened import OpenFile
-from asyncdata._formats.records import Chunk, Chunks, Format, ReadRecords
+from asyncdata._formats.records import ReadRecords
 from asyncdata._storage.access import File
 from asyncdata._storage.folders import all_files
 from asyncdata._storage.paths import HIDDEN_IN_FOLDERS, as_patterns
@@ -32,7 +33,7 @@ class Summary(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Footer(Format):
+class FooterFormat(Format):
     reader = "read_parquet"
 
     def decode(self, file: File, cursor: Any) -> Chunks:
@@ -59,7 +60,7 @@ def summary_of(path: str, storage_options: Any) -> Summary:
             values.setdefault(name, {})[value] = None
 
     def footer(file: str) -> Dataset[FileSummary]:
-        return Dataset(ReadRecords((file,), Footer(), storage))
+        return Dataset(ReadRecords((file,), FooterFormat(), storage))
 
     footers = from_items(files[:MOST_FOOTERS]).interleave(footer, cycle_length=16, concurrency=16)
     return Summary(len(files), list(footers), {name: list(each) for name, each in values.items()})

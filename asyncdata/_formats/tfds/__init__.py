@@ -10,7 +10,7 @@ from asyncdata._base import checks
 from asyncdata._base.checks import AUTOTUNE
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.sources import from_items
-from asyncdata._formats.records import StorageOptions
+from asyncdata._formats.format import StorageOptions
 from asyncdata._formats.tfds import directory, features
 from asyncdata._formats.tfds.config import Default, ReadConfig
 from asyncdata._formats.tfds.directory import Prepared

@@ -14,7 +14,7 @@ from asyncdata._base.extras import check_installed
 from asyncdata._elements import nest
 from asyncdata._formats.example.features import shaped
 from asyncdata._formats.example.parse import ExampleParser
-from asyncdata._formats.records import MAX_RECORD_BYTES
+from asyncdata._formats.format import MAX_RECORD_BYTES
 from asyncdata._formats.tfds.images import decode_image
 from asyncdata._formats.tfds.older_features import in_present_form
 from asyncdata._plan.call_spec import PureFunction

@@ -8,7 +8,8 @@ from typing import Any
 
 from asyncdata._base.errors import DataLossError
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._formats.records import Chunk, Chunks, ReadRecords
+from asyncdata._formats.format import Chunk, Chunks
+from asyncdata._formats.records import ReadRecords
 from asyncdata._formats.tfds.directory import Prepared
 from asyncdata._formats.tfds.splits import Span
 from asyncdata._formats.tfrecord import TFRecord

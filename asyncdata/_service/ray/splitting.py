@@ -6,8 +6,9 @@ from itertools import count
 from typing import Any
 
 from asyncdata._dataset.dataset import Dataset
+from asyncdata._formats.file_lists import ListsFiles
 from asyncdata._formats.files import entries_of, may_be_folder
-from asyncdata._formats.records import ListsFiles, ReadRecords
+from asyncdata._formats.records import ReadRecords
 from asyncdata._ops.cache import Cache
 from asyncdata._ops.choose import Mix
 from asyncdata._ops.concatenate import Concatenate

@@ -1,0 +1,91 @@
+"""The bases of nodes and stages that name many files, and notice when those have changed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from asyncdata._base.errors import StateError
+from asyncdata._base.text import short_hash
+from asyncdata._plan.node import Node
+from asyncdata._plan.seeking import Saved
+from asyncdata._stages.stage import Stage
+from asyncdata._storage.access import is_storage_error
+from asyncdata._storage.checksums import checksum_of_files
+from asyncdata._storage.listing import Entry
+from asyncdata._storage.paths import describe
+
+_FEW_FILES = 64
+
+
+class NamesFiles(Node):
+    """Looks at a long list of files when it is built, so that no save has to."""
+
+    __slots__ = ()
+
+    _known: dict[str, str]
+
+    @property
+    def paths(self) -> Sequence[str]:
+        raise NotImplementedError
+
+    def __post_init__(self) -> None:
+        if len(self.paths) > _FEW_FILES and not self._known:
+            self._known.update(files=describe(self.paths), checksum=checksum_of_files(self.paths))
+
+    def outline(self) -> dict[str, Any]:
+        return {"files": self._known.get("files") or describe(self.paths)}
+
+    def files_checksum(self, fresh: bool) -> str | None:
+        if not self._known:
+            return checksum_of_files(self.paths)
+        if fresh:
+            self._known["checksum"] = checksum_of_files(self.paths)
+        return self._known["checksum"]
+
+
+class ListsFiles(Stage[Any]):
+    """A stage that asks a store for its files, and notices if a restore finds others."""
+
+    listing: str | None = None  # A hash of the names.
+    objects: tuple[str, str, str] | None = None  # Hashes of the sizes, the URLs and the ETags.
+
+    def _checked(self, found: Sequence[Entry]) -> tuple[str, ...]:
+        """Their paths, if they are the files that a restored state was saved with."""
+        was_listed, was = self.listing, self.objects
+        files = self._noted(found)
+        if was_listed not in (None, self.listing):
+            raise StateError(
+                f"the state was saved with other files: {was_listed}, and now {self.listing}"
+            )
+        now = self.objects
+        # A copy in another place may have other ETags.
+        if was and now and (was[0] != now[0] or (was[1] == now[1] and was[2] != now[2])):
+            raise StateError("a file has changed since the state was saved")
+        return files
+
+    def _noted(self, found: Sequence[Entry]) -> tuple[str, ...]:
+        files, sizes, tags = zip(*found, strict=True)
+        self.listing = describe(files)
+        self.objects = (short_hash(sizes), short_hash(files), short_hash(tags))
+        return files
+
+    async def _list(self) -> tuple[str, ...]:
+        try:
+            return self._checked(await self._entries())
+        except Exception as error:
+            self.ended = True
+            stop_if_in_lane(self, error)
+            raise
+
+    async def _entries(self) -> list[Entry]:
+        raise NotImplementedError
+
+    def _restore(self, saved: Saved) -> None:
+        super()._restore({"listing": None, "objects": None, "folders": (), **saved})
+
+
+def stop_if_in_lane(stage: Stage[Any], error: BaseException) -> None:
+    """If a lane went on without a file, two ranks that run it would disagree on its rows."""
+    if stage.ctx.lane is not None and is_storage_error(error):
+        stage.ctx.run.abort(error)

@@ -1,0 +1,98 @@
+"""Decoded rows in Arrow's form, until they are wanted as dicts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import repeat
+from typing import Any, NamedTuple
+
+from asyncdata._base.extras import require
+from asyncdata._formats.format import BadRecord
+from asyncdata._formats.parquet.values import UnconvertibleError, converter
+
+
+class Batch(NamedTuple):
+    length: int  # A batch with no columns may not know its own.
+    columns: Any
+    exact: Any  # Its INT96 columns as nanoseconds, or None.
+
+    def take(self, indices: Any) -> Batch:
+        return Batch(len(indices), _taken(self.columns, indices), _taken(self.exact, indices))
+
+
+class RowMaker:
+    """Turns batches of one file into dicts."""
+
+    def __init__(
+        self, name: str, constants: dict[str, Any], order: Sequence[str] | None, numpy: bool
+    ) -> None:
+        self._name, self._constants, self._order, self._numpy = name, constants, order, numpy
+        self._converters: list[Any] | None = None
+
+    def __call__(self, rows: Batch) -> list[dict[str, Any]]:
+        count, batch, exact = rows
+        names = batch.schema.names
+        if self._converters is None:
+            self._converters = [converter(kind, self._numpy) for kind in batch.schema.types]
+        exacts = {} if exact is None else dict(zip(exact.schema.names, exact.columns, strict=True))
+        columns: dict[str, Any] = {}
+        for name, convert, column in zip(names, self._converters, batch.columns, strict=True):
+            try:
+                columns[name] = convert(column, exacts.get(name))
+            except (ValueError, OverflowError) as error:
+                raise UnconvertibleError(
+                    f"{self._name}: column {name!r} has no Python form ({error}). "
+                    "Leave it out of columns="
+                ) from None
+        if self._constants:
+            columns |= {name: [value] * count for name, value in self._constants.items()}
+            columns = {name: columns[name] for name in self._order or columns}
+        if len(columns) == 1:
+            ((name, values),) = columns.items()
+            return [{name: value} for value in values]
+        return list(map(dict, map(zip, repeat(list(columns)), zip(*columns.values(), strict=True))))
+
+
+def _taken(batch: Any, indices: Any) -> Any:
+    """Those rows of an Arrow batch, or None for None."""
+    try:
+        return batch if batch is None or not batch.num_columns else batch.take(indices)
+    except NotImplementedError:  # pyarrow cannot take from a string_view.
+        rows = [batch.slice(at, 1) for at in indices]
+        whole = require("pyarrow", "parquet").Table.from_batches(rows, batch.schema)
+        return whole.combine_chunks().to_batches()[0] if rows else batch.slice(0, 0)
+
+
+def _concatenated(batches: list[Any]) -> Any:
+    if batches[0] is None or not batches[0].num_columns:
+        return batches[0]
+    whole = require("pyarrow", "parquet").Table.from_batches(batches).combine_chunks()
+    (batch,) = whole.to_batches()
+    return batch
+
+
+class RowBlock:
+    def __init__(self, batch: Batch, as_dicts: RowMaker) -> None:
+        self._batch, self._as_dicts = batch, as_dicts
+        self.nbytes: int = batch.columns.get_total_buffer_size()
+
+    @classmethod
+    def of(cls, batches: list[Batch], as_dicts: RowMaker) -> list[RowBlock]:
+        """One if it can be, since taking rows has a cost for each block."""
+        if len(batches := [each for each in batches if each.length]) > 1:
+            lengths, *parts = map(list, zip(*batches, strict=True))
+            with suppress(ValueError, NotImplementedError):  # Over 2 GB of strings, say.
+                batches = [Batch(sum(lengths), *map(_concatenated, parts))]
+        return [cls(batch, as_dicts) for batch in batches]
+
+    def __len__(self) -> int:
+        return self._batch.length
+
+    def take(self, indices: Any) -> list[Any]:
+        try:
+            return self._as_dicts(self._batch.take(indices))
+        except UnconvertibleError as error:
+            if len(indices) == 1:
+                return [BadRecord(error)]
+        return [row for at in range(len(indices)) for row in self.take(indices[at : at + 1])]

@@ -1,0 +1,100 @@
+"""One lane as a rank runs it: its stages, a buffer of its next rows, and its latest rows."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+from asyncdata._base import limits
+from asyncdata._ops.interleave.node import Interleave
+from asyncdata._plan.fingerprint import fingerprint
+from asyncdata._plan.node import Plan
+from asyncdata._plan.options import merge
+from asyncdata._plan.randomness import UNSEEDED_IN_LANE
+from asyncdata._plan.seeking import Saved
+from asyncdata._runtime.buffer import pop_many
+from asyncdata._runtime.place import INNER
+from asyncdata._stages.read_ahead import ReadAhead
+from asyncdata._stages.stage import Stage, unread
+from asyncdata._stored.state import check_inner_plan
+
+
+class Lane:
+    ahead: ReadAhead
+
+    def __init__(self, index: int, columns: range) -> None:
+        self.index = index
+        self.columns = columns  # Of its rows in a step, those that this rank takes.
+        self.row = 0  # The number of the first in the buffer.
+        self.spent = False
+        self.is_open = False
+        self.saved: Saved | None = None  # From a restore, until it is open.
+        self.recent: deque[Any] = deque()  # For a state, in case its stages cannot rewind.
+
+    def open(self, parent: Stage[Any], made: Any, on_output: Callable[[], None]) -> None:
+        if not isinstance(made, Plan):
+            raise TypeError(f"make must return a Dataset, not {type(made).__name__}")
+        if (
+            parent.place.nesting >= limits.NESTING
+            or parent.place.depth + made._depth > limits.DEPTH
+        ):
+            raise ValueError(
+                f"a lane can be at most {limits.DEPTH} stages deep, with those around it"
+            )
+        plan, saved, run = made._node, self.saved, parent.ctx.run
+        for node in plan.walk():
+            if not isinstance(node, Interleave) and not all(seed.given for seed in node.seeds):
+                raise ValueError(
+                    UNSEEDED_IN_LANE.format(
+                        "shuffle_blocks" if node.kind == "read_blocks" else node.label
+                    )
+                )
+        if saved is not None:
+            check_inner_plan(saved["plan"], plan)
+        self._fingerprint = fingerprint(plan)
+        options = merge(run.options, made._options)
+        plan, _, self._layout = run.optimize(plan, options, saved and saved["layout"])
+        ctx = parent.ctx.replace(
+            lane=self.index,
+            path=(*parent.ctx.path, *(() if parent.ctx.lane is None else (parent.ctx.lane,))),
+            in_order=True,
+            sharded=False,
+            shares=(),
+            inner=None,
+            extendable=False,
+            file_cache=made._options.file_cache or parent.ctx.file_cache,
+        )
+        stage = parent.build(plan, INNER, ctx)
+        self.ahead, self.is_open = ReadAhead(stage, stage.place, on_output), True
+        if saved is not None:
+            stage.restore(saved["stage"])
+
+    def take(self, count: int) -> list[Any]:
+        rows = pop_many(self.ahead.buffer.items, count)
+        self.row += len(rows)
+        self.recent.extend(rows)
+        return rows
+
+    def forget_all_but(self, count: int) -> None:
+        pop_many(self.recent, len(self.recent) - count)
+
+    def save(self, wanted_row: int) -> Saved | None:
+        """A state at or before that row, or None if it cannot go back so far."""
+        row = min(self.row, wanted_row)
+        back = self.row - row
+        if not back and (self.spent or not self.is_open):
+            return {"row": row, "spent": self.spent, "inner": None if self.spent else self.saved}
+        if not self.is_open:
+            return None
+        if (stage := self.ahead.rewound(back)) is None:
+            if back > len(self.recent):
+                return None
+            rows = [*islice(self.recent, len(self.recent) - back, None)]
+            stage = unread(self.ahead.stage, rows + self.ahead.buffer.contents())
+        inner = {"plan": self._fingerprint, "layout": list(self._layout), "stage": stage}
+        return {"row": row, "spent": False, "inner": inner}
+
+    def restore(self, saved: Saved) -> None:
+        self.row, self.spent, self.saved = saved["row"], saved["spent"], saved["inner"]

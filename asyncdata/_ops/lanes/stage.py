@@ -1,0 +1,199 @@
+"""Takes this rank's rows from its lanes, step by step."""
+
+from __future__ import annotations
+
+from collections import deque
+from functools import partial
+from typing import Any
+
+from asyncdata._calls.opener import Opener, Raised
+from asyncdata._ops.batch import Batch
+from asyncdata._ops.lanes.lane import Lane
+from asyncdata._ops.lanes.node import Lanes
+from asyncdata._ops.lanes.states import NEVER
+from asyncdata._ops.map import Map
+from asyncdata._ops.noop import NoOp
+from asyncdata._ops.take import Take
+from asyncdata._plan.bases import OneToOne
+from asyncdata._plan.node import Node
+from asyncdata._plan.seeking import Saved
+from asyncdata._runtime.signal import Signal
+from asyncdata._runtime.task_pool import Pending, being_cancelled
+from asyncdata._stages.stage import MAX_READ, Stage
+
+_AHEAD_BYTES = 1 << 20  # For each lane. Reading a few rows at a time would cost hand-offs.
+_MARKS = 1 << 14
+
+
+def _rows_per_output(plan: Node, lanes: Node) -> int | None:
+    """The rows that go into one element for the consumer, if that is fixed."""
+    rows = 1
+    while isinstance(plan, OneToOne | Map | Batch | Take | NoOp):
+        rows *= min(plan.sizes) if isinstance(plan, Batch) else 1
+        plan = plan.input
+    return rows if plan is lanes else None
+
+
+class LanesStage(Stage[Lanes]):
+    """Its state has the next step of each of its slots, and each lane at or before its next row."""
+
+    timed_by_reads = False
+
+    def _setup(self, node: Lanes) -> None:
+        self._size = size = node.rows_a_step
+        first, stop = node.slots.start, node.slots.stop
+        self._lanes = [
+            Lane(at, range(max(0, first - at * size), min(size, stop - at * size)))
+            for at in node.lanes
+        ]
+        self.place.lanes = len(self._lanes)
+        self._step, self._turn, self._column = 0, 0, self._lanes[0].columns.start
+        self._floors: list[int] = []  # From a restore: each slot is done before its step here.
+        self._last_floor = 0
+        self._first_step = self._first_position = 0
+        # The stage's position, step, turn and column, at the start of each run of rows.
+        self._marks: deque[tuple[int, int, int, int]] = deque(maxlen=_MARKS)
+        self._news = Signal(self.host)
+        self._started = False
+
+    async def _open_lanes(self) -> None:
+        opener = Opener(self, self.node.make, movable=False)
+        try:
+            for lane in self._lanes:
+                if not lane.spent:
+                    made, thread = await opener.open(self.node.count, lane.index)
+                    if thread is not None:
+                        thread.give_back()
+                    lane.open(self, made, partial(self._arrived, lane))
+                    self.place.holders.add(lane.ahead.buffer)
+        except BaseException as error:
+            if being_cancelled(error):
+                raise
+            self.ended = True
+            self.ctx.run.abort(Raised(error).error)  # No rank can go on without a lane.
+            raise self.fail(Raised(error).error, truncates=True) from None
+        self._rows_per_output = _rows_per_output(self.ctx.run.plan, self.node)
+        self._started = True
+
+    def _arrived(self, lane: Lane) -> None:
+        if lane is self._lanes[self._turn]:
+            self._news.notify()
+
+    async def _read(self, n: int) -> list[Any]:
+        if not self._started:
+            await self._open_lanes()
+        while True:
+            step = self._step
+            rows = self._gather(n)
+            if not self.ended and (not rows or step != self._step):
+                self._ask(0 if rows else n)
+                self._forget(len(rows))
+            if rows or self.ended:
+                return rows
+            await self._news.wait()
+
+    def _gather(self, n: int) -> list[Any]:
+        """Goes on as far as the buffers allow."""
+        rows: list[Any] = []
+        while len(rows) < n:
+            lane, column = self._lanes[self._turn], self._column
+            if lane.spent or column >= lane.columns.stop:
+                if not self._next_turn():
+                    break
+                continue
+            count = min(n - len(rows), lane.columns.stop - column)
+            if self._step < self._last_floor:
+                count = 1
+                if self._floors[self._slot(lane, column)] > self._step:
+                    self._column += 1
+                    continue
+            buffer, others = lane.ahead.buffer, self._step * self._size + column - lane.row
+            if buffer.items and others:
+                lane.take(others)  # Another rank's rows.
+            elif buffer.items:
+                self._marks.append((self.position + len(rows), self._step, self._turn, column))
+                rows += (taken := lane.take(count))
+                self._column += len(taken)
+            elif buffer.failure is not None and not (rows and not others):
+                failure, buffer.failure = buffer.failure, None
+                if not others:  # It belongs to the rank that has the next row.
+                    raise failure
+                failure.delivered = True
+            elif buffer.ended and buffer.failure is None:
+                lane.spent = True
+            else:
+                break
+        return rows
+
+    def _slot(self, lane: Lane, column: int) -> int:
+        return lane.index * self._size + column - self.node.slots.start
+
+    def _next_turn(self) -> bool:
+        self._turn = (self._turn + 1) % len(self._lanes)
+        self._column = self._lanes[self._turn].columns.start
+        if not self._turn:
+            self._step += 1
+            self.ended = all(lane.spent for lane in self._lanes)
+        return not self.ended
+
+    def _ask(self, n: int) -> None:
+        """Has each lane read what `n` more rows need, and some more as the run goes on."""
+        options = self.ctx.run.options
+        stop = (self._step + -(-n // len(self.node.slots))) * self._size
+        so_far = (self._step - self._first_step) * self._size * (options.max_read_ahead is None)
+        for lane in self._lanes:
+            if not lane.spent:
+                fitting = _AHEAD_BYTES // (lane.ahead.stage.meter.element_bytes or _AHEAD_BYTES)
+                extra, needed = min(so_far, fitting, MAX_READ // 4), max(0, stop - lane.row)
+                if len(lane.ahead.buffer.items) < needed + extra // 2:
+                    lane.ahead.ask(min(MAX_READ, needed + extra))
+
+    def _forget(self, just_taken: int) -> None:
+        """Keeps the rows of the steps that later stages may still be holding."""
+        run, held = self.ctx.run, just_taken
+        if self._rows_per_output is not None:
+            held += self.position - self._first_position - run.delivered() * self._rows_per_output
+        width = sum(len(lane.columns) for lane in self._lanes if not lane.spent)
+        kept = (-(-held // width) + 1) * self._size
+        for lane in self._lanes:
+            if len(lane.recent) > 2 * self._size and not lane.spent:
+                size = lane.ahead.stage.meter.element_bytes or 1
+                fitting = run.ram_budget // (4 * size * len(self._lanes))
+                lane.forget_all_but(min(kept, max(fitting, 2 * self._size)))
+
+    def _close(self, pending: Pending) -> None:
+        for lane in self._lanes:
+            if lane.is_open:
+                self.place.holders.discard(lane.ahead.buffer)
+                lane.ahead.close(pending)
+
+    def _wanted_row(self, lane: Lane, steps: list[int]) -> int:
+        return min(steps[self._slot(lane, each)] * self._size + each for each in lane.columns)
+
+    def _saved_at(self, step: int, turn: int, column: int) -> Saved | None:
+        passed = self._slot(self._lanes[turn], column)
+        floors = self._floors or [0] * len(self.node.slots)
+        steps = [max(floor, step + (slot < passed)) for slot, floor in enumerate(floors)]
+        lanes = {lane.index: lane.save(self._wanted_row(lane, steps)) for lane in self._lanes}
+        has_gaps = any(lane.spent for lane in self._lanes) or len(set(self._floors)) > 1
+        return (
+            {"steps": steps, "lanes": lanes, "has_gaps": has_gaps} if all(lanes.values()) else None
+        )
+
+    def _save(self, saved: Saved) -> None:
+        saved.update(self._saved_at(self._step, self._turn, self._column) or {})
+
+    def _rewind(self, count: int) -> Saved | None:
+        target = self.position - count
+        for position, step, turn, column in reversed(self._marks):
+            if position <= target:
+                return self._saved_at(step, turn, column + target - position)
+        return None
+
+    def _restore(self, saved: Saved) -> None:
+        self._floors, self._last_floor = saved["steps"], max(saved["steps"])
+        self._step = self._first_step = min(self._floors)
+        self._first_position = self.position + len(saved["held"])
+        for lane in self._lanes:
+            lane.restore(saved["lanes"][lane.index])
+            lane.spent |= self._wanted_row(lane, self._floors) >= NEVER
