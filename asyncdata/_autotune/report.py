@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from asyncdata._autotune.readings import Findings, workers
 from asyncdata._calls.profile import CallProfile
-from asyncdata._runtime.meter import StepCounts
+from asyncdata._runtime.meter import SourceCounts, StepCounts
 from asyncdata._runtime.place import INNER, Place, Role
 from asyncdata._runtime.run import Run
 from asyncdata._runtime.stats import StageStats, Stats
@@ -59,7 +59,35 @@ def _stats(place: Place, run: Run, times: ConsumerTimes) -> StageStats:
         tuned=[
             name for name, each in list(place.settings.items()) if each.tunable and run.autotune
         ],
+        shares=_shares(place),
+        passes=_passes_by_source(place),
+        padding_share=meter.padded / meter.slots if meter.slots else 0.0,
     )
+
+
+def _shares(place: Place) -> dict[str, float]:
+    if (counts := place.find(SourceCounts)) is None:
+        return {}
+    amounts = counts.amounts.copy()
+    whole = sum(amounts) or 1
+    return {name: amount / whole for name, amount in zip(counts.names, amounts, strict=True)}
+
+
+def _passes_by_source(place: Place) -> dict[str, int]:
+    if (counts := place.find(SourceCounts)) is None:
+        return {}
+    passes = dict.fromkeys(counts.names, 0)
+    for (number, _), child in list(place.children.items()):
+        passes[counts.names[number]] += _passes(child)
+    return passes
+
+
+def _passes(place: Place) -> int:
+    """Those of the last `repeat` up to this place; where there are several inputs, the most."""
+    if place.label == "repeat":
+        return place.meter.passes
+    inputs = [child for (number, _), child in list(place.children.items()) if number != INNER]
+    return max(map(_passes, inputs), default=0)
 
 
 def _walk(

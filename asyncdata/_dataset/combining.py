@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import reduce
 from typing import Any, Literal, TypeAlias, TypeVar, overload
 
@@ -11,6 +13,8 @@ from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.sources import from_items
 from asyncdata._ops.choose import ChooseFrom, Mix
 from asyncdata._ops.zip import Zip
+from asyncdata._plan.bases import CallNode
+from asyncdata._plan.call_spec import CallSpec
 from asyncdata._plan.node import Node
 from asyncdata._plan.options import merge
 from asyncdata._plan.randomness import Seed
@@ -20,6 +24,7 @@ U = TypeVar("U")
 V = TypeVar("V")
 
 Stop: TypeAlias = Literal["all", "first"]
+Schedule: TypeAlias = Callable[[Any], T | Awaitable[T]]  # From the amount given so far.
 
 
 def _checked(datasets: Iterable[Dataset[Any]]) -> list[Dataset[Any]]:
@@ -54,24 +59,75 @@ def zip(*datasets: Dataset[Any]) -> Dataset[Any]:
     return _joined(_checked(datasets), Zip)
 
 
+@overload
 def mix(
-    datasets: Sequence[Dataset[T]],
-    weights: Sequence[float] | None = None,
+    datasets: Mapping[str, Dataset[T]],
+    weights: Mapping[str, float] | Schedule[Mapping[str, float]] | None = None,
     *,
     seed: int | None = None,
     stop: Stop = "all",
-) -> Dataset[T]:
+    by: Callable[[T], float | Awaitable[float]] | None = None,
+) -> Dataset[T]: ...
+@overload
+def mix(
+    datasets: Sequence[Dataset[T]],
+    weights: Sequence[float] | Schedule[Sequence[float]] | None = None,
+    *,
+    seed: int | None = None,
+    stop: Stop = "all",
+    by: Callable[[T], float | Awaitable[float]] | None = None,
+) -> Dataset[T]: ...
+def mix(
+    datasets: Any,
+    weights: Any = None,
+    *,
+    seed: int | None = None,
+    stop: Stop = "all",
+    by: Callable[[Any], Any] | None = None,
+) -> Dataset[Any]:
     """Takes each next element from a dataset drawn by `weights`, which are equal by default.
 
-    Each keeps its own order, and is read on demand. When one has ended the others go on, or with
-    `stop="first"` the mix ends. One of weight 0 is never read. An error comes at its turn.
+    `datasets` and `weights` are both lists, or both dicts by name. A state of a mix by name restores
+    under other weights, and with datasets added or left out.
+
+    With `by`, weights are shares of the sum of `by(element)`, such as tokens: the dataset furthest
+    behind goes next, and nothing is drawn. `weights` may be a function of the amount given so far
+    in this pass, by `by` or in elements. That is called on the event loop before each element, and
+    its error ends the mix. Both functions may be async, and may be called again for the same input.
+
+    Each dataset keeps its own order, and is read on demand. When one has ended the others go on, or
+    with `stop="first"` the mix ends. One of weight 0 is never read. An error comes at its turn.
     It holds at most one read of each.
     """
+    from asyncdata._ops.mix import Sized, SourceMix
+    from asyncdata._ops.mix.node import checked_weights
+
+    keys: tuple[str, ...] = ()
+    if isinstance(datasets, Mapping):
+        keys = tuple(sorted(checks.instance("each name in datasets", k, str) for k in datasets))
+        datasets, keys = [datasets[name] for name in keys], tuple(map(str.__str__, keys))
     parts = _checked(datasets)
-    shares = (1.0,) * len(parts) if weights is None else checks.weights("weights", weights)
-    if len(shares) != len(parts):
-        raise ValueError(f"weights must have {len(parts)} entries, not {len(shares)}")
-    return _joined(parts, Mix, shares, Seed.of(seed), checks.one_of("stop", stop, ("all", "first")))
+    if weights is None:
+        weights = (1.0,) * len(parts)
+    elif not callable(weights):
+        weights = checked_weights(weights, keys, len(parts))
+    drawn, stop = Seed.of(seed), checks.one_of("stop", stop, ("all", "first"))
+    if not keys and by is None and not callable(weights):
+        return _joined(parts, Mix, weights, drawn, stop)
+    if keys:
+        parts = [each._then(_with_own_calls(each._node, {}), 0) for each in parts]
+    if by is not None:
+        call = CallSpec(by, "inline" if by is len else "auto", pure=True, argument="by")
+        parts = [each._then(Sized(each._node, call, "mix")) for each in parts]
+    return _joined(parts, SourceMix, keys, weights, by, drawn if by is None else None, stop)
+
+
+def _with_own_calls(node: Node, copies: dict[CallSpec, CallSpec]) -> Node:
+    """A state knows a rewrite by its call, so two named sources must not share one."""
+    node = node.with_inputs(tuple(_with_own_calls(each, copies) for each in node.inputs))
+    if isinstance(node, CallNode):
+        return replace(node, call=copies.setdefault(node.call, copy(node.call)))
+    return node
 
 
 def choose_from(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from time import perf_counter
@@ -13,12 +13,13 @@ from asyncdata._autotune.driver import Driver
 from asyncdata._autotune.report import ConsumerTimes, snapshot
 from asyncdata._base.errors import Failure, StateError, logger
 from asyncdata._dataset.extension import is_extendable
-from asyncdata._ops.iterable import load_idle_sources, save_idle_sources
+from asyncdata._ops.iterable import load_idle_sources, save_idle_sources, stateful_sources
 from asyncdata._ops.shard import warn_of_empty_shards
 from asyncdata._optimizer import optimized
 from asyncdata._plan.fingerprint import Fingerprint, fingerprint
 from asyncdata._plan.node import Node
 from asyncdata._plan.options import Options
+from asyncdata._plan.owners import Owner, in_source, matched, owned_seeds, with_owners
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.host import Host
@@ -36,6 +37,12 @@ _LATELY = 0.01
 def _stop_at_once(host: Host, alarm: Callable[[], object]) -> None:
     host.post(host.stop)  # A save may be waiting for a call that will now never end.
     alarm()
+
+
+def _restored_seeds(plan: Node, state: State) -> dict[int, int]:
+    ours = owned_seeds(plan)
+    saved = matched(state.seeds, state.owners.get("seeds", ()), (owner for owner, _ in ours))
+    return {seed: was for (_, seed), was in zip(ours, saved, strict=True) if was is not None}
 
 
 class Session:
@@ -58,13 +65,13 @@ class Session:
         self._saving = asyncio.Lock()
         self._extendable = is_extendable(node, self._restored)
         self._seeds: dict[int, int] = {}
-        self._files: list[str] | None = None
+        self._files: list[tuple[Owner, str, str]] | None = None
         self._refusal: StateError | None = None
         if state is not None:
-            self._check_files(state.files)
+            self._check_files(state)
             self.run.commits.update(state.commits)
-            self._seeds = dict(zip(node.drawn_seeds(), state.seeds, strict=True))
-            load_idle_sources(node, state.sources)
+            self._seeds = _restored_seeds(node, state)
+            load_idle_sources(node, state.sources, state.owners.get("sources", ()))
         self.started = False
         self.stopped = False
         self.finished = False  # The consumer has seen the end.
@@ -79,21 +86,21 @@ class Session:
         self._demand = 1
         self._held_loop = 0.0
 
-    def _check_files(self, saved: Sequence[str]) -> None:
-        self._files = []
-        for label, checksum in self._file_checksums(fresh=True):
-            if saved and saved[len(self._files)] != checksum:
+    def _check_files(self, state: State) -> None:
+        self._files = ours = list(self._file_checksums(fresh=True))
+        saved = matched(state.files, state.owners.get("files", ()), (each[0] for each in ours))
+        for (owner, label, checksum), was in zip(ours, saved, strict=True):
+            if was not in (None, checksum):
                 self._refusal = StateError(
-                    f"a file of {label} has changed since the state was saved"
+                    f"a file of {label}{in_source(owner)} has changed since the state was saved"
                 )
                 if label == "list_files":  # A reader raises it at the first read, as for one file.
                     raise self._refusal
-            self._files.append(checksum)
 
-    def _file_checksums(self, fresh: bool) -> Iterator[tuple[str, str]]:
-        for node in self.node.walk():
+    def _file_checksums(self, fresh: bool) -> Iterator[tuple[Owner, str, str]]:
+        for owner, node in with_owners(self.node):
             if node.written and (checksum := node.written.files_checksum(fresh)):
-                yield node.label, checksum
+                yield owner, node.label, checksum
 
     def start(self, host: Host, wake: Callable[[], None], alarm: Callable[[], object]) -> None:
         """Builds the stages.
@@ -234,9 +241,19 @@ class Session:
         seeds = [self._seeds.get(seed, seed) for seed in self.node.drawn_seeds()]
         sources = save_idle_sources(self.node, self.host.peers if self.started else [])
         if self._files is None:
-            self._files = [checksum for _, checksum in self._file_checksums(fresh=False)]
-        rest = (stage, is_cursor, seeds, sources, self._layout, self._files, dict(self.run.commits))
-        return State(self.run.epoch, self._fingerprint, *rest).to_dict(self.node)
+            self._files = list(self._file_checksums(fresh=False))
+        files = [checksum for _, _, checksum in self._files]
+        rest = (stage, is_cursor, seeds, sources, self._layout, files, dict(self.run.commits))
+        return State(self.run.epoch, self._fingerprint, *rest, self._owners).to_dict(self.node)
+
+    @cached_property
+    def _owners(self) -> dict[str, list[Owner]]:
+        owners = {
+            "seeds": [owner for owner, _ in owned_seeds(self.node)],
+            "sources": [owner for owner, _ in stateful_sources(self.node)],
+            "files": [owner for owner, _, _ in self._files or ()],
+        }
+        return {name: each for name, each in owners.items() if any(each)}
 
     @cached_property
     def _fingerprint(self) -> Fingerprint:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from itertools import compress, islice
 from operator import countOf, index
@@ -15,6 +16,7 @@ from asyncdata._plan.randomness import Draws, Seed
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.buffer import pop_many
 from asyncdata._runtime.context import Context
+from asyncdata._runtime.meter import SourceCounts
 from asyncdata._runtime.place import Place
 from asyncdata._stages.buffered import CoalescingStage
 from asyncdata._stages.history import History
@@ -39,6 +41,9 @@ class Choosing(MultiInputStage[Any]):
         raise NotImplementedError
 
     def _on_spent(self) -> None:
+        pass
+
+    def _on_given(self, slots: Iterable[int]) -> None:
         pass
 
     async def _read(self, n: int) -> list[Any]:
@@ -68,9 +73,11 @@ class Choosing(MultiInputStage[Any]):
         items: list[Any] = []
         with suppress(IndexError):
             items.extend(map(deque.popleft, map(queues.__getitem__, islice(choices, n))))
-        self._followed.add(pop_many(choices, len(items)))
+        self._followed.add(chosen := pop_many(choices, len(items)))
         if Failure not in map(type, items):
+            self._on_given(chosen)
             return items
+        self._on_given(compress(chosen, (type(item) is not Failure for item in items)))
         self.hold(items)
         return self._take_held(n)
 
@@ -81,6 +88,10 @@ class Mix(MultiInputNode):
     weights: tuple[float, ...]
     seed: Seed
     stop: str
+
+    @property
+    def place_key(self) -> Hashable:
+        return (self.kind, len(self.parts))
 
     def cardinality(self) -> Cardinality:
         counts = [part.cardinality() for part in compress(self.parts, self.weights)]
@@ -98,6 +109,12 @@ class MixStage(Choosing):
         self._weights = node.weights
         self._draws = Draws(node.seed.key(self.ctx, "mix"))
         self._drawn = 0
+        self._counts = self.place.slot(SourceCounts, lambda: SourceCounts((), len(node.parts)))
+
+    def _on_given(self, slots: Iterable[int]) -> None:
+        amounts = self._counts.amounts
+        for slot in slots:
+            amounts[slot] += 1
 
     async def _choose(self, n: int) -> None:
         import numpy as np

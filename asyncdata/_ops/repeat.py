@@ -98,6 +98,7 @@ class LoopedStage(Stage[Repeat]):
         while len(items) < n:
             items += self._source.between(start, min(start + n - len(items), self._length))
             start = 0
+        self.meter.passes += (self.index % self._length + n) // self._length
         self.index += n
         self._source_meter.elements += n
         return items

@@ -75,6 +75,15 @@ class TakeStage(UnaryStage[Take]):
             return self._with_input_rewound(count, left=self.left + count)
         return None
 
+    def take_back(self, outputs: list[Any]) -> Saved | None:
+        if self.held or self.left < 0 or Failure in map(type, outputs):
+            return None
+        common = {"position": self.position - len(outputs), "held": [], "ended": False}
+        with suppress(StateError):
+            before = self.input.take_back(outputs)
+            return before and {**common, "left": self.left + len(outputs), "input": before}
+        return None
+
     def _save(self, saved: Saved) -> None:
         try:
             super()._save(saved)

@@ -95,7 +95,7 @@ def optimized(
         and (buffered := inject_prefetch(plan)) is not plan
     ):
         plan, applied["autotune_buffers"] = buffered, None
-    if sorted(planning.layout) != sorted(map(tuple, layout or planning.layout)):
+    if layout and sorted(planning.layout) != sorted(planning.expected):
         raise StateError(
             f"the state was saved after the rewrites {sorted(needed)}, which no longer fit: "
             "has a prefetch or background come between two stages?"

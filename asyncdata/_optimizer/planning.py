@@ -8,6 +8,7 @@ from typing import TypeAlias
 from asyncdata._plan.bases import CallNode
 from asyncdata._plan.node import Node
 from asyncdata._plan.options import Options
+from asyncdata._plan.owners import numbered, with_owners
 
 Layout: TypeAlias = list[tuple[str, int]]
 
@@ -25,9 +26,12 @@ class Planning:
         self.options = options
         self.layout: Layout = []
         self.replaying = saved is not None
-        self._unused = [(name, number) for name, number in saved or ()]
-        calls = [node.call for node in plan.walk() if isinstance(node, CallNode)]
-        self._numbers = {call: number for number, call in reversed(list(enumerate(calls)))}
+        calls = [(at, node.call) for at, node in with_owners(plan) if isinstance(node, CallNode)]
+        self._numbers = {call: number for number, call in reversed(list(numbered(calls)))}
+        # A negative number that is not among these is from a named source that was left out.
+        ours = set(self._numbers.values())
+        self.expected = [(name, at) for name, at in saved or () if at >= 0 or at in ours]
+        self._unused = self.expected.copy()
 
     @property
     def strictly_bounded(self) -> bool:

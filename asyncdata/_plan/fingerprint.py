@@ -12,6 +12,10 @@ from asyncdata._plan.identity import entry_text
 from asyncdata._plan.node import Node
 
 Fingerprint: TypeAlias = Sequence[dict[str, Any]]
+_Nested: TypeAlias = tuple[dict[str, Any], dict[str, Fingerprint]]
+
+# In the entry of a named mix: for each source, how many of the entries before it are that source's.
+SOURCES = "named_sources"
 
 _SAMPLED = 64
 
@@ -22,7 +26,13 @@ def fingerprint(plan: Node) -> Fingerprint:
 
 
 def check_fingerprint(saved: Fingerprint, ours: Fingerprint, whose: str = "pipeline") -> None:
-    for number, (theirs, mine) in enumerate(zip_longest(saved, ours), 1):
+    """Named sources that only one of the two has are passed over."""
+    nothing: _Nested = ({}, {})
+    pairs = zip_longest(_nested(saved), _nested(ours), fillvalue=nothing)
+    for number, ((theirs, their_sources), (mine, my_sources)) in enumerate(pairs, 1):
+        for name in sorted(their_sources.keys() & my_sources.keys()):
+            changed = f"{whose}, whose source {name!r} differs"
+            check_fingerprint(their_sources[name], my_sources[name], changed)
         if theirs != mine:
             was, now = (printable(entry_text(e)[:200]) if e else "nothing" for e in (theirs, mine))
             if theirs and mine and theirs["stage"] == mine["stage"]:
@@ -32,6 +42,39 @@ def check_fingerprint(saved: Fingerprint, ours: Fingerprint, whose: str = "pipel
                 f"the state is from another {whose}: its stage {number} is {was}, where this one "
                 f"has {now}"
             )
+
+
+def with_sources_of(ours: Fingerprint, saved: Fingerprint) -> Fingerprint:
+    """`saved`, as if its named mixes had had the sources of `ours`. Those in both stay as saved."""
+    entries: list[dict[str, Any]] = []
+    mixes = (sources for _, sources in _nested(ours) if sources)
+    for entry, theirs in _nested(saved):
+        if not theirs:
+            entries.append(entry)
+            continue
+        sources = {
+            name: with_sources_of(mine, theirs[name]) if name in theirs else mine
+            for name, mine in next(mixes, theirs).items()
+        }
+        for source in sources.values():
+            entries += source
+        entries.append({**entry, SOURCES: {name: len(each) for name, each in sources.items()}})
+    return tuple(entries)
+
+
+def _nested(entries: Fingerprint) -> list[_Nested]:
+    """The entries outside named sources, each with the entries of its own sources, if it has any."""
+    found = []
+    end = len(entries)
+    while end > 0:
+        entry, end = entries[end - 1], end - 1
+        sources: dict[str, Fingerprint] = {}
+        for name, length in sorted(entry.get(SOURCES, {}).items(), reverse=True):
+            sources[name], end = entries[end - length : end], end - length
+        if sources:
+            entry = {**entry, SOURCES: "by name"}
+        found.append((entry, dict(reversed(sources.items()))))
+    return found[::-1]
 
 
 def sample_of(items: Sequence[Any]) -> str:

@@ -58,6 +58,11 @@ class Node(Identity, Seeking):
     def inputs(self) -> tuple[Node, ...]:
         return ()
 
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """A name for each input, if inputs may be added or left out before a restore."""
+        return ()
+
     def with_inputs(self, inputs: tuple[Node, ...]) -> Node:
         return self
 

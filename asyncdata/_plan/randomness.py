@@ -39,8 +39,8 @@ class DrawContext:
     sharded = False  # A `shard` comes later, so every rank must draw the same.
     lane: int | None = None  # The lane of `lanes` that it is in.
     shares: tuple[tuple[int, int], ...] = ()  # The shards of the datasets around an inner one.
-    # For an inner dataset: a seed to use where it has none, and its plan's `drawn_seeds` method.
-    inner: tuple[int, Callable[[], list[int]]] | None = None
+    # For an inner dataset: a seed to use where it has none, and `seed_number` for its plan.
+    inner: tuple[int, Callable[[int], int]] | None = None
     restored_seeds: dict[int, int]  # For each seed drawn by this process, that of the saved run.
 
 
@@ -89,8 +89,8 @@ class Seed:
             return digest(purpose, seed)
         if not self.given and ctx.inner is not None:
             # Inner nodes are built anew after a restore, so their own drawn seeds would not last.
-            outer_seed, drawn_seeds = ctx.inner
-            seed = digest(outer_seed, drawn_seeds().index(self.value))
+            outer_seed, seed_number = ctx.inner
+            seed = digest(outer_seed, seed_number(self.value))
         path = list(ctx.path)
         while path and not path[-1]:  # So a first pass equals the dataset without its repeat.
             path.pop()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
+from collections.abc import Sequence
 from math import log2
 from time import perf_counter
 
@@ -35,7 +36,9 @@ class Meter:
         self.retries = 0
         self.dropped = 0
         self.padded = 0
+        self.slots = 0  # All positions in its rows or batches, padding included.
         self.truncated = 0
+        self.passes = 0  # That a `repeat` has finished.
         self.timed = 0
         self.busy = 0.0
         self.cpu = 0.0
@@ -79,6 +82,25 @@ class StepCounts:
     def __init__(self) -> None:
         self.lost: Counter[int] = Counter()  # Elements that the step rejected or failed on.
         self.errors: Counter[int] = Counter()
+
+
+class SourceCounts:
+    """A place's slot for a mix: what it has given from each source, by number."""
+
+    def __init__(self, names: Sequence[str], count: int) -> None:
+        self.names = names or [str(number) for number in range(count)]
+        self.amounts: list[float] = [0] * count  # By `by`, or in elements.
+        self.elements = [0] * count
+        self._mean = 0.0
+        self._uses_left = 0
+
+    def mean_size(self) -> float:
+        """With many sources it may be a little out of date, which keeps its cost constant."""
+        if self._uses_left <= 0:
+            self._mean = sum(self.amounts) / (sum(self.elements) or 1)
+            self._uses_left = len(self.amounts) // 8
+        self._uses_left -= 1
+        return self._mean
 
 
 def typical_latency(log_latency: float, timed: float) -> float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from asyncdata._base import text
@@ -16,6 +16,9 @@ class StageStats:
     `cpu_time` what its functions and decoders used of that. `starved` is its wait for input, and
     `blocked` for room. `queue_fill` is its buffer's average, from 0 to 1, and `bytes` an estimate of
     its output. `tuned` names the settings that are the tuner's choice.
+
+    For a `mix`, `shares` has each source's part of what it gave, from 0 to 1, and `passes` how many
+    passes that source's `repeat` has finished. `padding_share` is the padded part of all positions.
     """
 
     name: str
@@ -39,6 +42,9 @@ class StageStats:
     bytes: int
     look_ahead: int
     tuned: list[str]
+    shares: dict[str, float] = field(default_factory=dict)
+    passes: dict[str, int] = field(default_factory=dict)
+    padding_share: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,7 @@ class Stats:
         lines = [text.table([header.split(), *map(_row, self.stages)])]
         if any(stage.tuned for stage in self.stages):
             lines.append("* chosen by the tuner; + inputs opened ahead")
+        lines += [text.printable(line) for stage in self.stages for line in _notes(stage)]
         lines += [
             f"the consumer waited {self.consumer_wait / (self.elapsed or 1):.0%} of "
             f"{text.duration(self.elapsed)}; loop lag {text.duration(self.loop_lag)}",
@@ -73,6 +80,18 @@ class Stats:
             f"advice: {text.printable(self.advice)}",
         ]
         return "\n".join(lines)
+
+
+def _notes(stage: StageStats) -> list[str]:
+    def source(name: str) -> str:
+        passes = stage.passes.get(name, 0)
+        repeated = f" ({passes:,} pass{'es' * (passes != 1)})" if passes else ""
+        return f"{name} {stage.shares[name]:.1%}{repeated}"
+
+    notes = [f"{stage.name}: {', '.join(map(source, stage.shares))}"] if stage.shares else []
+    if stage.padding_share:
+        notes.append(f"{stage.name}: {stage.padding_share:.1%} padding")
+    return notes
 
 
 def _row(stage: StageStats) -> list[str]:

@@ -36,6 +36,9 @@ class BufferedStage(Stage[N]):
     def rewound(self, count: int) -> Saved | None:
         return self.read_ahead.rewound(count)
 
+    def take_back(self, outputs: list[Any]) -> Saved | None:
+        return self.read_ahead.stage.take_back(outputs + self.read_ahead.buffer.contents())
+
     def restore(self, saved: Saved) -> None:
         self.read_ahead.stage.restore(saved)
 

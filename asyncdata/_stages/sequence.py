@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
+from asyncdata._base.errors import Failure
 from asyncdata._plan.node import Node
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.task_pool import Pending
@@ -47,6 +48,7 @@ class SequenceStage(Stage[N]):
                 return items
             spent, self.current = self.current, None
             self.index += 1
+            self.meter.passes += self.produced
             if any(node.kind == "from_iterable" for node in spent.node.walk()):
                 self._spent.clear()  # Keeping its stage would keep the user's iterable alive.
             else:
@@ -69,6 +71,15 @@ class SequenceStage(Stage[N]):
                 return saved and {"index": self.index - back, "produced": True, "part": saved}
             count -= given
         return None
+
+    def take_back(self, outputs: list[Any]) -> Saved | None:
+        count = len(outputs)
+        if self.current is None or self.held or count > self._given:
+            return None
+        if Failure in map(type, outputs) or (part := self.current.take_back(outputs)) is None:
+            return None
+        common = {"position": self.position - count, "held": [], "ended": False}
+        return {**common, "index": self.index, "produced": True, "part": part}
 
     def _restore(self, saved: Saved) -> None:
         self.current = None

@@ -253,6 +253,10 @@ class Stage(Generic[N]):
         """What `_save` would have written `count` outputs ago. Without this, buffers store them."""
         return None
 
+    def take_back(self, outputs: list[Any]) -> Saved | None:
+        """For `unread`: its state before these outputs, if it has its own way to store them."""
+        return None
+
 
 def unread(stage: Stage[Any], outputs: list[Any]) -> Saved:
     """The stage's state before it gave `outputs`, its latest, which a buffer still holds.
@@ -260,6 +264,8 @@ def unread(stage: Stage[Any], outputs: list[Any]) -> Saved:
     The stage rewinds as far as it can, and the state stores the rest. So a buffer leaves no trace
     in a state, and may have another size when that is restored.
     """
+    if outputs and (own := stage.take_back(outputs)) is not None:
+        return own
     low, high = 0, min(len(outputs), stage.position - max(stage.failed_at, stage.earliest))
     saved, count = None, high
     while low < high:  # Usually all of them can be made again, or none. Otherwise this bisects.

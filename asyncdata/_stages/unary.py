@@ -59,5 +59,8 @@ class PassThroughStage(UnaryStage[U]):
     def rewound(self, count: int) -> Saved | None:
         return self.input.rewound(count + len(self.waiting)) if count else self.save()
 
+    def take_back(self, outputs: list[Any]) -> Saved | None:
+        return self.input.take_back([*outputs, *self.waiting])
+
     def restore(self, saved: Saved) -> None:
         self.input.restore(saved)

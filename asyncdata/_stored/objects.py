@@ -20,6 +20,7 @@ from asyncdata._base.errors import StateError
 from asyncdata._base.pickling import Unpickler, element_pickler
 from asyncdata._elements import nest
 from asyncdata._plan.node import Node, Plan
+from asyncdata._plan.owners import Owner, numbered, with_owners
 from asyncdata._stored.tags import by_tag, from_fields, tag_of
 
 # Names that mark a dict as storage options, even if no reader has been given it yet.
@@ -35,12 +36,12 @@ class _HoldsDatasetsError(Exception):
 def dump_objects(value: Any, plan: Node) -> bytes:
     """The datasets and signed URLs that are items of `plan` are stored as their positions there."""
     tagging, referring = _picklers()
-    if not any(_is_signed_url(items[0]) for items in _item_lists(plan)):
+    if not any(_is_signed_url(items[0]) for _, items in _item_lists(plan)):
         with suppress(_HoldsDatasetsError):
             tagging(file := io.BytesIO(), 5).dump(value)
             return file.getvalue()
     pickler = referring(file := io.BytesIO(), 5)  # Much slower, since it sees every object.
-    pickler.positions = {id(item): at for at, item in enumerate(_referable(plan))}
+    pickler.positions = {id(item): at for at, item in _referable(plan).items()}
     pickler.dump(value)
     return file.getvalue()
 
@@ -53,23 +54,24 @@ def load_objects(data: bytes, plan: Node, version: int) -> Any:
     return _Unpickler(data, plan).load()
 
 
-def _item_lists(plan: Node) -> Iterator[Sequence[Any]]:
-    for node in plan.walk():
+def _item_lists(plan: Node) -> Iterator[tuple[Owner, Sequence[Any]]]:
+    for owner, node in with_owners(plan):
         if len(items := getattr(node.written, "items", ())):
-            yield items
+            yield owner, items
 
 
 def _is_signed_url(value: Any) -> bool:
     return type(value) is str and re.match(r"https?://([^/]*@|.*\?)", value) is not None
 
 
-def _referable(plan: Node) -> list[Any]:
+def _referable(plan: Node) -> dict[int, Any]:
     def found_in(item: Any) -> list[Any]:
         leaves = (leaf for _, leaf in nest.leaves(item))
         return [leaf for leaf in leaves if isinstance(leaf, Plan) or _is_signed_url(leaf)]
 
-    lists = [items for items in _item_lists(plan) if found_in(items[0])]
-    return [leaf for items in lists for item in items for leaf in found_in(item)]
+    lists = [(owner, items) for owner, items in _item_lists(plan) if found_in(items[0])]
+    owned = ((owner, leaf) for owner, items in lists for item in items for leaf in found_in(item))
+    return dict(numbered(owned))
 
 
 @cache
@@ -117,12 +119,13 @@ class _Unpickler(Unpickler):
 
     def persistent_load(self, reference: Any) -> Any:
         if reference[0] == "item":
-            return self._items[reference[1]]
+            at = reference[1]  # If negative, it is in a named source, which may have been left out.
+            return self._items[at] if at >= 0 else self._items.get(at)
         _, name, check = reference
         return self._strings[0].get(check) or self._current_secret(name.decode())
 
     @cached_property
-    def _items(self) -> list[Any]:
+    def _items(self) -> dict[int, Any]:
         return _referable(self._plan)
 
     @cached_property

@@ -9,8 +9,15 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from asyncdata._base.errors import StateError
-from asyncdata._plan.fingerprint import Fingerprint, check_fingerprint, fingerprint
+from asyncdata._plan.fingerprint import (
+    SOURCES,
+    Fingerprint,
+    check_fingerprint,
+    fingerprint,
+    with_sources_of,
+)
 from asyncdata._plan.node import Node
+from asyncdata._plan.owners import Owner
 from asyncdata._plan.seeking import Saved
 from asyncdata._stored.objects import dump_objects, load_objects
 
@@ -33,6 +40,8 @@ class State:
     layout: list[tuple[str, int]]  # The rewrites that shaped `stage`, unless that is a cursor.
     files: Sequence[str] = ()  # A checksum of the local files of each stage that names some.
     commits: Mapping[str, str] = field(default_factory=dict)  # As `Run.commits`.
+    # With a named mix: for "seeds", "sources" and "files", the owner of each entry.
+    owners: Mapping[str, Sequence[Owner]] = field(default_factory=dict)
 
     def to_dict(self, plan: Node) -> StateDict:
         """Plain values only, which `torch.load` accepts with `weights_only=True`.
@@ -41,7 +50,8 @@ class State:
         and could then not load a state whose fingerprint has other keys.
         """
         try:
-            payload = dump_objects({name: getattr(self, name) for name in _PICKLED}, plan)
+            names = (*_PICKLED, "owners") if self.owners else _PICKLED
+            payload = dump_objects({name: getattr(self, name) for name in names}, plan)
         except Exception as error:
             message = f"cannot pickle what the pipeline is holding: {error}"
             if any(node.kind == "transform" for node in plan.walk()):
@@ -78,6 +88,8 @@ def check_inner_plan(saved: Sequence[Any], plan: Node) -> None:
 
 def _as_data(saved: Sequence[Any], plan: Node) -> Fingerprint:
     is_text = any(isinstance(entry, str) for entry in saved)
+    if not is_text and any(SOURCES in entry for entry in saved):
+        return with_sources_of(fingerprint(plan), saved)
     return tuple(_version1().upgraded_fingerprint(saved, plan) if is_text else saved)
 
 

@@ -83,6 +83,8 @@ async def chains() -> None:
     assert_type(numbers.split([0.5, 0.5])[0], ad.Dataset[int])
     assert_type(ad.zip(numbers, ds), ad.Dataset[tuple[int, bytes]])
     assert_type(ad.mix([ds, ds]), ad.Dataset[bytes])
+    assert_type(ad.mix({"a": ds, "b": ds}, {"a": 0.7, "b": 0.3}, by=len), ad.Dataset[bytes])
+    assert_type(ad.mix([ds, ds], lambda given: [1, given]), ad.Dataset[bytes])
     assert_type(ad.from_source(Remote()), ad.Dataset[str])
     assert_type(ad.from_iterable(lambda: letters(1)), ad.Dataset[str])
     assert_type(await ad.FirstComeFirstServedTaskRunner(ds).get_next(), bytes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from asyncdata._base import limits
@@ -16,6 +17,7 @@ from asyncdata._ops.iterable import FromIterable, is_iterable
 from asyncdata._plan.bases import Selection
 from asyncdata._plan.node import Node, Plan
 from asyncdata._plan.options import DEFAULT_OPTIONS, merge
+from asyncdata._plan.owners import seed_number
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.host import wait_for_closing
 from asyncdata._runtime.place import INNER
@@ -102,7 +104,7 @@ class InterleaveStage(UnaryStage[Interleave]):
                 kind = type(inner).__name__
                 raise TypeError(f"fn must return a Dataset or an iterable, not {kind}")
             ctx.scope = source.scope = Scope()
-            ctx.inner, ctx.shares = (self.inner_seed, node.drawn_seeds), self._shares
+            ctx.inner, ctx.shares = (self.inner_seed, partial(seed_number, node)), self._shares
             source.plan = node
             if source.saved is not None:
                 check_inner_plan(source.saved["plan"], node)

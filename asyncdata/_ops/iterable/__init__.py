@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from asyncdata._base.errors import Failure, StateError
@@ -15,6 +15,7 @@ from asyncdata._ops.iterable.thread_reader import ThreadReader
 from asyncdata._plan.call_spec import name_of
 from asyncdata._plan.identity import setting
 from asyncdata._plan.node import Node, plan_node
+from asyncdata._plan.owners import Owner, matched, with_owners
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.buffer import pop_many
 from asyncdata._runtime.context import Context as Context
@@ -58,8 +59,12 @@ class FromIterable(Node):
         return True
 
 
-def _stateful_sources(plan: Node) -> list[FromIterable]:
-    return [n for n in plan.walk() if isinstance(n, FromIterable) and is_stateful(n.source)]
+def stateful_sources(plan: Node) -> list[tuple[Owner, FromIterable]]:
+    return [
+        (owner, node)
+        for owner, node in with_owners(plan)
+        if isinstance(node, FromIterable) and is_stateful(node.source)
+    ]
 
 
 def save_idle_sources(plan: Node, hosts: list[Host]) -> list[list[Any]]:
@@ -69,12 +74,14 @@ def save_idle_sources(plan: Node, hosts: list[Host]) -> list[list[Any]]:
     ]
     busy = {id(reader.source) for reader in readers if not reader.done}
     return [
-        [] if id(n.source) in busy else [n.source.state_dict()] for n in _stateful_sources(plan)
+        [] if id(n.source) in busy else [n.source.state_dict()] for _, n in stateful_sources(plan)
     ]
 
 
-def load_idle_sources(plan: Node, states: list[list[Any]]) -> None:
-    for node, state in zip(_stateful_sources(plan), states, strict=False):
+def load_idle_sources(plan: Node, states: list[list[Any]], owners: Sequence[Owner]) -> None:
+    sources = stateful_sources(plan)
+    ours = matched(states, owners, (owner for owner, _ in sources))
+    for (_, node), state in zip(sources, ours, strict=True):
         if state and not hugging_face.is_stream(node.source):  # Each of its passes starts afresh.
             node.source.load_state_dict(state[0])
             node.just_loaded.add(True)

@@ -14,6 +14,7 @@ from asyncdata._ops.choose import Mix
 from asyncdata._ops.concatenate import Concatenate
 from asyncdata._ops.global_shuffle import Permute
 from asyncdata._ops.interleave.node import Interleave
+from asyncdata._ops.mix import SourceMix
 from asyncdata._ops.noop import NoOp
 from asyncdata._plan.bases import Selection, UnaryNode
 from asyncdata._plan.node import UNKNOWN, Cardinality, Node, plan_node
@@ -85,7 +86,8 @@ def share_of_worker(plan: Node, assignment: Assignment) -> Node:
         if isinstance(node, ReadRecords) and _has_many_files(node):
             return split(_file_by_file(node), False)
         many_files = any(map(_has_many_files, node.walk()))
-        splittable = isinstance(node, UnaryNode | Concatenate | Mix)  # `zip` pairs by position.
+        # Not `zip`, which pairs by position.
+        splittable = isinstance(node, UnaryNode | Concatenate | Mix | SourceMix)
         # A disk cache is found by the whole plan, so a worker must not write only its share.
         splittable = splittable and not (isinstance(node, Cache) and node.store.blocks)
         if splittable and (many_files or not _is_cheap(node)):
