@@ -5,6 +5,7 @@ import json
 import pickle
 import random
 from collections import Counter
+from dataclasses import replace
 from fractions import Fraction
 from itertools import islice
 
@@ -134,6 +135,14 @@ async def test_sources_that_give_nothing_do_not_starve_the_others(bad):
     assert (await outcomes(ad.mix(parts, by=len), 366)).count("text") == 100
 
 
+async def test_a_restore_knows_which_source_sits_out():
+    def make():
+        parts = {"a": ad.from_items([""] * 60 + ["long"] * 5), "b": ad.range(60).map(str)}
+        return ad.mix(parts, by=len)
+
+    assert await resumed(make, [20, 13, 1, 1, 1, 40]) == await outcomes(make())
+
+
 def test_a_source_of_mostly_empty_elements_gets_its_share():
     sparse = ad.from_items([("a", 0, 0)] * 50 + [("a", 0, 100)]).repeat()
     got = ad.mix([sparse, ad.from_items([("b", 0, 1)]).repeat()], by=size).take(20_000)
@@ -215,6 +224,8 @@ async def test_a_state_restores_under_other_weights_and_sources(place, by, then)
     weights = {"web": 0.1, "new": 0.3, "math": 0.6}
     rest = await restored(make(weights), state, 5000)
     assert_each_source_is_in_order(first + rest)
+    if place == "inner" and then is with_a_call:
+        rest = rest[1024:]  # What `flat_map` had read ahead comes first.
     found = shares(rest) if by else shares(rest, lambda _: 1)
     assert found == pytest.approx(weights, abs=0.01 if by else 0.025)
 
@@ -262,6 +273,29 @@ async def test_seeds_files_and_rewrites_stay_with_their_source(place, tmp_path):
         (tmp_path / "c").write_text((tmp_path / "d").read_text())
         with pytest.raises(ad.StateError, match="in the source 'c' has changed"):
             await restored(make("ac"), state, 9)
+
+
+class Passes:
+    """Gives the number of its pass, which its own state holds."""
+
+    def __init__(self, number=0):
+        self.number = number
+
+    def __iter__(self):
+        self.number += 1
+        return iter([self.number])
+
+    def state_dict(self):
+        return {"number": self.number}
+
+    def load_state_dict(self, state):
+        self.number = state["number"]
+
+
+async def test_an_idle_iterable_gets_its_own_state():
+    parts = {"a": ad.from_iterable(Passes(10)), "b": ad.from_iterable(Passes(20))}
+    _, state = await saved_after(ad.mix({**parts, "c": ad.range(9)}, {"a": 0, "b": 0, "c": 1}), 1)
+    assert await outcomes(ad.mix({"b": ad.from_iterable(Passes())}).open(state)) == [21]
 
 
 async def test_sources_that_share_a_function_or_hold_datasets_can_be_left_out():
@@ -359,3 +393,10 @@ def test_stats_of_a_list_are_in_elements():
     with ad.mix([ad.range(30), ad.range(10)], seed=0).open_sync() as it:
         assert len(list(islice(it, 99))) == 40
     assert stage_named(it, "mix").shares == {"0": 0.75, "1": 0.25}
+
+
+def test_the_report_shows_the_share_of_padding():
+    stats = iter(ad.range(1)).stats()
+    assert "padding" not in str(stats)
+    padded = replace(stats, stages=[replace(stats.stages[0], padding_share=0.125)])
+    assert "range: 12.5% padding" in str(padded)
