@@ -62,7 +62,28 @@ def from_a_file(x):
     return ad.read_records(DATA / "tfrecord/examples.tfrecord.gz", lambda f: [x, *f.read(x % 3)])
 
 
+def lines_in_blocks(x):
+    lines = ad.read_text(DATA / "lines.txt").shuffle_blocks(seed=x, window=2, block_bytes=12)
+    return lines.partition(3, x % 3).map(int, pure=True)
+
+
+def records_in_blocks(x):
+    return from_a_file(x).shuffle_blocks(seed=1, block_bytes=16).partition(2, 0)
+
+
+def in_lanes(x):
+    def lane(count, index):
+        return ad.range(x % 7 + 4).partition(count, index).map(int, concurrency=2)
+
+    return ad.lanes(lane, 3, global_batch_size=6, num_shards=2, index=x % 2)
+
+
 OPERATORS = {
+    "shuffle_blocks": lambda ds: ds.take(25).flat_map(lines_in_blocks),
+    "shuffle_blocks_of_a_stream": lambda ds: ds.take(25).interleave(
+        records_in_blocks, 2, concurrency=2
+    ),
+    "lanes": lambda ds: ds.take(25).flat_map(in_lanes),
     "transform": lambda ds: ds.transform(Pairs),
     "transform_async": lambda ds: ds.transform(AsyncTotal),
     "read_records": lambda ds: ds.flat_map(from_a_file),
@@ -128,6 +149,11 @@ OPERATORS = {
     "cache": lambda ds: ds.cache(),
     "zip": lambda ds: ad.zip(ad.range(100).map(identity), ds),
     "mix": lambda ds: ad.mix([ds, ad.range(1)], [3, 1], seed=1),
+    "mix_named": lambda ds: ad.mix({"b": ds, "a": ad.range(1)}, {"a": 1, "b": 3}, seed=1),
+    "mix_by": lambda ds: ad.mix({"a": ds, "b": ad.range(1)}, {"a": 3, "b": 1}, by=lambda x: x % 4),
+    "mix_by_async": lambda ds: ad.mix([ds, ad.range(1)], by=identity),
+    "mix_scheduled": lambda ds: ad.mix([ds, ad.range(1)], lambda n: [3, n % 5], by=int),
+    "mix_scheduled_async": lambda ds: ad.mix([ds, ad.range(1)], lambda n: identity([3, n]), seed=1),
     "choose_from": lambda ds: ad.choose_from([ad.range(1), ds], ad.range(2).repeat(), stop="all"),
     "interleave_nested": lambda ds: ds.parallel_interleave(
         lambda x: twice(x).parallel_interleave(async_pair, 2).background(), 2

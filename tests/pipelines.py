@@ -195,6 +195,15 @@ def mix(seed, stop):
     return lambda ds: ad.mix([ds, ad.range(9)], [2, 1], seed=seed, stop=stop), None
 
 
+@step(SMALL, st.sampled_from(["all", "first"]), st.booleans(), st.booleans(), modelled=False)
+def named_mix(seed, stop, sized, scheduled):
+    weights = (lambda n: {"a": 2, "b": n % 3}) if scheduled else {"a": 2, "b": 1}
+    by = (lambda x: int(x) % 4) if sized else None
+    return lambda ds: ad.mix(
+        {"a": ds, "b": ad.range(9)}, weights, seed=seed, stop=stop, by=by
+    ), None
+
+
 @step(st.integers(3, 9), PLACEMENTS, modelled=False)
 def failing(k, placement):
     return lambda ds: ds.map(lambda x: x + 0 // (int(x) % k), **placement), None

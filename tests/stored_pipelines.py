@@ -90,6 +90,7 @@ READERS = {
     "webdataset": lambda: ad.read_webdataset("a.tar").take(5).map(sorted),
     "parquet": lambda: ad.read_parquet("a.parquet").take(5).map(sorted),
     "tfds": lambda: ad.read_tfds("digits", "test[:6]", data_dir="tfds", decode=False).map(sorted),
+    "blocks": lambda: ad.read_text("a.txt").shuffle_blocks(seed=0, block_bytes=50).partition(2, 1),
     "files": lambda: ad.read_files(["a.txt", "a.csv", "a.jsonl"] * 2),
     "arrays": lambda: ad.from_arrays({"x": np.arange(20)}).global_shuffle(seed=1).batch(2),
 }
@@ -97,6 +98,12 @@ SAVED = {
     **{f"{name} addressed": lambda op=op: op(ad.range(30)) for name, op in OPERATORS.items()},
     **{f"{name} streamed": lambda op=op: op(streamed()) for name, op in OPERATORS.items()},
     **READERS,
+    "lanes": lambda: ad.lanes(
+        lambda count, index: ad.range(60).partition(count, index).shuffle(4, seed=0),
+        3,
+        global_batch_size=6,
+        num_shards=2,
+    ),
     "no seed": lambda: ad.range(20).shuffle(5).repeat(2),
     "large permutation": lambda: ad.range(10**9).global_shuffle(seed=0).take(9),
     "rank's draws": lambda: ad.range(20).shard(2, 1).random_map(lambda _, g: g.random(), seed=0),

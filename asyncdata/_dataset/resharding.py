@@ -48,7 +48,12 @@ def state_for(plan: Node, states: Sequence[State]) -> State:
     if len({state.epoch for state in ranks}) > 1:
         _refuse("the ranks were saved in different epochs")
     if is_lanes:
-        return own[0] if own else _for_lanes(plan, ranks)
+        try:  # Also for the same ranks, so that those which share a lane restore it alike.
+            return _for_lanes(plan, ranks)
+        except StateError:
+            if not own:
+                raise
+            return own[0]
     if not all(state.is_cursor for state in ranks):
         obstacle = next((node for node in plan.walk() if not node.addressed(True)), None)
         why = "a rank had met an error" if obstacle is None else f"{obstacle.label} is not"

@@ -56,6 +56,8 @@ _TAGS = {
     "_ops.keyed": "Keyed",
     "_ops.lanes.node": "Lanes",
     "_ops.map": "Map",
+    "_ops.mix.node": "SourceMix",
+    "_ops.mix.sized": "Sized",
     "_ops.noop": "NoOp",
     "_ops.pack": "Pack",
     "_ops.pad_to": "PadTo",

@@ -168,7 +168,8 @@ class LanesStage(Stage[Lanes]):
                 lane.ahead.close(pending)
 
     def _wanted_row(self, lane: Lane, steps: list[int]) -> int:
-        return min(steps[self._slot(lane, each)] * self._size + each for each in lane.columns)
+        """The first of its step, so that ranks which share the lane save it at the same row."""
+        return min(steps[self._slot(lane, each)] for each in lane.columns) * self._size
 
     def _saved_at(self, step: int, turn: int, column: int) -> Saved | None:
         passed = self._slot(self._lanes[turn], column)
