@@ -1,6 +1,6 @@
 """Plain-generator models of the operators."""
 
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 
 
 def interleaved(inputs, cycle_length, block_length):
@@ -57,3 +57,44 @@ def packed(documents, length, split):
                 row = []
     if row:
         yield row
+
+
+def best_fit(documents, length, bins):
+    """The tokens of each row. `min` and `sorted` put the first of equals first: the oldest row."""
+
+    def room(row):
+        return length - sum(map(len, row))
+
+    rows = []
+    for document in filter(len, documents):
+        if fitting := [row for row in rows if len(document) <= room(row)]:
+            min(fitting, key=room).append(document)
+        else:
+            rows.append([document])
+        fullest, *others = sorted(rows, key=room)
+        if len(rows) > bins or not room(fullest):
+            trades = [
+                (len(theirs) - len(mine), other, there, here)
+                for other in others
+                for there, theirs in enumerate(other)
+                for here, mine in enumerate(fullest)
+                if 0 < len(theirs) - len(mine) <= room(fullest)
+            ]
+            if trades:
+                _, other, there, here = max(trades, key=lambda trade: trade[0])
+                fullest[here], other[there] = other[there], fullest[here]
+            rows = [row for row in rows if row is not fullest]
+            yield list(chain(*fullest))
+    yield from (list(chain(*row)) for row in rows)
+
+
+def batched_by_size(items, max_size, size, buffer_size):
+    batch = []
+    for run in batched(items, [buffer_size], False):
+        for item in sorted(run, key=size):
+            if (len(batch) + 1) * max(1, *map(size, [*batch, item])) > max_size:
+                yield batch
+                batch = []
+            batch.append(item)
+    if batch:
+        yield batch

@@ -27,6 +27,10 @@ def tokens(x):
     return [x] * (x % 4)
 
 
+def labelled(x):
+    return {"ids": tokens(x), "labels": [-x] * (x % 4)}
+
+
 class Pairs:
     """Saved by pickling. It gives nothing, or two outputs, for an element."""
 
@@ -132,6 +136,13 @@ OPERATORS = {
     "window_with_gaps": lambda ds: ds.window(2, 5, drop_remainder=True),
     "pack": lambda ds: ds.map(tokens).pack(5),
     "pack_whole": lambda ds: ds.map(tokens).pack(5, split=False),
+    "pack_bins": lambda ds: ds.map(tokens, pure=True).pack(4, split=False, bins=3),
+    "pack_fields": lambda ds: ds.map(labelled, pure=True).pack(4, padding_value={"labels": -100}),
+    "pack_truncate": lambda ds: ds.map(tokens, pure=True).pack(2, split=False, truncate=True),
+    "batch_by_size": lambda ds: ds.map(tokens, pure=True).batch_by_size(6),
+    "batch_by_size_sorted": lambda ds: ds.batch_by_size(
+        7, size=lambda x: identity(x % 4), buffer_size=5, collate=identity
+    ),
     "scan": lambda ds: ds.scan(0, lambda total, x: (total + x, total)),
     "scan_async": lambda ds: ds.scan(0, lambda total, x: identity((total + x, total))),
     "take_while": lambda ds: ds.take_while(lambda x: x != 20),

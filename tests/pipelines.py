@@ -5,7 +5,7 @@ from itertools import accumulate, chain, islice, takewhile
 import numpy as np
 from helpers import identity
 from hypothesis import strategies as st
-from models import batched, grouped, interleaved, packed, windows
+from models import batched, batched_by_size, best_fit, grouped, interleaved, packed, windows
 
 import asyncdata as ad
 
@@ -112,6 +112,35 @@ def pack(length, split):
     return (
         lambda ds: ds.map(run_of).pack(length, split=split).map(lambda row: total(row["tokens"])),
         lambda xs: list(map(sum, packed(map(run_of, xs), length, split))),
+    )
+
+
+@step(st.integers(2, 7), st.integers(1, 4), st.booleans())
+def pack_fields(length, bins, pure):
+    def rows(xs):
+        cut = [run_of(x)[:length] for x in xs]
+        return best_fit(cut, length, bins) if bins > 1 else packed(cut, length, False)
+
+    return (
+        lambda ds: (
+            ds.map(lambda x: {"x": run_of(x), "y": [1] * (x % 4)}, pure=pure)
+            .pack(length, split=False, bins=bins, truncate=True)
+            .map(lambda row: total(row["x"] + row["y"]), pure=pure)
+        ),
+        lambda xs: [sum(row) + len(row) for row in rows(xs)],
+    )
+
+
+@step(st.integers(3, 12), SMALL)
+def batch_by_size(max_size, buffer_size):
+    def size(x):
+        return x % 4
+
+    return (
+        lambda ds: ds.batch_by_size(max_size, size=size, buffer_size=buffer_size).map(
+            total, pure=True
+        ),
+        lambda xs: list(map(sum, batched_by_size(xs, max_size, size, buffer_size))),
     )
 
 

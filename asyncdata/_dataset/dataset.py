@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import os
 import warnings
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
@@ -499,6 +499,64 @@ class Dataset(Consumable[T]):
         pad = CallSpec(PadBucket(padding_values, boundaries if fixed else None))
         return self._then(Map(buckets, pad, name="pad"), 3)
 
+    @overload
+    def batch_by_size(
+        self,
+        max_size: int,
+        *,
+        size: Callable[[T], int | Awaitable[int]] = ...,
+        buffer_size: int = 1,
+        collate: None = None,
+    ) -> Dataset[Any]: ...
+    @overload
+    def batch_by_size(
+        self,
+        max_size: int,
+        *,
+        size: Callable[[T], int | Awaitable[int]] = ...,
+        buffer_size: int = 1,
+        collate: Callable[[list[T]], Awaitable[U]],
+    ) -> Dataset[U]: ...
+    @overload
+    def batch_by_size(
+        self,
+        max_size: int,
+        *,
+        size: Callable[[T], int | Awaitable[int]] = ...,
+        buffer_size: int = 1,
+        collate: Callable[[list[T]], U],
+    ) -> Dataset[U]: ...
+    def batch_by_size(
+        self,
+        max_size: int,
+        *,
+        size: Callable[[Any], int | Awaitable[int]] = len,
+        buffer_size: int = 1,
+        collate: Callable[[list[T]], Any] | None = None,
+    ) -> Dataset[Any]:
+        """Batches whose count times their largest `size(element)` is at most `max_size`.
+
+        It sorts `buffer_size` elements at a time by size, smallest first, and holds those and one
+        partial batch, which the next ones go on to fill. Batches are padded as by `padded_batch`,
+        unless `collate` is given. An element over the limit is an error in its place, and the
+        others stay. The `len` of a dict counts its fields, so give `size` for those.
+        """
+        from asyncdata._ops.batch_by_size import BatchBySize, Sizes
+
+        is_len = size is len  # That is too quick to be worth a thread, and safe to call again.
+        measure = CallSpec(size, "inline" if is_len else "auto", is_len, argument="size")
+        lists = BatchBySize(
+            Sizes(self._node, measure, "size"),
+            checks.integer("max_size", max_size, 1),
+            checks.integer("buffer_size", buffer_size, 1),
+        )
+        if collate is list:
+            return self._then(lists, 2)
+        if collate is None:
+            return self._then(Map(lists, CallSpec(Padding(None, None), pure=True), name="pad"), 3)
+        call = CallSpec(collate, argument="collate")
+        return self._then(Map(lists, call, name=call.label("collate")), 3)
+
     def group_by_window(self, key_fn: Callable[[T], object], window_size: int) -> Dataset[list[T]]:
         """Lists of `window_size` elements with one key, holding a partial list for each key.
 
@@ -533,19 +591,37 @@ class Dataset(Consumable[T]):
         )
 
     def pack(
-        self, length: int, *, padding_value: float = 0, split: bool = True
+        self,
+        length: int,
+        *,
+        padding_value: float | Mapping[str, float] = 0,
+        split: bool = True,
+        bins: int = 1,
+        truncate: bool = False,
     ) -> Dataset[dict[str, Any]]:
-        """Lays sequences end to end, in order, in rows of `length`, holding one partial row.
+        """Lays documents end to end in rows of `length`, holding up to `bins` partial rows.
 
-        A row is `{"tokens", "segment_ids", "positions"}`. Its segments count from 1, with 0 for
-        padding, and positions from 0 in each. A sequence that does not fit goes on in the next
-        row. With `split=False` it moves there whole, and one longer than a row is an error.
+        A document is a sequence of numbers, which a row has as `"tokens"`, or a mapping of equally
+        long ones. A row also has `"segment_ids"`, from 1 and with 0 for padding, and `"positions"`,
+        from 0 in each segment. A dict for `padding_value` goes by field, with 0 for the others.
+
+        A document that does not fit goes on in the next row. With `split=False` it stays whole, and
+        one longer than a row is an error, unless `truncate` cuts its end off. Then `bins` may be
+        above 1, which changes the order: each document goes to the fullest open row that holds it,
+        and when too many are open the fullest leaves, after trading a document for a longer one if
+        it can. A bad document is an error in its place, and the partial rows stay.
         """
-        from asyncdata._ops.pack import Pack
+        from asyncdata._ops.pack.node import Pack, checked_padding
 
-        checks.real("padding_value", padding_value)
+        padding = checked_padding(padding_value)
         length = checks.integer("length", length, 1, limits.AXIS)
-        return self._then(Pack(self._node, length, padding_value, checks.flag("split", split)))
+        bins = checks.integer("bins", bins, 1)
+        split, truncate = checks.flag("split", split), checks.flag("truncate", truncate)
+        if split and bins > 1:
+            raise ValueError("bins needs split=False: splitting documents already fills every row")
+        if split and truncate:
+            raise ValueError("truncate needs split=False: no document is too long to be split")
+        return self._then(Pack(self._node, length, padding, split, bins, truncate))
 
     # Picking and ordering elements by position.
 

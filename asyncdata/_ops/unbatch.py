@@ -9,7 +9,7 @@ from asyncdata._elements.nest import Shape
 from asyncdata._plan.bases import UnaryNode
 from asyncdata._plan.identity import setting
 from asyncdata._plan.node import INFINITE, UNKNOWN, Cardinality, plan_node
-from asyncdata._stages.reshaping import ReshapingStage
+from asyncdata._stages.rewinding import RewindingStage
 from asyncdata._stages.stage import MAX_READ, runs
 
 
@@ -41,13 +41,25 @@ class Unbatch(UnaryNode):
 
 
 @runs(Unbatch)
-class UnbatchStage(ReshapingStage[Unbatch]):
+class UnbatchStage(RewindingStage[Unbatch]):
+    """A row's position is a batch, and the rows to `skip` in it."""
+
     _rows = MAX_READ  # In the latest batch.
 
     def _wanted(self, n: int) -> int:
         return max(1, n // self._rows)
 
-    def _feed(self, batch: Any) -> None:
-        count = nest.common_length(batch, "the batch")
-        self.hold(nest.rows(batch, tables.rows_of, count))
-        self._rows = count or self._rows
+    def _feed_many(self, elements: list[Any]) -> None:
+        for number, batch in enumerate(elements, self._fed - len(elements)):
+            try:
+                count = nest.common_length(batch, "the batch")
+                rows = nest.rows(batch, tables.rows_of, count)
+            except Exception as error:
+                self._reject_input(number, error)
+                continue
+            self._mark(number, self.skip)
+            if self.skip:
+                rows, self.skip = rows[self.skip :], 0
+            self.hold(rows)
+            self._made += len(rows)
+            self._rows = count or self._rows

@@ -228,6 +228,8 @@ def _arguments(node: Any, name: str) -> tuple[Any, ...]:
             return (node.cycle_length, node.block_length)
         case "Map":
             return () if node.random is None else (node.random,)
+        case "Pack" if node.bins != 1 or node.truncate:  # Nothing of version 1 may match these.
+            return (node.length, node.padding_value, node.split, node.bins, node.truncate)
         case "RandomFilter":
             return (node.predicate.random, node.predicate.limit)
     return tuple(getattr(node, each) for each in _ARGUMENTS.get(name, "").split())

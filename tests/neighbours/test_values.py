@@ -266,3 +266,16 @@ def test_a_disk_cache_keeps_bfloat16_in_a_record(tmp_path):
     record = np.ones(1, [("x", ml_dtypes.bfloat16)])
     *_, got = ad.from_items([record]).cache(tmp_path).repeat(2)
     assert got["x"].tolist() == [1]
+
+
+def test_pack_and_batch_by_size_take_a_tokenizers_output(tokenizer):
+    first, second = tokenizer("a b"), tokenizer("b")
+    as_tensors = BatchEncoding({name: torch.tensor(ids) for name, ids in second.items()})
+    [row] = ad.from_items([first, as_tensors]).pack(4, padding_value={"input_ids": 9})
+    assert list(row) == [*first, "segment_ids", "positions"]
+    assert row["input_ids"].tolist() == [1, 2, 2, 9]
+    assert row["attention_mask"].tolist() == [1, 1, 1, 0]
+    [batch] = ad.from_items([first, second]).batch_by_size(4, size=lambda x: len(x.input_ids))
+    assert batch.input_ids.tolist() == [[1, 2], [2, 0]]
+    with pytest.raises(ValueError, match=r"\['input_ids'\].*shape \(1, 2\)"):
+        list(ad.from_items([tokenizer("a b", return_tensors="pt")]).pack(4))
