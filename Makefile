@@ -64,6 +64,7 @@ bench: $(VENV)/.test
 	$(if $(ARGS),,$(BIN)/python bench/stores.py)
 	$(if $(ARGS),,$(BIN)/python bench/parquet.py)
 	$(if $(ARGS),,$(BIN)/python bench/scaling.py)
+	$(if $(ARGS),,$(BIN)/python bench/feed.py)
 
 clean:
 	rm -rf $(VENV) $(NEIGHBOURS) $(OLDEST) $(AZURITE) bench/.work

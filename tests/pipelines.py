@@ -3,7 +3,7 @@
 from itertools import accumulate, chain, islice, takewhile
 
 import numpy as np
-from helpers import identity
+from helpers import DATA, identity
 from hypothesis import strategies as st
 from models import batched, batched_by_size, best_fit, grouped, interleaved, packed, windows
 
@@ -285,6 +285,13 @@ SOURCES = {
     "items": lambda count: ad.from_items(list(range(count))),
     "source": lambda count: ad.from_source(Numbers(count), concurrency=2),
     "generator": lambda count: ad.from_iterable(lambda: (x for x in range(count))),
+    "lanes": lambda count: ad.lanes(
+        lambda lanes, index: ad.range(index, count, lanes), 3, global_batch_size=3
+    ),
+    "part": lambda count: ad.from_source(Numbers(2 * count)).partition(2, 0),
+    "blocks": lambda count: (
+        ad.read_jsonl(DATA / "lines.txt").shuffle_blocks(seed=count, block_bytes=9).partition(2, 1)
+    ),
     "permuted": lambda count: ad.from_source(Numbers(count)).global_shuffle(seed=1),
 }
 
@@ -295,7 +302,7 @@ def recipes(modelled=False, only=None):
         for name, (_, arguments, has_model) in STEPS.items()
         if (has_model or not modelled) and name in (only or STEPS)
     ]
-    sources = [name for name in SOURCES if name != "permuted" or not modelled]
+    sources = [name for name in SOURCES if name not in ("permuted", "blocks") or not modelled]
     return st.tuples(
         st.sampled_from(sources),
         st.integers(0, 40),

@@ -19,10 +19,3 @@ def test_the_digits_model_learns():
 
 def test_the_rl_loop_resumes_with_each_episode_once():
     assert "400 episodes, 400 distinct" in run("rl_loop.py")
-
-
-def test_the_language_model_feed_resumes_exactly():
-    assert (
-        run("language_model_feed.py").count("13 batches of (8, 256) after resuming, same: True")
-        == 2
-    )
