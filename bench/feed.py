@@ -5,7 +5,6 @@ python bench/feed.py [NAME ...]
 
 import json
 import pickle
-import resource
 import statistics
 import subprocess
 import sys
@@ -62,7 +61,7 @@ def feed(root, lanes, size, length, world=1, rank=0, options=None):
 
 
 def fetched(folder):
-    rows = ad.read_parquet(paths(folder, "c"))
+    rows = ad.read_parquet(paths(folder, "c")).take(8000)
     (folder / "lines").write_text("".join(json.dumps(row) + "\n" for row in rows))
     with store(folder, 0) as endpoint:
         options = {"endpoint": endpoint, **KEYS}
@@ -139,7 +138,8 @@ def print_rate(folder, lanes):
         start = time.perf_counter()
         count = sum(batch["tokens"].size for batch in islice(it, 200))
         rate = count / (time.perf_counter() - start)
-    print(rate, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    status = Path("/proc/self/status").read_text().split()
+    print(rate, int(status[status.index("VmHWM:") + 1]) / 1024)
 
 
 def many_lanes(folder):
@@ -183,7 +183,7 @@ PARTS = {each.__name__: each for each in (fetched, states, restores, padding, ma
 
 def main(*names):
     with tempfile.TemporaryDirectory() as name:
-        for source, documents, mean in (("a", 60_000, 6.5), ("b", 200_000, 5), ("c", 8_000, 7)):
+        for source, documents, mean in (("a", 60_000, 6.5), ("b", 200_000, 5), ("c", 30_000, 7)):
             write_tokens(Path(name), source, documents, mean)
         for part in names or PARTS:
             PARTS[part](Path(name))

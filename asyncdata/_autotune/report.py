@@ -159,6 +159,8 @@ def _for_a_stage(slowest: _Found, run: Run, times: ConsumerTimes) -> str:
         return f"{name} computes on the loop: move that into a sync map, or work on whole batches"
     if place.role is Role.PACE:
         return "throttle sets the pace: raise per_second"
+    if not calls and slowest.around is not None and slowest.around.label == "lanes":
+        return f"{name} in lanes takes the most time: more ranks would share that work"
     if not calls and (around := slowest.around) is not None:
         place, setting = around, around.settings.get("concurrency")
         name = f"{name} in {around.label}"

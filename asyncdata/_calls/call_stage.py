@@ -28,6 +28,7 @@ _FIRST_ASYNC_CONCURRENCY = 32  # When it is tuned from there.
 _WINDOW_PER_CALL = 4  # Lets later calls go on while an early one is slow.
 _JOB_SECONDS = 0.01  # Makes a hand-off about 1% of a sequential job.
 _WINDOW_SECONDS = 0.05
+_LANE_JOB_BYTES = 1 << 19
 
 
 def _first_concurrency(run: Run, waits: bool) -> int:
@@ -145,6 +146,10 @@ class CallStage(UnaryStage[C]):
             )
 
     def _job_size(self, n: int) -> int:
+        if self.place.copies > 1 and self.admitted:  # Each lane asks for little at a time.
+            room = min(_LANE_JOB_BYTES, self.ctx.run.byte_limit(self.place))
+            size = max(self.meter.element_bytes, self._input_bytes) or room
+            n = max(n, min(self.admitted, room // size))
         seconds = self.function.slice if self.function.is_sync_on_loop() else _JOB_SECONDS
         n = min(n, self.function.profile.calls_in(seconds))
         n = min(n, self.ctx.run.options.max_read_ahead or n)
@@ -224,6 +229,8 @@ class CallStage(UnaryStage[C]):
         self._input_ended = self.input.finished
         if not elements:
             return
+        if self.place.copies > 1:
+            self._input_bytes = sum(map(size_of, sample := elements[:8])) // len(sample)
         job = Job(self.admitted, self._prepare(self.admitted, elements))
         self.admitted += len(elements)
         if self._known:

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 _FOOTER_BYTES = 1 << 25
 _KEPT_DEALS = 4  # Lanes are in different passes.
-_LOCAL_THREADS, _REMOTE_THREADS = 4, 32
+_LOCAL_THREADS, _REMOTE_THREADS = 2, 32
 
 
 def group_starts(footer: Callable[[], Footer]) -> Sequence[int]:
