@@ -13,7 +13,6 @@ from asyncdata._base.errors import (
     StateError,
     WorkerDiedError,
 )
-from asyncdata._dataset.combining import choose_from, mix, zip
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.sources import from_arrays, from_items, from_iterable, from_source, range
 from asyncdata._plan.call_spec import Retry
@@ -21,8 +20,11 @@ from asyncdata._plan.node import INFINITE, UNKNOWN
 from asyncdata._plan.options import FileCache, MapVectorizationOptions, OptimizationOptions, Options
 from asyncdata._plan.random_arguments import RandomUniform
 
-# Readers and services load on first use, which keeps the import quick.
+# Readers, services and rarer functions load on first use, which keeps the import quick.
 _LATE = {
+    "choose_from": "_dataset.combining",
+    "mix": "_dataset.combining",
+    "zip": "_dataset.combining",
     "lanes": "_dataset.lanes",
     "read_csv": "_formats.csv",
     "read_records": "_formats.custom",
@@ -53,6 +55,7 @@ _LATE = {
 }
 
 if _typing.TYPE_CHECKING:
+    from asyncdata._dataset.combining import choose_from, mix, zip
     from asyncdata._dataset.lanes import lanes
     from asyncdata._formats.csv import read_csv
     from asyncdata._formats.custom import read_records

@@ -38,7 +38,9 @@ def exported(commit):
 
 def importing_from(folder):
     package = folder / "asyncdata" / "__init__.py"
-    return os.environ | {"PYTHONPATH": str(folder), "EXPECTED_ASYNCDATA": str(package)}
+    # An installed package has its bytecode. Without that, this would time the compiler.
+    settings = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    return settings | {"PYTHONPATH": str(folder), "EXPECTED_ASYNCDATA": str(package)}
 
 
 def import_times(environments):

@@ -32,10 +32,8 @@ from asyncdata._elements.collate import collate as default_collate
 from asyncdata._elements.padding import Padding, checked_shapes
 from asyncdata._ops import concatenate
 from asyncdata._ops.batch import Batch
-from asyncdata._ops.enumerate import Enumerate
 from asyncdata._ops.filter import Filter, RandomFilter
 from asyncdata._ops.global_shuffle import Permute
-from asyncdata._ops.ignore_errors import IgnoreErrors
 from asyncdata._ops.indexed import Indices
 from asyncdata._ops.interleave.node import Interleave
 from asyncdata._ops.lookup import narrowed
@@ -824,6 +822,8 @@ class Dataset(Consumable[T]):
 
         It holds nothing. An error passes, and uses up a number.
         """
+        from asyncdata._ops.enumerate import Enumerate
+
         return self._then(Enumerate(self._node, checks.integer("start", start)))
 
     def cache(
@@ -861,6 +861,8 @@ class Dataset(Consumable[T]):
         A failed generator or file is finished, and counts as truncated. After `max_errors` in a
         pass, errors are raised again. The order stays, and it holds nothing.
         """
+        from asyncdata._ops.ignore_errors import IgnoreErrors
+
         kinds = exception_types("types", types or Exception)
         limit = checks.optional_integer("max_errors", max_errors, 0)
         return self._then(IgnoreErrors(self._node, kinds, limit))

@@ -33,6 +33,8 @@ def range(start: int | None = None, stop: int | None = None, step: int = 1) -> D
     """
     if stop is None:
         start, stop = 0, start
+    if type(start) is type(stop) is type(step) is int and step:  # An interleave may make millions.
+        return Dataset(Range(builtins.range(start, stop, step)))
     first = 0 if start is None else checks.integer("start", start)
     if checks.integer("step", step) == 0:
         raise ValueError("step must not be 0")

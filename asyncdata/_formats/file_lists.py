@@ -7,13 +7,15 @@ from typing import Any
 
 from asyncdata._base.errors import StateError
 from asyncdata._base.text import short_hash
-from asyncdata._plan.node import Node
+from asyncdata._formats.format import Format
+from asyncdata._plan.node import Node, plan_node
 from asyncdata._plan.seeking import Saved
 from asyncdata._stages.stage import Stage
 from asyncdata._storage.access import is_storage_error
 from asyncdata._storage.checksums import checksum_of_files
 from asyncdata._storage.listing import Entry
 from asyncdata._storage.paths import describe
+from asyncdata._storage.stores import Storage
 
 _FEW_FILES = 64
 
@@ -42,6 +44,24 @@ class NamesFiles(Node):
         if fresh:
             self._known["checksum"] = checksum_of_files(self.paths)
         return self._known["checksum"]
+
+
+@plan_node
+class ReadsFiles(NamesFiles):
+    files: tuple[str, ...]
+    format: Format
+    storage: Storage
+
+    @property
+    def paths(self) -> Sequence[str]:
+        return self.files
+
+    @property
+    def label(self) -> str:
+        return self.format.reader
+
+    def outline(self) -> dict[str, Any]:
+        return {**NamesFiles.outline(self), "format": self.format.arguments}
 
 
 class ListsFiles(Stage[Any]):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from time import thread_time
@@ -13,7 +12,7 @@ from typing import Any
 from asyncdata._base.errors import StateError
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._formats.blocks.node import ReadBlocks
-from asyncdata._formats.file_lists import ListsFiles, NamesFiles, stop_if_in_lane
+from asyncdata._formats.file_lists import ListsFiles, ReadsFiles, stop_if_in_lane
 from asyncdata._formats.format import Chunk, Chunks, Format, StorageOptions
 from asyncdata._plan.identity import setting
 from asyncdata._plan.node import Node, plan_node
@@ -47,27 +46,13 @@ def read_as(format: Format, paths: Paths, storage_options: StorageOptions) -> Da
 
 
 @plan_node
-class ReadRecords(NamesFiles):
+class ReadRecords(ReadsFiles):
     kind = "read"
-    files: tuple[str, ...]
-    format: Format
-    storage: Storage
     _known: dict[str, str] = setting(default_factory=dict, init=False)
-
-    @property
-    def paths(self) -> Sequence[str]:
-        return self.files
-
-    @property
-    def label(self) -> str:
-        return self.format.reader
 
     @property
     def place_key(self) -> str:
         return self.format.reader
-
-    def outline(self) -> dict[str, Any]:
-        return {**NamesFiles.outline(self), "format": self.format.arguments}
 
     def _as_blocks(self) -> ReadBlocks:
         return ReadBlocks(self.files, self.format, self.storage, _known=self._known)

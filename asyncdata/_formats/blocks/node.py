@@ -2,43 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from asyncdata._base.errors import AsyncDataError
-from asyncdata._formats.file_lists import NamesFiles
-from asyncdata._formats.format import Format
+from asyncdata._formats.file_lists import ReadsFiles
 from asyncdata._plan.identity import entry_text, setting
 from asyncdata._plan.node import Node, plan_node
 from asyncdata._plan.randomness import UNSEEDED_BEFORE_SHARD, Seed
-from asyncdata._storage.stores import Storage
 
 _UNSHUFFLED_BLOCK = 1 << 22
 
 
 @plan_node
-class ReadBlocks(NamesFiles):
+class ReadBlocks(ReadsFiles):
     kind = "read_blocks"
-    files: tuple[str, ...]
-    format: Format
-    storage: Storage
     seed: Seed | None = None  # None if it does not shuffle.
     window: int = 1
     block_bytes: int = _UNSHUFFLED_BLOCK
     part: tuple[int, int] | None = None  # The count and the index.
     deals_anew: bool = False  # Whether `partition` came after `shuffle_blocks`.
     _known: dict[str, str] = setting(default_factory=dict)
-
-    @property
-    def paths(self) -> Sequence[str]:
-        return self.files
-
-    @property
-    def label(self) -> str:
-        return self.format.reader
 
     @property
     def share(self) -> tuple[int, int] | None:
@@ -51,13 +37,13 @@ class ReadBlocks(NamesFiles):
         shuffle = {"shuffle_blocks": (self.seed, self.window, self.block_bytes)}
         partition = {"partition": self.part, "dealt_anew": self.deals_anew}
         own = (shuffle if self.seed else {}) | (partition if self.part else {})
-        return {**NamesFiles.outline(self), "format": self.format.arguments, **own}
+        return ReadsFiles.outline(self) | own
 
     @property
     def description(self) -> str:
         reader = {
             "stage": self.label,
-            **NamesFiles.outline(self),
+            **ReadsFiles.outline(self),
             "format": [*self.format.arguments],
         }
         steps = [f"partition{self.part}"] if self.part else []

@@ -16,9 +16,10 @@ from asyncdata._ops.interleave.node import Interleave
 from asyncdata._ops.iterable import FromIterable, is_iterable
 from asyncdata._plan.bases import Selection
 from asyncdata._plan.node import Node, Plan
-from asyncdata._plan.options import DEFAULT_OPTIONS, merge
+from asyncdata._plan.options import DEFAULT_OPTIONS, Options, merge
 from asyncdata._plan.owners import seed_number
 from asyncdata._plan.seeking import Saved
+from asyncdata._runtime.context import Context
 from asyncdata._runtime.host import wait_for_closing
 from asyncdata._runtime.place import INNER
 from asyncdata._runtime.resource import Scope
@@ -85,15 +86,11 @@ class InterleaveStage(UnaryStage[Interleave]):
         try:
             inner, thread = await self._opener.open(source.element, *self._last_arguments)
             self.meter.time(1, self.host.clock() - start)
-            ctx = self.ctx.at(source.position)
             node: Node
+            options = DEFAULT_OPTIONS
             if isinstance(inner, Plan):
                 self._check_nesting(inner)
-                node = inner._node
-                if (own := inner._options) is not DEFAULT_OPTIONS:
-                    ctx.file_cache = own.file_cache or ctx.file_cache
-                    if own.deterministic is not None:
-                        ctx.deterministic = own.deterministic
+                node, options = inner._node, inner._options
             elif is_sequence(inner):
                 node = ReturnedList(inner)
             elif is_iterable(inner):
@@ -103,13 +100,13 @@ class InterleaveStage(UnaryStage[Interleave]):
                     thread.give_back()
                 kind = type(inner).__name__
                 raise TypeError(f"fn must return a Dataset or an iterable, not {kind}")
-            ctx.scope = source.scope = Scope()
-            ctx.inner, ctx.shares = (self.inner_seed, partial(seed_number, node)), self._shares
+            # A source in memory has no draws, resources or options.
+            ctx = self.ctx if isinstance(node, Indexed) else self._context(source, node, options)
             source.plan = node
             if source.saved is not None:
                 check_inner_plan(source.saved["plan"], node)
             if isinstance(inner, Plan) and node.inputs:
-                options = merge(ctx.run.options, inner._options)
+                options = merge(ctx.run.options, options)
                 node, _, source.layout = ctx.run.optimize(
                     node, options, source.saved and source.saved["layout"]
                 )
@@ -124,6 +121,16 @@ class InterleaveStage(UnaryStage[Interleave]):
             source.ended = True
             source.finish([], self._has_own_items)
         return source.stage
+
+    def _context(self, source: Input, node: Node, options: Options) -> Context:
+        ctx = self.ctx.at(source.position)
+        ctx.scope = source.scope = Scope()
+        ctx.inner, ctx.shares = (self.inner_seed, partial(seed_number, node)), self._shares
+        if options is not DEFAULT_OPTIONS:
+            ctx.file_cache = options.file_cache or ctx.file_cache
+            if options.deterministic is not None:
+                ctx.deterministic = options.deterministic
+        return ctx
 
     def _check_nesting(self, inner: Plan) -> None:
         if self.place.nesting >= limits.NESTING or self.place.depth + inner._depth > limits.DEPTH:
