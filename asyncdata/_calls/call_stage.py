@@ -146,7 +146,7 @@ class CallStage(UnaryStage[C]):
             )
 
     def _job_size(self, n: int) -> int:
-        if self.place.copies > 1 and self.admitted:  # Each lane asks for little at a time.
+        if self.ctx.reads_in_bulk and self.admitted:
             room = min(_LANE_JOB_BYTES, self.ctx.run.byte_limit(self.place))
             size = max(self.meter.element_bytes, self._input_bytes) or room
             n = max(n, min(self.admitted, room // size))
@@ -229,7 +229,7 @@ class CallStage(UnaryStage[C]):
         self._input_ended = self.input.finished
         if not elements:
             return
-        if self.place.copies > 1:
+        if self.ctx.reads_in_bulk:
             self._input_bytes = sum(map(size_of, sample := elements[:8])) // len(sample)
         job = Job(self.admitted, self._prepare(self.admitted, elements))
         self.admitted += len(elements)
@@ -273,7 +273,7 @@ class CallStage(UnaryStage[C]):
             each = _WINDOW_PER_CALL * (
                 self.function.calls_per_message() if self.function.where() == "process" else 1
             )
-            setting.value = max(each * queue.limit, asked, setting.least)
+            setting.value = max(each * queue.limit, asked, setting.least // self.place.copies)
             setting.most = run.options.max_read_ahead
         size = self.meter.element_bytes + self._input_bytes
         return min(setting.value, max(1, run.byte_limit(self.place) // (size or 1)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from time import perf_counter
+
 from asyncdata._base import limits
 from asyncdata._calls.awaitables import discard
 from asyncdata._calls.executor import Executor
@@ -10,7 +12,7 @@ from asyncdata._calls.job import Job
 from asyncdata._calls.job_queue import JobQueue
 from asyncdata._calls.on_loop import LoopExecutor
 from asyncdata._calls.on_threads import ThreadExecutor
-from asyncdata._calls.shared_workers import SharedWorkers, SharedWorkersByLoop
+from asyncdata._calls.shared_workers import TURN, SharedWorkers, SharedWorkersByLoop
 from asyncdata._calls.slices import Slicer
 from asyncdata._runtime.task_pool import Pending
 
@@ -30,7 +32,7 @@ class Dispatcher:
         self._held = 0  # Of the shared workers.
         if self._stage.place.copies > 1:
             by_loop = self._stage.place.slot(SharedWorkersByLoop)
-            self._shared = by_loop.setdefault(id(self._host), SharedWorkers())
+            self._shared = queue.shared = by_loop.setdefault(id(self._host), SharedWorkers())
 
     @property
     def waits_for_other_lanes(self) -> bool:
@@ -66,8 +68,9 @@ class Dispatcher:
         wanted = int(max(starved, min(queue.limit, fitting))) - queue.workers
         for _ in range(min(len(queue.waiting), wanted)):
             if self._shared is not None and self._shared.busy >= queue.limit:
-                self._shared.waiting[self._start_in_turn] = None
+                self._shared.waiting[self._start_in_turn] = queue.signal
                 return
+            queue.turn_ends = perf_counter() + TURN
             executor = self._choose()
             if executor is not self._loop and queue.workers >= limits.THREADS:
                 return

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from time import perf_counter
 
 from asyncdata._calls.awaitables import discard
 from asyncdata._calls.function import Function
 from asyncdata._calls.job import Job
+from asyncdata._calls.shared_workers import SharedWorkers
 from asyncdata._elements.sizes import size_runs
 from asyncdata._runtime.place import Setting
 from asyncdata._runtime.signal import Signal, ThreadSignal
@@ -25,6 +27,8 @@ class JobQueue:
         self.signal = ThreadSignal(function.stage.host)  # Tells the stage of new results.
         self.idle = Signal(function.stage.host)  # Tells that a worker or a thread has finished.
         self.workers = 0
+        self.shared: SharedWorkers | None = None
+        self.turn_ends = 0.0  # From then on, its workers give way to other lanes that wait.
         self.closed = False
         self.bytes_made = 0
         self.bytes_allowed = float("inf")
@@ -59,6 +63,8 @@ class JobQueue:
     def next_job(self, first: bool, in_hand: int = 1) -> Job | None:
         """None tells the worker to end. The only worker always gets its `first` job."""
         if self.signal.interrupted or self.workers > self.limit:
+            return None
+        if self.shared and self.shared.waiting and not first and perf_counter() > self.turn_ends:
             return None
         coming = self.workers * in_hand * self._meter.element_bytes
         if (not first or self.workers > 1) and self.bytes_made + coming > self.bytes_allowed:

@@ -48,12 +48,7 @@ def state_for(plan: Node, states: Sequence[State]) -> State:
     if len({state.epoch for state in ranks}) > 1:
         _refuse("the ranks were saved in different epochs")
     if is_lanes:
-        try:  # Also for the same ranks, so that those which share a lane restore it alike.
-            return _for_lanes(plan, ranks)
-        except StateError:
-            if not own:
-                raise
-            return own[0]
+        return _for_lanes(plan, ranks, own)
     if not all(state.is_cursor for state in ranks):
         obstacle = next((node for node in plan.walk() if not node.addressed(True)), None)
         why = "a rank had met an error" if obstacle is None else f"{obstacle.label} is not"
@@ -89,13 +84,21 @@ def _by_rank(states: Sequence[State], at: int) -> list[State]:
     return ranks
 
 
-def _for_lanes(plan: Node, ranks: list[State]) -> State:
-    """The stages after `lanes` hold nothing, so any rank's state of them will do."""
-    while not isinstance(plan, Lanes):
-        if not isinstance(plan, OneToOne | Map | Batch | Take | IgnoreErrors):
-            _refuse(f"{plan.label} comes after lanes. Move it into the lanes")
-        plan = plan.input
-    layers = [_layers_down_to_lanes(state.stage) for state in ranks]
+def _for_lanes(plan: Node, ranks: list[State], own: list[State]) -> State:
+    """It merges them also for the same ranks, so that those which share a lane restore it alike.
+
+    The stages after `lanes` hold nothing, so any rank's state of them will do.
+    """
+    try:
+        while not isinstance(plan, Lanes):
+            if not isinstance(plan, OneToOne | Map | Batch | Take | IgnoreErrors):
+                _refuse(f"{plan.label} comes after lanes. Move it into the lanes")
+            plan = plan.input
+        layers = [_layers_down_to_lanes(state.stage) for state in ranks]
+    except StateError:
+        if not own:
+            raise
+        return own[0]
     found = [each[-1] if "lanes" in each[-1] else None for each in layers]
     if not any(found):
         return ranks[0]
@@ -115,7 +118,7 @@ def _layers_down_to_lanes(saved: Saved) -> list[Saved]:
     if any(layer.get(name) for layer in layers for name in ("held", "calls", "waiting")):
         _refuse(
             "a stage after lanes was holding elements that it could not give back. That happens "
-            "after an error, and with deterministic=False or max_wait"
+            "just before an error that is not ignored, and with deterministic=False or max_wait"
         )
     return layers
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from asyncdata._base.errors import StateError
-from asyncdata._base.text import short_hash
+from asyncdata._base.text import printable, short_hash
 from asyncdata._formats.format import Format
 from asyncdata._plan.node import Node, plan_node
 from asyncdata._plan.seeking import Saved
@@ -16,6 +16,7 @@ from asyncdata._storage.checksums import checksum_of_files
 from asyncdata._storage.listing import Entry
 from asyncdata._storage.paths import describe
 from asyncdata._storage.stores import Storage
+from asyncdata._storage.urls import shown
 
 _FEW_FILES = 64
 
@@ -81,7 +82,7 @@ class ListsFiles(Stage[Any]):
         now = self.objects
         # A copy in another place may have other ETags.
         if was and now and (was[0] != now[0] or (was[1] == now[1] and was[2] != now[2])):
-            raise StateError("a file has changed since the state was saved")
+            raise StateError(f"a file has changed since the state was saved: {some_of(files)}")
         return files
 
     def _noted(self, found: Sequence[Entry]) -> tuple[str, ...]:
@@ -103,6 +104,11 @@ class ListsFiles(Stage[Any]):
 
     def _restore(self, saved: Saved) -> None:
         super()._restore({"listing": None, "objects": None, "folders": (), **saved})
+
+
+def some_of(files: Sequence[str]) -> str:
+    others = f" or one of the {len(files) - 1} after it" * (len(files) > 1)
+    return printable(shown(files[0])) + others
 
 
 def stop_if_in_lane(stage: Stage[Any], error: BaseException) -> None:

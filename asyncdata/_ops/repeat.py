@@ -133,7 +133,7 @@ class RepeatStage(SequenceStage[Repeat]):
         count = self.node.count
         self._empty_passes = 0 if self.produced or not index else self._empty_passes + 1
         if count is None and self._empty_passes > self._patience():
-            if not self.place.nesting:
+            if not self.place.nesting or self.ctx.lane is not None:
                 self.ctx.run.warn("empty", "an endless repeat has ended, since a pass was empty")
             return None
         if index == count:

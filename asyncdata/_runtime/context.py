@@ -13,6 +13,9 @@ class Context(DrawContext):
     in_order = False  # A later stage goes by position, whatever `deterministic` says.
     limited = False  # A later `take` may end the stream at any element.
     extendable = False  # This stage is, or follows, a final `take`, which a restore may raise.
+    reads_in_bulk = (
+        False  # It is in one of many lanes, each of which is asked for little at a time.
+    )
     file_cache: FileCache | None = None
     ignored: tuple[type[BaseException], ...] = ()  # What a later `ignore_errors` drops.
 

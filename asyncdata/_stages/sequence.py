@@ -18,6 +18,7 @@ class SequenceStage(Stage[N]):
     """Each part is closed, its clean-up included, before the next is made."""
 
     kept = ("index", "produced")
+    repeats_errors = True  # If its parts do.
 
     def _connect(self, node: Node) -> None:
         self._given = 0  # Elements of the current part.

@@ -181,6 +181,51 @@ async def test_all_lanes_share_one_concurrency(concurrency):
     assert most[0] <= (concurrency or 1) and len(threads) <= (concurrency or 1)
 
 
+@pytest.mark.parametrize("form", ["sync", "async"])
+async def test_no_lane_keeps_the_workers_from_the_others(form):
+    calls = []
+
+    def work(x):
+        time.sleep(0.002)
+        return calls.append(x)
+
+    async def async_work(x):
+        await asyncio.sleep(0.002)
+        calls.append(x)
+
+    def make(count, index):
+        function = work if form == "sync" else async_work
+        return counting(count, index).map(function, concurrency=2, buffer_size=1000)
+
+    async with ad.lanes(make, 16, global_batch_size=16).open() as it:
+        await take(it, 5 * 16)
+        assert len(calls) < 1000
+
+
+@pytest.mark.parametrize("can_rewind", [True, False])
+async def test_errors_that_are_ignored_after_the_lanes_do_not_hinder_a_resume(can_rewind):
+    def make(count, index):
+        numbers = counting(count, index) if can_rewind else stateful(count, index)
+        return numbers.repeat().map(lambda x: x + 0 // (x % 11))
+
+    def build(world, rank):
+        rows = ad.lanes(make, 8, global_batch_size=SIZE, num_shards=world, index=rank)
+        return rows.ignore_errors().batch(SIZE // world).background(6)
+
+    found, states = [], None
+    for world in (2, 3, 12, 1):
+        batches, states = await run(build, world, 5, states)
+        found += batches
+    assert found == (await run(build, 1, 20))[0]
+
+
+def test_a_lane_whose_repeat_is_empty_gets_a_warning(caplog):
+    rows = ad.lanes(
+        lambda *lane: ad.range(1).partition(*lane).filter(bool).repeat(), 2, global_batch_size=2
+    )
+    assert list(rows) == [] and "a pass was empty" in caplog.text
+
+
 async def test_all_lanes_share_one_ram_budget():
     def make(count, index):
         return counting(count, index).map(lambda x: np.zeros(10_000), concurrency=2).prefetch(100)
@@ -225,6 +270,7 @@ async def test_states_that_do_not_fit_are_named():
         (build(4, 0), states[:3], "one state from every rank"),
         (build(2, 0), states[0], "num_shards"),
         (build(2, 0), states[:3] + later[3:], "after 2 to 3 steps"),
+        (build(4, 0), states[:3] + later[3:], "after 2 to 3 steps"),
         (feed(counting, 2, 0, count=4), states, "count"),
         (feed(calling, 2, 0), states, "another inner dataset"),
     ):

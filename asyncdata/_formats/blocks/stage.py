@@ -15,7 +15,7 @@ from asyncdata._formats.blocks.catalog import Catalog
 from asyncdata._formats.blocks.dealing import in_blocks, permuted
 from asyncdata._formats.blocks.node import ReadBlocks, cost_text
 from asyncdata._formats.blocks.windows import FIRST, Loader, Start, Window
-from asyncdata._formats.file_lists import ListsFiles
+from asyncdata._formats.file_lists import ListsFiles, some_of
 from asyncdata._formats.format import BadRecord, Cut
 from asyncdata._plan.randomness import digest
 from asyncdata._plan.seeking import Saved
@@ -74,7 +74,8 @@ class BlocksStage(ListsFiles):
         node, catalog = self.node, await self._catalog()
         self._checked(catalog.entries)
         if self.checksum not in (None, catalog.checksum):
-            raise StateError(f"a file of {node.label} has changed since the state was saved")
+            which = some_of(catalog.paths)
+            raise StateError(f"a file has changed since the state was saved: {which}")
         self.checksum = catalog.checksum
         count, index = node.part or (1, 0)
         dealing_key = self._key if node.deals_anew else None

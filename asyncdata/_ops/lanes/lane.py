@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from asyncdata._base import limits
+from asyncdata._base.errors import Failure
 from asyncdata._ops.interleave.node import Interleave
 from asyncdata._plan.fingerprint import fingerprint
 from asyncdata._plan.node import Plan
@@ -19,6 +20,12 @@ from asyncdata._runtime.place import INNER
 from asyncdata._stages.read_ahead import ReadAhead
 from asyncdata._stages.stage import Stage, unread
 from asyncdata._stored.state import check_inner_plan
+
+# A state has to store what was read ahead from these, so a lane that has one reads ahead little.
+_CANNOT_REWIND = {
+    "from_iterable", "shuffle", "interleave", "transform", "scan", "window", "unique",
+    "group_by_window", "bucket_by_sequence_length",
+}  # fmt: skip
 
 
 class Lane:
@@ -32,6 +39,7 @@ class Lane:
         self.is_open = False
         self.saved: Saved | None = None  # From a restore, until it is open.
         self.recent: deque[Any] = deque()  # For a state, in case its stages cannot rewind.
+        self._errors: deque[tuple[int, Failure]] = deque()  # Each with the number of the next row.
 
     def open(self, parent: Stage[Any], made: Any, on_output: Callable[[], None]) -> None:
         if not isinstance(made, Plan):
@@ -54,12 +62,14 @@ class Lane:
         if saved is not None:
             check_inner_plan(saved["plan"], plan)
         self._fingerprint = fingerprint(plan)
+        self.can_rewind = _CANNOT_REWIND.isdisjoint(node.kind for node in plan.walk())
         options = merge(run.options, made._options)
         plan, _, self._layout = run.optimize(plan, options, saved and saved["layout"])
         ctx = parent.ctx.replace(
             lane=self.index,
             path=(*parent.ctx.path, *(() if parent.ctx.lane is None else (parent.ctx.lane,))),
             in_order=True,
+            reads_in_bulk=self.can_rewind and parent.place.lanes > 1,
             sharded=False,
             shares=(),
             inner=None,
@@ -77,8 +87,16 @@ class Lane:
         self.recent.extend(rows)
         return rows
 
+    def take_failure(self) -> Failure:
+        failure, self.ahead.buffer.failure = self.ahead.buffer.failure, None
+        assert failure is not None
+        self._errors.append((self.row, failure))
+        return failure
+
     def forget_all_but(self, count: int) -> None:
         pop_many(self.recent, len(self.recent) - count)
+        while self._errors and self._errors[0][0] < self.row - len(self.recent):
+            self._errors.popleft()
 
     def save(self, wanted_row: int) -> Saved | None:
         """A state at or before that row, or None if it cannot go back so far."""
@@ -92,6 +110,9 @@ class Lane:
             if back > len(self.recent):
                 return None
             rows = [*islice(self.recent, len(self.recent) - back, None)]
+            for at, failure in reversed(self._errors):
+                if at > row and hasattr(failure, "error"):  # The consumer has not had it.
+                    rows.insert(at - row, failure)
             stage = unread(self.ahead.stage, rows + self.ahead.buffer.contents())
         inner = {"plan": self._fingerprint, "layout": list(self._layout), "stage": stage}
         return {"row": row, "spent": False, "inner": inner}

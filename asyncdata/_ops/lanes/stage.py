@@ -8,11 +8,11 @@ from typing import Any
 
 from asyncdata._calls.opener import Opener, Raised
 from asyncdata._ops.batch import Batch
+from asyncdata._ops.ignore_errors import IgnoreErrors
 from asyncdata._ops.lanes.lane import Lane
 from asyncdata._ops.lanes.node import Lanes
 from asyncdata._ops.lanes.states import NEVER
 from asyncdata._ops.map import Map
-from asyncdata._ops.noop import NoOp
 from asyncdata._ops.take import Take
 from asyncdata._plan.bases import OneToOne
 from asyncdata._plan.node import Node
@@ -28,7 +28,7 @@ _MARKS = 1 << 14
 def _rows_per_output(plan: Node, lanes: Node) -> int | None:
     """The rows that go into one element for the consumer, if that is fixed."""
     rows = 1
-    while isinstance(plan, OneToOne | Map | Batch | Take | NoOp):
+    while isinstance(plan, OneToOne | Map | Batch | Take | IgnoreErrors):
         rows *= min(plan.sizes) if isinstance(plan, Batch) else 1
         plan = plan.input
     return rows if plan is lanes else None
@@ -38,6 +38,7 @@ class LanesStage(Stage[Lanes]):
     """Its state has the next step of each of its slots, and each lane at or before its next row."""
 
     timed_by_reads = False
+    repeats_errors = True
 
     def _setup(self, node: Lanes) -> None:
         self._size = size = node.rows_a_step
@@ -115,7 +116,7 @@ class LanesStage(Stage[Lanes]):
                 rows += (taken := lane.take(count))
                 self._column += len(taken)
             elif buffer.failure is not None and not (rows and not others):
-                failure, buffer.failure = buffer.failure, None
+                failure = lane.take_failure()
                 if not others:  # It belongs to the rank that has the next row.
                     raise failure
                 failure.delivered = True
@@ -144,7 +145,8 @@ class LanesStage(Stage[Lanes]):
         for lane in self._lanes:
             if not lane.spent:
                 fitting = _AHEAD_BYTES // (lane.ahead.stage.meter.element_bytes or _AHEAD_BYTES)
-                extra, needed = min(so_far, fitting, MAX_READ // 4), max(0, stop - lane.row)
+                extra = min(so_far, fitting, MAX_READ // 4) * lane.can_rewind
+                needed = max(0, stop - lane.row)
                 if len(lane.ahead.buffer.items) < needed + extra // 2:
                     lane.ahead.ask(min(MAX_READ, needed + extra))
 

@@ -17,10 +17,10 @@ def merged(node: Lanes, ranks: Sequence[Saved | None]) -> Saved:
     steps = [step for rank in ranks for step in (rank["steps"] if rank else [NEVER] * width)]
     running = [rank for rank in ranks if rank]
     # Once a lane is spent, its rank gives fewer rows a step, and so its batches get ahead.
-    if len(set(steps)) > 1 and NEVER not in steps and not any(r["has_gaps"] for r in running):
+    if len(even := {step for r in running if not r["has_gaps"] for step in r["steps"]}) > 1:
         raise StateError(
-            "cannot resume with another number of shards: the ranks were not all saved at the end "
-            f"of one global step, but after {min(steps)} to {max(steps)} steps"
+            "cannot resume: the ranks were not all saved at the end "
+            f"of one global step, but after {min(even)} to {max(even)} steps"
         )
     lanes: dict[int, Saved] = {}
     for index in node.lanes:
