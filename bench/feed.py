@@ -147,11 +147,12 @@ def many_lanes(folder):
         output = subprocess.check_output([sys.executable, __file__, "--rate", folder, str(lanes)])
         return list(map(float, output.split()))
 
-    (one, small), (many, large) = np.median([[run(1), run(64)] for _ in range(3)], axis=0)
+    rounds = np.array([[run(1), run(64)] for _ in range(7)])
+    (one, small), (_, large) = np.median(rounds, axis=0)
+    low, ratio, high = np.percentile(rounds[:, 1, 0] / rounds[:, 0, 0], [0, 50, 100])
     print(f"One lane: {one / 1e6:.1f} million tokens a second, peak {small:.0f} MB")
-    print(
-        f"  64 lanes: {many / one:.2f} of that (target 0.8), peak {large:.0f} MB with a budget of 1,024"
-    )
+    print(f"  64 lanes: {ratio:.2f} of that, from {low:.2f} to {high:.2f} (target 0.8)")
+    print(f"  peak {large:.0f} MB, with a budget of 1,024")
 
 
 def mixing(folder):
