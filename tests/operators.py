@@ -72,7 +72,7 @@ def lines_in_blocks(x):
 
 
 def records_in_blocks(x):
-    return from_a_file(x).shuffle_blocks(seed=1, block_bytes=16).partition(2, 0)
+    return from_a_file(x).shuffle_blocks(seed=1, block_bytes=16)
 
 
 def in_lanes(x):
