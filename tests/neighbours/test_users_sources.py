@@ -227,7 +227,7 @@ def test_a_plain_for_works_under_trio_and_async_for_says_so():
         trio.run(main)
         anyio.run(main, backend="trio")
     """
-    expected = ["[0, 1, 2]", "async for needs asyncio; under Trio, use a plain for"]
+    expected = ["[0, 1, 2]", "async for and await need asyncio. Under Trio, use a plain for"]
     assert run_program(program).splitlines() == expected * 2
 
 

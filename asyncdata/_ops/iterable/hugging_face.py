@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -25,13 +24,14 @@ def has_shuffle_buffer(stream: Any) -> bool:
 
 def _private_copy(step: Any) -> Any:
     """A stream keeps its position in its steps, so two passes at once must not share those."""
-    step = copy.copy(step)
-    for name, part in list(vars(step).items()):
+    private = object.__new__(type(step))  # `copy.copy` of a stream may share its `__dict__`.
+    for name, part in vars(step).items():
         if name in ("_ex_iterable", "ex_iterable"):
-            setattr(step, name, _private_copy(part))
+            part = _private_copy(part)
         elif name == "ex_iterables":
-            setattr(step, name, list(map(_private_copy, part)))
-    return step
+            part = list(map(_private_copy, part))
+        vars(private)[name] = part
+    return private
 
 
 class StreamPass:
