@@ -59,7 +59,9 @@ async def test_arrays_keep_their_dtype_and_layout(shape, beside):
     got, _ = await in_processes(ad.range(1), make).first()
     for there, here in zip(got, make(0)[0], strict=True):
         assert type(there) is type(here) and there.tolist() == here.tolist()
-        assert (there.dtype, there.dtype.metadata) == (here.dtype, here.dtype.metadata)
+        assert there.dtype == here.dtype
+        # Older NumPy unpickles a datetime's lack of metadata as {}.
+        assert (there.dtype.metadata or None) == here.dtype.metadata
         assert there.flags.f_contiguous == here.flags.f_contiguous and there.flags.writeable
 
 

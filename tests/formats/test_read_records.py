@@ -53,7 +53,9 @@ def test_libraries_that_seek_can_read_the_file(tmp_path, pack):
     assert list(ad.read_records(path, lambda f: np.load(f)["x"].tolist())) == [*range(COUNT)]
     assert list(ad.read_records(path, lambda f: zipfile.ZipFile(f).namelist())) == ["x.npy"]
     path = write(lambda file: np.save(file, np.arange(5)))
-    assert list(ad.read_records(path, np.load)) == [*range(5)]
+    needs_descriptor = np.lib.NumpyVersion(np.__version__) < "1.25.0"
+    load = (lambda file: np.load(io.BytesIO(file.read()))) if needs_descriptor else np.load
+    assert list(ad.read_records(path, load)) == [*range(5)]
     assert list(ad.read_records(write(partial(pickle.dump, [1, 2])), pickle.load)) == [1, 2]
     path = write(lambda file: file.write("é\r\nb".encode()))
     assert list(ad.read_records(path, partial(io.TextIOWrapper, encoding="utf-8"))) == ["é\n", "b"]

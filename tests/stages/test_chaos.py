@@ -175,7 +175,9 @@ def test_a_run_gives_the_right_elements_or_a_clear_error_and_leaves_nothing(seed
         await until(lambda: not leftovers())
         assert asyncio.all_tasks() == {asyncio.current_task()}
         assert not pipeline.open.now
-        assert held_by_the_process() == before
+        descriptors, mappings = held_by_the_process()
+        # Earlier tests' idle connections may have closed meanwhile.
+        assert descriptors <= before[0] and mappings == before[1]
 
     gc.collect()
     gc.disable()  # Clean-up must not wait for a collection.

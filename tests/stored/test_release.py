@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+from importlib.metadata import requires
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,8 @@ TESTS = Path(__file__).parents[1]
 
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
+    if any(each.startswith("sniffio") for each in requires("anyio")):
+        pytest.skip("the release hangs beside sniffio, which this old anyio needs")
     archive = subprocess.run(
         ["git", "archive", RELEASE, "asyncdata"], cwd=TESTS.parent, capture_output=True
     )

@@ -125,4 +125,5 @@ def test_errors_and_outputs_come_once_wherever_a_state_is_saved(reshape, lengths
                 state = stored(await it.state_dict())
         assert seen + await outcomes(ds.open(state)) == await outcomes(ds)
 
-    uvloop.run(check())
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        runner.run(check())
