@@ -67,10 +67,11 @@ class Dispatcher:
         fitting = (queue.bytes_allowed - queue.bytes_made) / (self._stage.meter.element_bytes or 1)
         wanted = int(max(starved, min(queue.limit, fitting))) - queue.workers
         for _ in range(min(len(queue.waiting), wanted)):
-            if self._shared is not None and self._shared.busy >= queue.limit:
-                self._shared.waiting[self._start_in_turn] = queue.signal
-                return
-            queue.turn_ends = perf_counter() + TURN
+            if self._shared is not None:
+                if self._shared.busy >= queue.limit:
+                    self._shared.waiting[self._start_in_turn] = queue.signal
+                    return
+                queue.turn_ends = perf_counter() + TURN
             executor = self._choose()
             if executor is not self._loop and queue.workers >= limits.THREADS:
                 return

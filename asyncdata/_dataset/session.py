@@ -176,7 +176,7 @@ class Session:
 
     def _count_from(self, now: float) -> None:
         self._resumed_at = now
-        self._taken_then = self.read_ahead.buffer.added - len(self.read_ahead.buffer.items)
+        self._taken_then = self.read_ahead.buffer.taken()
 
     def take(self) -> list[Any] | BaseException:
         """For a session that is `ready`: one element, an error to raise, or [] at the end."""
@@ -210,11 +210,7 @@ class Session:
         if self._counts_positions and self.node.addressed(
             self.run.options.deterministic is not False
         ):
-            delivered = (
-                self.read_ahead.buffer.added - len(self.read_ahead.buffer.items)
-                if self.started
-                else 0
-            )
+            delivered = self.read_ahead.buffer.taken() if self.started else 0
             cursor = (
                 self.node.advanced(self._restored, delivered)[0] if delivered else self._restored
             )
