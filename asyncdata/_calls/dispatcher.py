@@ -28,15 +28,15 @@ class Dispatcher:
         self._loop = LoopExecutor(queue, self._slicer, self._choose)
         self._threads = ThreadExecutor(queue, self._slicer)
         self._executors: dict[Where, Executor] = {"inline": self._loop, "thread": self._threads}
-        self._shared: SharedWorkers | None = None
         self._held = 0  # Of the shared workers.
         if self._stage.place.copies > 1:
             by_loop = self._stage.place.slot(SharedWorkersByLoop)
-            self._shared = queue.shared = by_loop.setdefault(id(self._host), SharedWorkers())
+            queue.shared = by_loop.setdefault(id(self._host), SharedWorkers())
 
     @property
     def waits_for_other_lanes(self) -> bool:
-        return self._shared is not None and self._start_in_turn in self._shared.waiting
+        shared = self._queue.shared
+        return shared is not None and self._start_in_turn in shared.waiting
 
     def _start_in_turn(self) -> None:
         self.start_workers()
@@ -52,7 +52,8 @@ class Dispatcher:
 
     def run_now(self, job: Job) -> None:
         """Runs a sync function in the calling task, for one slice of time."""
-        if not self._host.run.paused and not (self._shared and self._shared.busy):
+        shared = self._queue.shared
+        if not self._host.run.paused and not (shared and shared.busy):
             self._stage.place.executor = "inline"
             self._slicer.run(job, on_thread=False)
 
@@ -67,9 +68,9 @@ class Dispatcher:
         fitting = (queue.bytes_allowed - queue.bytes_made) / (self._stage.meter.element_bytes or 1)
         wanted = int(max(starved, min(queue.limit, fitting))) - queue.workers
         for _ in range(min(len(queue.waiting), wanted)):
-            if self._shared is not None:
-                if self._shared.busy >= queue.limit:
-                    self._shared.waiting[self._start_in_turn] = queue.signal
+            if queue.shared is not None:
+                if queue.shared.busy >= queue.limit:
+                    queue.shared.waiting[self._start_in_turn] = queue.signal
                     return
                 queue.turn_ends = perf_counter() + TURN
             executor = self._choose()
@@ -83,16 +84,16 @@ class Dispatcher:
         self._queue.workers += change
         if not self._queue.closed:
             self._stage.meter.workers.change(change, self._host.clock())
-        if self._shared is not None:
+        if self._queue.shared is not None:
             self._hold_shared(self._queue.workers)
 
     def _hold_shared(self, count: int) -> None:
-        assert self._shared is not None
+        assert self._queue.shared is not None
         if self._queue.closed:  # A call on a thread goes on, and any other has been cancelled.
             running = len(self._threads.threads) * (self._function.timeout is None)
             count = min(self._held, running)
         change, self._held = count - self._held, count
-        self._shared.change(change, self._queue.limit)
+        self._queue.shared.change(change, self._queue.limit)
 
     def _worker_ended(self, job: Job | None) -> None:
         if job is not None and not self._queue.closed:
@@ -126,8 +127,8 @@ class Dispatcher:
         self._stage.meter.workers.change(-self._queue.workers, self._host.clock())
         self._host.pausables.discard(self)
         self._queue.close()
-        if self._shared is not None:
-            self._shared.waiting.pop(self._start_in_turn, None)
+        if self._queue.shared is not None:
+            self._queue.shared.waiting.pop(self._start_in_turn, None)
             self._hold_shared(0)
         for executor in self._executors.values():
             executor.close(pending)

@@ -7,16 +7,13 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from asyncdata._base.errors import StateError
-from asyncdata._ops.batch import Batch
-from asyncdata._ops.ignore_errors import IgnoreErrors
 from asyncdata._ops.lanes.node import Lanes
 from asyncdata._ops.lanes.states import merged
 from asyncdata._ops.map import Map
 from asyncdata._ops.noop import NoOp
 from asyncdata._ops.repeat import Repeat
 from asyncdata._ops.shard import Shard
-from asyncdata._ops.take import Take
-from asyncdata._plan.bases import OneToOne, PassThrough, UnaryNode
+from asyncdata._plan.bases import PassThrough, UnaryNode
 from asyncdata._plan.fingerprint import Fingerprint, check_fingerprint, fingerprint
 from asyncdata._plan.node import Node
 from asyncdata._plan.seeking import Saved, moved_on
@@ -91,9 +88,9 @@ def _for_lanes(plan: Node, ranks: list[State], own: list[State]) -> State:
     """
     try:
         while not isinstance(plan, Lanes):
-            if not isinstance(plan, OneToOne | Map | Batch | Take | IgnoreErrors):
+            if plan.inputs_per_output is None:
                 _refuse(f"{plan.label} comes after lanes. Move it into the lanes")
-            plan = plan.input
+            plan = plan.inputs[0]
         layers = [_layers_down_to_lanes(state.stage) for state in ranks]
     except StateError:
         if not own:

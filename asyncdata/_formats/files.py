@@ -22,7 +22,7 @@ from asyncdata._plan.node import Node, plan_node
 from asyncdata._stages.stage import Stage, runs
 from asyncdata._storage.access import remote_for
 from asyncdata._storage.cached_object import open_object
-from asyncdata._storage.listing import Entry, files_if_folder, remote_matches
+from asyncdata._storage.listing import Entry, entries_of
 from asyncdata._storage.paths import Paths, describe, local_matches, needs_listing
 from asyncdata._storage.requests import Remote
 from asyncdata._storage.stores import Storage
@@ -79,13 +79,6 @@ class ListingStage(ListsFiles):
 def may_be_folder(files: tuple[str, ...]) -> bool:
     """Only a lone URL with no suffix: a list of names keeps its length and its random access."""
     return len(files) == 1 and can_be_listed(files[0]) and "." not in name_of(files[0])
-
-
-async def entries_of(patterns: tuple[str, ...], remote: Remote, hidden: str = ".") -> list[Entry]:
-    if needs_listing(patterns):
-        return await remote_matches(patterns, remote, hidden)
-    inside = await files_if_folder(patterns[0], remote) if len(patterns) == 1 else []
-    return inside or list(map(Entry, patterns))
 
 
 def listed(files: tuple[str, ...], storage: Storage, sort: bool) -> Node:

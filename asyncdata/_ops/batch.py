@@ -53,6 +53,10 @@ class Batch(UnaryNode):
     def label(self) -> str:
         return self.name
 
+    @property
+    def inputs_per_output(self) -> int:
+        return min(self.sizes)
+
     def outline(self) -> dict[str, Any]:
         padding = {"padding": self.collate} if isinstance(self.collate, Padding) else {}
         return {"sizes": self.sizes, "drop_remainder": self.drop_remainder, **padding}

@@ -23,6 +23,7 @@ class Group(UnaryNode):
     """Its input is `Keyed`."""
 
     kind = "group_by_window"
+    can_rewind = False
     size: int
 
     def cardinality(self) -> Cardinality:
@@ -86,6 +87,7 @@ class Buckets(UnaryNode):
     """Gives `(bucket, elements)`, for `PadBucket`. Its input is `Keyed` by length."""
 
     kind = "bucket_by_sequence_length"
+    can_rewind = False
     boundaries: tuple[int, ...]
     sizes: tuple[int, ...]
     drop_remainder: bool

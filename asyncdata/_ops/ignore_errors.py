@@ -22,6 +22,10 @@ class IgnoreErrors(Selection):
     types: tuple[type[BaseException], ...]
     max_errors: int | None = setting()
 
+    @property
+    def inputs_per_output(self) -> int:
+        return 1
+
 
 @runs(IgnoreErrors)
 class IgnoreErrorsStage(UnaryStage[IgnoreErrors]):

@@ -57,6 +57,10 @@ class Map(CallNode):
     def has_effects(self) -> bool:
         return not (self.call.pure or self.on_request)
 
+    @property
+    def inputs_per_output(self) -> int:
+        return 1
+
     def cardinality(self) -> Cardinality:
         return self.input.cardinality()
 

@@ -17,6 +17,7 @@ from asyncdata._stages.stage import runs
 @plan_node
 class Scan(CallNode):
     kind = "scan"
+    can_rewind = False
     initial: Any
 
     def cardinality(self) -> Cardinality:

@@ -29,6 +29,7 @@ class Reordering(Node):
 @plan_node
 class Shuffle(Reordering, Selection):
     kind = "shuffle"
+    can_rewind = False
     buffer_size: int
     seed: Seed
     reshuffle: bool

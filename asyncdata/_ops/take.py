@@ -19,6 +19,10 @@ class Take(Positional):
     kind = "take"
     count: int  # -1 takes all.
 
+    @property
+    def inputs_per_output(self) -> int:
+        return 1
+
     def cardinality(self) -> Cardinality:
         available = self.input.cardinality()
         if self.count < 0:

@@ -26,6 +26,7 @@ class Transform(CallNode):
     """Its `call` makes the user's object."""
 
     kind = "transform"
+    can_rewind = False
     name: str | None = setting(default=None)
 
     @property

@@ -15,6 +15,7 @@ from asyncdata._stages.stage import runs
 @plan_node
 class Unique(UnaryNode):
     kind = "unique"
+    can_rewind = False
     keyed: bool
 
 

@@ -13,6 +13,7 @@ from asyncdata._stages.unary import UnaryStage
 @plan_node
 class Window(UnaryNode):
     kind = "window"
+    can_rewind = False
     size: int
     shift: int
     stride: int

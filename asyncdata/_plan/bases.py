@@ -60,6 +60,10 @@ class Positional(Selection):
 class OneToOne(UnaryNode):
     """Gives one element for each of its input's, in the same position."""
 
+    @property
+    def inputs_per_output(self) -> int:
+        return 1
+
     def cardinality(self) -> Cardinality:
         return self.input.cardinality()
 

@@ -91,6 +91,13 @@ class Node(Identity, Seeking):
         """Whether its arguments make it do nothing, as in `take(-1)`."""
         return False
 
+    can_rewind: ClassVar[bool] = True  # False if a state has to store what was read ahead of it.
+
+    @property
+    def inputs_per_output(self) -> int | None:
+        """A number if that is fixed, so that its stage holds nothing between two outputs."""
+        return None
+
     def at_indices(self, indices: Node) -> Node:
         """A plan that gives only the elements whose indices come from the plan `indices`."""
         raise ValueError(

@@ -13,12 +13,11 @@ from typing import Any, TypeVar
 from asyncdata._storage.access import File
 from asyncdata._storage.listing import (
     Entry,
-    files_if_folder,
+    entries_of,
     folders_in,
-    remote_matches,
     sized_matches,
 )
-from asyncdata._storage.paths import local_matches, needs_listing
+from asyncdata._storage.paths import local_matches
 from asyncdata._storage.remote_object import RemoteObject
 from asyncdata._storage.requests import Remote, Requests
 from asyncdata._storage.stores import Storage
@@ -52,11 +51,8 @@ def read_small(path: str, storage: Storage) -> bytes | None:
 
 
 def all_files(path: str, storage: Storage, hidden: str = ".") -> list[str]:
-    """It asks a store whether a URL is a folder, whatever that looks like."""
     patterns, remote = local_matches(path, storage, True, hidden), Remote(storage, _here)
-    if len(patterns) == 1 and not needs_listing(patterns):
-        return [each.path for each in _wait(files_if_folder(patterns[0], remote))] or [*patterns]
-    return [each.path for each in _wait(remote_matches(patterns, remote, hidden))]
+    return [each.path for each in _wait(entries_of(patterns, remote, hidden))]
 
 
 def sized_files(patterns: Sequence[str], storage: Storage, hidden: str) -> list[Entry]:

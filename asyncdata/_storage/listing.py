@@ -68,6 +68,14 @@ async def files_if_folder(url: str, remote: Remote) -> list[Entry]:
     return []
 
 
+async def entries_of(patterns: Sequence[str], remote: Remote, hidden: str = ".") -> list[Entry]:
+    """As `remote_matches`, but it asks whether a lone URL is a folder, whatever that looks like."""
+    if needs_listing(patterns):
+        return await remote_matches(patterns, remote, hidden)
+    inside = await files_if_folder(patterns[0], remote) if len(patterns) == 1 else []
+    return inside or list(map(Entry, patterns))
+
+
 async def sized_matches(patterns: Sequence[str], remote: Remote, hidden: str) -> list[Entry]:
     """As `remote_matches`, but every entry is a file and has its size, whatever that takes."""
 

@@ -14,6 +14,7 @@ from asyncdata._plan.randomness import Seed
 @plan_node
 class Interleave(CallNode):
     kind = "interleave"
+    can_rewind = False
     draws_decide_order = False
     cycle_length: int
     block_length: int

@@ -40,6 +40,7 @@ def is_iterator(value: object) -> bool:
 @plan_node
 class FromIterable(Node):
     kind = "from_iterable"
+    can_rewind = False
     source: Any
     factory: Callable[[], Any] | None = None  # In place of `source`.
     # An interleave's function made `source`, and can do so again.

@@ -21,12 +21,6 @@ from asyncdata._stages.read_ahead import ReadAhead
 from asyncdata._stages.stage import Stage, unread
 from asyncdata._stored.state import check_inner_plan
 
-# A state has to store what was read ahead from these, so a lane that has one reads ahead little.
-_CANNOT_REWIND = {
-    "from_iterable", "shuffle", "interleave", "transform", "scan", "window", "unique",
-    "group_by_window", "bucket_by_sequence_length",
-}  # fmt: skip
-
 
 class Lane:
     ahead: ReadAhead
@@ -62,7 +56,7 @@ class Lane:
         if saved is not None:
             check_inner_plan(saved["plan"], plan)
         self._fingerprint = fingerprint(plan)
-        self.can_rewind = _CANNOT_REWIND.isdisjoint(node.kind for node in plan.walk())
+        self.can_rewind = all(node.can_rewind for node in plan.walk())
         options = merge(run.options, made._options)
         plan, _, self._layout = run.optimize(plan, options, saved and saved["layout"])
         ctx = parent.ctx.replace(

@@ -7,14 +7,9 @@ from functools import partial
 from typing import Any
 
 from asyncdata._calls.opener import Opener, Raised
-from asyncdata._ops.batch import Batch
-from asyncdata._ops.ignore_errors import IgnoreErrors
 from asyncdata._ops.lanes.lane import Lane
 from asyncdata._ops.lanes.node import Lanes
 from asyncdata._ops.lanes.states import NEVER
-from asyncdata._ops.map import Map
-from asyncdata._ops.take import Take
-from asyncdata._plan.bases import OneToOne
 from asyncdata._plan.node import Node
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.signal import Signal
@@ -28,9 +23,8 @@ _MARKS = 1 << 14
 def _rows_per_output(plan: Node, lanes: Node) -> int | None:
     """The rows that go into one element for the consumer, if that is fixed."""
     rows = 1
-    while isinstance(plan, OneToOne | Map | Batch | Take | IgnoreErrors):
-        rows *= min(plan.sizes) if isinstance(plan, Batch) else 1
-        plan = plan.input
+    while count := plan.inputs_per_output:
+        rows, plan = rows * count, plan.inputs[0]
     return rows if plan is lanes else None
 
 

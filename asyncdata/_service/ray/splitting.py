@@ -7,7 +7,7 @@ from typing import Any
 
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._formats.file_lists import ListsFiles
-from asyncdata._formats.files import entries_of, may_be_folder
+from asyncdata._formats.files import may_be_folder
 from asyncdata._formats.records import ReadRecords
 from asyncdata._ops.cache import Cache
 from asyncdata._ops.choose import Mix
@@ -21,7 +21,7 @@ from asyncdata._plan.node import UNKNOWN, Cardinality, Node, plan_node
 from asyncdata._service.ray.pieces import Assignment, Pieces
 from asyncdata._stages.stage import runs
 from asyncdata._storage.access import remote_for
-from asyncdata._storage.listing import Entry
+from asyncdata._storage.listing import Entry, entries_of
 from asyncdata._storage.paths import needs_listing
 
 _PIECES_A_WORKER = 16
