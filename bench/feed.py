@@ -136,10 +136,13 @@ def print_rate(folder, lanes):
     with feed(folder, int(lanes), 192, 4096).with_options(budget).open_sync() as it:
         next(it)
         start = time.perf_counter()
-        count = sum(batch["tokens"].size for batch in islice(it, 200))
+        count = buffered = 0
+        for batch in islice(it, 200):
+            count += batch["tokens"].size
+            buffered = max(buffered, sum(stage.buffered_bytes for stage in it.stats().stages))
         rate = count / (time.perf_counter() - start)
     status = Path("/proc/self/status").read_text().split()
-    print(rate, int(status[status.index("VmHWM:") + 1]) / 1024)
+    print(rate, int(status[status.index("VmHWM:") + 1]) / 1024, buffered / 2**20)
 
 
 def many_lanes(folder):
@@ -148,11 +151,13 @@ def many_lanes(folder):
         return list(map(float, output.split()))
 
     rounds = np.array([[run(1), run(64)] for _ in range(7)])
-    (one, small), (_, large) = np.median(rounds, axis=0)
+    (one, small, _), (_, large, buffered) = np.median(rounds, axis=0)
     low, ratio, high = np.percentile(rounds[:, 1, 0] / rounds[:, 0, 0], [0, 50, 100])
     print(f"One lane: {one / 1e6:.1f} million tokens a second, peak {small:.0f} MB")
     print(f"  64 lanes: {ratio:.2f} of that, from {low:.2f} to {high:.2f} (target 0.8)")
-    print(f"  peak {large:.0f} MB, with a budget of 1,024")
+    print(
+        f"  {buffered:.0f} MB in buffers, with a budget of 1,024; the process's peak {large:.0f} MB"
+    )
 
 
 def mixing(folder):

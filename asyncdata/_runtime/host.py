@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+from collections import deque
 from contextlib import suppress
 from time import perf_counter
 from typing import Protocol
@@ -65,6 +66,7 @@ class Host(ThreadOwner):
         self.closed: concurrent.futures.Future[None] = concurrent.futures.Future()
         self.closed.set_running_or_notify_cancel()  # So that no waiter can cancel it.
         self._turned = True
+        self._line: deque[asyncio.Future[None]] = deque()
         self._stop: asyncio.Future[None] = loop.create_future()
         peers.append(self)
 
@@ -104,6 +106,9 @@ class Host(ThreadOwner):
         """Called once `deadline` has passed: shares the loop, and waits out a pause."""
         if not self._turned:
             await asyncio.sleep(0)
+        await self._begin_slice()
+
+    async def _begin_slice(self) -> None:
         while self.run.paused:
             await self.resumed.wait()
         if self._turned:
@@ -111,9 +116,30 @@ class Host(ThreadOwner):
             self.deadline = perf_counter() + SLICE
             self.call_soon(self._turn)
 
+    async def yield_in_line(self) -> None:
+        """As `yield_if_due`, but each turn of the loop wakes one waiter, which gets a whole slice.
+
+        Dozens of lanes that all woke would get one read each, on data that has left the CPU's cache.
+        """
+        try:
+            if not self._turned:
+                self._line.append(waiter := self.loop.create_future())
+                await waiter
+            await self._begin_slice()
+        except asyncio.CancelledError:
+            self._wake_next()  # It may have been woken already, and would have woken the next.
+            raise
+
+    def _wake_next(self) -> None:
+        while self._line:
+            if not (waiter := self._line.popleft()).done():
+                waiter.set_result(None)
+                return
+
     def _turn(self) -> None:
         self.turns += 1
         self._turned = True
+        self._wake_next()
 
     @property
     def stopping(self) -> bool:

@@ -87,7 +87,7 @@ class Stage(Generic[N]):
         """
         host = self.host
         if perf_counter() > host.deadline:
-            await host.yield_if_due()
+            await (host.yield_in_line if self.place.copies > 1 else host.yield_if_due)()
         start = host.clock()
         self._input_seconds[0] = 0.0
         try:

@@ -320,3 +320,16 @@ def test_a_failure_of_storage_is_never_dropped_in_a_lane(web, monkeypatch, read)
     rows = ad.lanes(lambda *_: read(web.urls).ignore_errors(), 1, global_batch_size=1)
     with pytest.raises(ConnectionError, match="1.jsonl"):
         list(rows.ignore_errors())
+
+
+async def test_lanes_that_close_stages_while_others_wait_for_the_loop_all_finish():
+    def slow(x):
+        time.sleep(0.0012)  # Longer than a slice, so that every read waits in line.
+        return x
+
+    def lane(count, index):
+        endless = ad.range(10**9).map(slow, executor="inline").prefetch(2)
+        return endless.take(1 + index % 3).repeat(3)
+
+    rows = await ad.lanes(lane, 12, global_batch_size=12).to_list()
+    assert sorted(rows) == sorted(x for index in range(12) for x in [*range(1 + index % 3)] * 3)
