@@ -76,6 +76,7 @@ class MapArguments(TypedDict, total=False):
     resource: Callable[[], Any] | None
     timeout: float | None
     retry: Retry | None
+    limit: Any
     name: str | None
 
 
@@ -146,6 +147,7 @@ class Dataset(Consumable[T]):
         resource: Callable[[], Any] | None = None,
         timeout: float | None = None,
         retry: Retry | None = None,
+        limit: Any = None,
         name: str | None = None,
     ) -> Dataset[Any]:
         """Calls `fn` on each element. An error takes its element's place, and the stage goes on.
@@ -167,7 +169,7 @@ class Dataset(Consumable[T]):
         return self._then(
             Map(
                 self._node,
-                CallSpec(fn, executor, pure, resource, timeout, retry),
+                CallSpec(fn, executor, pure, resource, timeout, retry, limit=limit),
                 checks.concurrency(concurrency, executor),
                 checks.optional_tunable("buffer_size", buffer_size),
                 checks.optional_instance("deterministic", deterministic, bool),

@@ -117,6 +117,8 @@ class CallSpec:
     resource: Callable[[], Any] | None = None
     timeout: float | None = None
     retry: Retry | None = None
+    limit: Any = field(default=None, kw_only=True)
+    journal: str | None = field(default=None, kw_only=True)  # A folder's absolute path.
     argument: str = field(default="fn", kw_only=True)  # What error messages call `fn`.
 
     def __post_init__(self) -> None:
