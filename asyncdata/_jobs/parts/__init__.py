@@ -1,0 +1,1 @@
+"""The files that a job writes, one format a file."""
