@@ -14,6 +14,7 @@ from asyncdata._jobs.parts.arrow_rows import RowChecker, pa
 from asyncdata._jobs.parts.values import described, unwrapped
 
 _DEEPEST = 32  # Arrow reads no schema of over 64 levels, and Parquet takes two for a list.
+_MOST_CHANGES = 1000  # Each costs as much as the schema is large.
 _TYPES = {
     bool: pa.bool_(),
     float: pa.float64(),
@@ -32,6 +33,7 @@ class Inference:
         self._checker = RowChecker(pa.schema([]), rounds=False)
         self._negative: set[str] = set()  # As a checker's, but only of the rows that passed.
         self._large: set[str] = set()
+        self._changes = 0
 
     @property
     def schema(self) -> Any:
@@ -41,13 +43,19 @@ class Inference:
         element = unwrapped(element)
         try:
             return self._check_with(self._checker, element)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError) as error:
             if type(element) is not dict:
                 raise
+            if self._changes == _MOST_CHANGES:
+                raise ValueError(
+                    f"{error}. The schema has already widened for {_MOST_CHANGES} rows: if a "
+                    "dict's keys are data, pass a schema that makes it a map"
+                ) from None
         wider = self._joined(pa.struct(list(self.schema)), self._type_of(element, "", 0), "")
         checker = RowChecker(pa.schema(list(wider)), rounds=False)
         row = self._check_with(checker, element)
         self._checker = checker
+        self._changes += 1
         return row
 
     def _check_with(self, checker: RowChecker, element: Any) -> Any:

@@ -21,7 +21,7 @@ pa = require("pyarrow", "parquet")
 
 Check: TypeAlias = Callable[[Any], Any]  # It returns the value in a form that pyarrow keeps.
 
-EXACT_IN_FLOAT = 1 << 53
+_EXACT_IN_FLOAT = 1 << 53
 
 
 def _misfit(path: str, kind: Any, value: Any, error: type[Exception] = TypeError) -> Exception:
@@ -32,7 +32,7 @@ def _misfit(path: str, kind: Any, value: Any, error: type[Exception] = TypeError
     return error(f"cannot write Parquet: {described(path)} is {shown}, which does not fit {wanted}")
 
 
-def is_list(kind: Any) -> bool:
+def _is_list(kind: Any) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
@@ -53,7 +53,7 @@ class RowChecker:
         return pa.Table.from_pylist(rows, self.schema)
 
     def _field(self, field: Any, path: str) -> Check:
-        check, nullable = self._of_type(field.type, path), field.nullable
+        check, nullable = self._of_type(field.type, path), _takes_null(field)
 
         def check_field(value: Any) -> Any:
             if (value := unwrapped(value)) is not None:
@@ -74,7 +74,7 @@ class RowChecker:
             return self._struct(kind, path)
         if types.is_map(kind):
             return self._map(kind, path)
-        if is_list(kind):
+        if _is_list(kind):
             return self._list(kind, path)
         if types.is_integer(kind):
             return self._integer(kind, path)
@@ -88,7 +88,7 @@ class RowChecker:
 
     def _struct(self, kind: Any, path: str) -> Check:
         checks = {field.name: self._field(field, f"{path}.{field.name}") for field in kind}
-        required = [field.name for field in kind if not field.nullable]
+        required = [field.name for field in kind if not _takes_null(field)]
         if len(checks) < kind.num_fields:
             raise ValueError("two fields have the same name")
 
@@ -178,7 +178,7 @@ class RowChecker:
                 raise _misfit(path, kind, value, ValueError)
             if value < 0:
                 self.negative.add(path)
-            if abs(value) > EXACT_IN_FLOAT:
+            if abs(value) > _EXACT_IN_FLOAT:
                 self.large.add(path)
             return value
 
@@ -201,6 +201,20 @@ class RowChecker:
             raise _misfit(path, kind, value, ValueError)
 
         return check
+
+
+def _takes_null(field: Any) -> bool:
+    """Older versions of pyarrow cannot write or read a null in place of a list of fixed size."""
+    kind = getattr(field.type, "storage_type", field.type)
+    if not field.nullable or "fixed_size_list" not in str(kind):
+        return bool(field.nullable)
+    parquet, sink = require("pyarrow.parquet", "parquet"), pa.BufferOutputStream()
+    try:
+        parquet.write_table(pa.table({"column": pa.array([None], kind)}), sink)
+        parquet.ParquetFile(pa.BufferReader(sink.getvalue())).read()
+    except pa.ArrowException:
+        return False
+    return True
 
 
 def _dtype(kind: Any) -> Any:

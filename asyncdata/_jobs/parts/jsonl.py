@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import json
+import math
 from decimal import Decimal
 from typing import Any, BinaryIO
 
@@ -15,7 +16,6 @@ from asyncdata._jobs.parts.values import as_items, check_text, described, unwrap
 from asyncdata._storage.compression import Codec
 
 _dumps = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
-_ALWAYS_VALID = frozenset((type(None), bool, float))
 _LEAST, _MOST = -(1 << 63), (1 << 64) - 1  # pandas refuses a whole file for one larger integer.
 _LINE_BREAKS = "\x85\u2028\u2029"  # JSON allows them in strings, but `splitlines` breaks there.
 
@@ -47,7 +47,11 @@ def _plain(value: Any) -> Any:
     kind = type(value)
     if kind is str:
         return value if value.isascii() else _text(value)
-    if kind in _ALWAYS_VALID:
+    if value is None or kind is bool:
+        return value
+    if kind is float:
+        if not math.isfinite(value):  # Python would write NaN, for which pyarrow refuses the file.
+            raise _RefusedError(ValueError, f"is {value}, which JSON lacks: use None, or Parquet")
         return value
     if kind is int:
         if not _LEAST <= value <= _MOST:
@@ -85,12 +89,14 @@ def _object(value: dict[Any, Any]) -> dict[str, Any]:
 
 def _array(value: list[Any]) -> list[Any]:
     kinds = set(map(type, value))
-    if kinds <= _ALWAYS_VALID or (kinds == {int} and _LEAST <= min(value) <= max(value) <= _MOST):
+    if kinds == {float} and math.isfinite(sum(value)):
+        return value
+    if kinds == {int} and _LEAST <= min(value) <= max(value) <= _MOST:
         return value
     result = []
     try:
         for each in value:
-            result.append(_plain(each))  # noqa: PERF401
+            result.append(_plain(each))
     except _RefusedError as refused:
         refused.path = f"[{len(result)}]{refused.path}"
         raise

@@ -56,6 +56,8 @@ def unwrapped(value: Any) -> Any:
 def _from_numpy(value: Any) -> Any:
     if isinstance(value, np.ma.MaskedArray):
         return value.tolist()
+    if value.dtype.type.__module__ == "ml_dtypes":  # JAX's bfloat16 and the like.
+        value = value.astype("int8" if "int" in value.dtype.name else "float32")
     if isinstance(value, np.ndarray):
         return np.asarray(value) if value.ndim else unwrapped(value[()])
     if value.dtype.names:
@@ -96,7 +98,9 @@ def check_text(text: str) -> None:
     try:
         text.encode()
     except UnicodeEncodeError as error:
-        raise ValueError(f"has the lone surrogate {text[error.start]!r}, which is no text") from None
+        raise ValueError(
+            f"has the lone surrogate {text[error.start]!r}, which is no text"
+        ) from None
 
 
 def described(path: str) -> str:
