@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import operator
-import os
-import secrets
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path as LocalPath
-from typing import Any
+from typing import Any, BinaryIO
 
 from asyncdata._base import checks
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.sources import from_items
+from asyncdata._formats.format import StorageOptions
 from asyncdata._formats.tfrecord import HEADER, masked
-from asyncdata._storage.compression import CODECS, Codec, codec_of, compressor
+from asyncdata._storage.compression import CODECS, UNFINISHED, Codec, codec_of, compressor
+from asyncdata._storage.output_folder import output_path
+from asyncdata._storage.output_folder.local_shards import LocalShards
+from asyncdata._storage.output_folder.remote_shards import RemoteShards
 from asyncdata._storage.paths import Path
+from asyncdata._storage.stores import Storage
 from asyncdata._storage.urls import is_url
 
 _RECORDS_A_WRITE = 64
@@ -32,21 +33,13 @@ def frame(record: Any) -> bytes:
     return b"".join((header, data, masked(crc32c(data)).to_bytes(4, "little")))
 
 
-class _Shards:
-    """Hidden files that take their real names only when all are complete."""
+class _Records:
+    """Gives the records to the files in turn."""
 
-    def __init__(self, paths: list[str], codec: Codec | None) -> None:
-        self._paths = [LocalPath(path) for path in paths]
-        token = secrets.token_hex(4)
-        self._drafts = [path.with_name(f".{path.name}.{token}.part") for path in self._paths]
-        self._files: list[Any] = []
-        self._packers = [compressor(codec) for _ in paths] if codec else []
+    def __init__(self, files: list[BinaryIO], codec: Codec | None) -> None:
+        self._files = files
+        self._packers = [compressor(codec) for _ in files] if codec else []
         self._written = 0
-
-    def create(self) -> None:
-        self._paths[0].parent.mkdir(parents=True, exist_ok=True)
-        for draft in self._drafts:
-            self._files.append(draft.open("wb"))
 
     def write(self, records: list[Any]) -> None:
         for record in records:
@@ -54,48 +47,57 @@ class _Shards:
             self._files[shard].write(self._packers[shard].compress(data) if self._packers else data)
             self._written += 1
 
-    def publish(self) -> None:
+    def finish(self) -> None:
         for file, packer in zip(self._files, self._packers, strict=False):
             file.write(packer.flush())
-        for file in self._files:
-            file.close()
-        for draft, path in zip(self._drafts, self._paths, strict=True):
-            draft.replace(path)
-
-    def discard(self) -> None:
-        for file in self._files:
-            with suppress(OSError):
-                file.close()
-        for draft in self._drafts[: len(self._files)]:
-            draft.unlink(missing_ok=True)
 
 
 async def write_tfrecord(
-    ds: Dataset[bytes], path: Path, *, num_shards: int = 1, compression: Codec | None = None
+    ds: Dataset[bytes],
+    path: Path,
+    *,
+    num_shards: int = 1,
+    compression: Codec | None = None,
+    storage_options: StorageOptions = None,
 ) -> list[str]:
-    """Writes epoch 0 of a dataset of `bytes` to local files, and returns their paths.
+    """Writes epoch 0 of a dataset of `bytes` to local files or a store, and returns their paths.
 
-    Several shards are named `PATH-00000-of-00004` and take the records in turn. The files appear
-    only when all are complete, so an error or a cancellation leaves older ones as they were.
+    Several shards are named `PATH-00000-of-00004` and take the records in turn. They replace older
+    ones only when all are complete, and no crash leaves old and new ones mixed. In a store, one
+    during the last step leaves a first shard that cannot be read, until the write is run again.
     With no `compression`, a suffix such as `.gz` decides, as it does for the readers.
     """
     checks.instance("ds", ds, Dataset)
     count = checks.integer("num_shards", num_shards, 1)
     checks.one_of("compression", compression, (*CODECS, None))
-    if is_url(name := os.path.expanduser(os.fsdecode(path))):
-        raise ValueError("path must be local: write_tfrecord does not upload")
+    name = output_path(path, storage := Storage(storage_options))
+    codec = compression or codec_of(name, "infer")
     paths = [name] if count == 1 else [f"{name}-{i:05d}-of-{count:05d}" for i in range(count)]
-    shards = _Shards(paths, compression or codec_of(name, "infer"))
+    shards: LocalShards | RemoteShards
+    if is_url(name):
+        shards = RemoteShards(name, paths, storage, _in_thread)
+    else:
+        shards = LocalShards(name, paths, _in_thread)
     try:
-        await _in_thread(shards.create)
-        writes = ds.batch(_RECORDS_A_WRITE, collate=list).map(shards.write, name="write_tfrecord")
+        records = _Records(await shards.open(), codec)
+        writes = ds.batch(_RECORDS_A_WRITE, collate=list).map(records.write, name="write_tfrecord")
         await writes.reduce(None, lambda *_: None)
-        await _in_thread(shards.publish)
+        await _in_thread(records.finish)
+        await shards.publish(_placeholder(codec))
     finally:
-        shards.discard()
+        await shards.close()
     return paths
 
 
-async def _in_thread(function: Callable[[], None]) -> None:
+def _placeholder(codec: Codec | None) -> bytes:
+    """It is no TFRecord file, so every reader fails on it."""
+    if codec is None:
+        return UNFINISHED
+    packer = compressor(codec)
+    return bytes(packer.compress(UNFINISHED) + packer.flush())
+
+
+async def _in_thread(function: Callable[[], Any]) -> Any:
     # A pipeline's thread, since that is waited for on cancellation and gone afterwards.
-    await from_items([function]).map(operator.call, name="write_tfrecord").to_list()
+    calls = from_items([function]).map(operator.call, name="write_tfrecord")
+    return (await calls.to_list())[0]

@@ -38,6 +38,7 @@ _MARKS = {
     "bz2": rb"BZh[1-9]1AY&SY",
 }
 _UNREAD_MARKS = {"zip": b"PK\3\4", "lz4": b"\x04\x22\x4d\x18", "lzip": b"LZIP\1", ".Z": b"\x1f\x9d"}
+UNFINISHED = b"This shard is a placeholder, which write_tfrecord replaces last.\n"
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+$")
 
 
@@ -57,6 +58,8 @@ def codec_of(path: str, compression: Compression) -> Codec | None:
 
 def hint(head: bytes) -> str:
     """For an error at the start of a file."""
+    if head.startswith(UNFINISHED):
+        return ". write_tfrecord has not finished these shards: if it was stopped, run it again"
     for codec, pattern in _MARKS.items():
         if re.match(pattern, head):
             return f'. It starts like {codec}: try compression="{codec}"'

@@ -12,7 +12,9 @@ U = TypeVar("U")
 _AT_ONCE = 32
 
 
-async def concurrently(function: Callable[[T], Awaitable[U]], inputs: Sequence[T]) -> list[U]:
+async def concurrently(
+    function: Callable[[T], Awaitable[U]], inputs: Sequence[T], at_once: int = _AT_ONCE
+) -> list[U]:
     """The results in order. The first error cancels the other calls, and is raised as itself."""
     results: dict[int, U] = {}
     waiting = enumerate(inputs)
@@ -23,7 +25,7 @@ async def concurrently(function: Callable[[T], Awaitable[U]], inputs: Sequence[T
 
     try:
         async with asyncio.TaskGroup() as group:
-            for _ in range(min(_AT_ONCE, len(inputs))):
+            for _ in range(min(at_once, len(inputs))):
                 group.create_task(work())
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None

@@ -118,3 +118,18 @@ def web():
     server = WebServer()
     with serving(server.handler()) as server.url:
         yield server
+
+
+@pytest.fixture(params=["local", "s3", "az"])
+def output(request, tmp_path):
+    """A folder that is not there yet, with the options for it."""
+    if request.param == "local":
+        return SimpleNamespace(kind="local", url=str(tmp_path / "out"), options={})
+    server = request.getfixturevalue("azurite" if request.param == "az" else "s3")
+    url = f"http://127.0.0.1:{server.port}"
+    options = {
+        "s3": {"endpoint": url, **KEYS},
+        "az": {"endpoint": f"{url}/one", "account_name": "one", "account_key": AZURE_KEY},
+    }[request.param]
+    folder = f"{request.param}://bucket/{tmp_path.name}/out"
+    return SimpleNamespace(kind=request.param, url=folder, options=options, port=server.port)

@@ -31,7 +31,9 @@ def output_path(path: Path, storage: Storage) -> str:
         return found
     scheme, _, rest = found.partition("://")
     if scheme.lower() not in _WRITABLE:
-        raise ValueError(f"cannot write to {scheme}://: give a local path, or s3://, gs:// or az://")
+        raise ValueError(
+            f"cannot write to {scheme}://: give a local path, or s3://, gs:// or az://"
+        )
     if _WITH_SECRET.match(found):
         raise ValueError("the output's URL must not hold credentials: put them in storage_options")
     if not rest.partition("/")[0]:

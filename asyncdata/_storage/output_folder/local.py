@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import os
 import secrets
+import sys
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
@@ -19,6 +20,18 @@ T = TypeVar("T")
 
 # How file systems such as FAT, SMB and mounted buckets say that they lack a feature.
 _UNSUPPORTED = (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL, errno.ENOLCK)
+NO_LINKS = (*_UNSUPPORTED, errno.EPERM, errno.EMLINK, errno.EXDEV)
+
+_locks: weakref.WeakSet[BinaryIO] = weakref.WeakSet()
+
+
+def _close_locks() -> None:
+    for file in list(_locks):
+        file.close()
+
+
+if sys.platform != "win32":  # A forked child would hold a lock after its parent has gone.
+    os.register_at_fork(after_in_child=_close_locks)
 
 
 class LocalFolder(OutputFolder):
@@ -37,7 +50,7 @@ class LocalFolder(OutputFolder):
         return result
 
     async def make(self) -> None:
-        await self._call(_make, "")
+        await self._call(make_folder, "")
 
     async def names(self, subfolder: str = "") -> dict[str, int]:
         return await self._call(_names, subfolder)
@@ -49,13 +62,13 @@ class LocalFolder(OutputFolder):
         return await self._call(_create, name, data)
 
     async def replace(self, name: str, data: bytes) -> None:
-        await self._call(_replace, name, data)
+        await self._call(replace_file, name, data)
 
     async def remove(self, name: str) -> None:
         await self._call(_remove, name)
 
     def draft(self, name: str) -> BinaryIO:
-        _make((path := self._folder / name).parent)
+        make_folder((path := self._folder / name).parent)
         return path.open("w+b")
 
     async def store(self, name: str, file: BinaryIO) -> None:
@@ -68,7 +81,7 @@ class LocalFolder(OutputFolder):
         return await self._call(_checksum, name)
 
     async def lock(self, name: str) -> AbstractContextManager[object] | None:
-        return await self._call(_lock, name)
+        return await self._call(try_lock, name)
 
 
 @contextmanager
@@ -89,21 +102,21 @@ def _opened(folder: Path) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _sync(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     # A folder may allow writing but not reading, and then it cannot be opened.
     with suppress(PermissionError), _opened(folder) as descriptor, _if_supported():
         os.fsync(descriptor)
 
 
-def _make(folder: Path) -> None:
+def make_folder(folder: Path) -> None:
     if folder.is_dir():
         return
-    _make(folder.parent)
+    make_folder(folder.parent)
     try:
         folder.mkdir(exist_ok=True)
     except FileExistsError:
         raise NotADirectoryError(errno.ENOTDIR, "Not a folder", str(folder)) from None
-    _sync(folder.parent)
+    sync_folder(folder.parent)
 
 
 def _names(folder: Path) -> dict[str, int]:
@@ -125,7 +138,7 @@ def _read(path: Path) -> bytes | None:
 @contextmanager
 def _temporary(path: Path, data: bytes) -> Iterator[Path]:
     """A complete file beside `path`. Its name hides the extension, by which readers choose files."""
-    _make(path.parent)
+    make_folder(path.parent)
     stem = path.name.lstrip("_").replace(".", "-")
     temporary = path.with_name(f"_{stem}-{secrets.token_hex(6)}.tmp")
     try:
@@ -136,7 +149,7 @@ def _temporary(path: Path, data: bytes) -> Iterator[Path]:
         yield temporary
     finally:
         temporary.unlink(missing_ok=True)
-    _sync(path.parent)
+    sync_folder(path.parent)
 
 
 def _create(path: Path, data: bytes) -> bool:
@@ -146,7 +159,7 @@ def _create(path: Path, data: bytes) -> bool:
         except FileExistsError:
             return _read(path) == data
         except OSError as error:
-            if error.errno not in (*_UNSUPPORTED, errno.EPERM, errno.EMLINK, errno.EXDEV):
+            if error.errno not in NO_LINKS:
                 raise
             return _rename_if_absent(temporary, path) or _read(path) == data
         return True
@@ -154,6 +167,8 @@ def _create(path: Path, data: bytes) -> bool:
 
 def _rename_if_absent(source: Path, target: Path) -> bool:
     """For a file system without hard links. The folder's lock keeps other writers out."""
+    import fcntl
+
     with _opened(target.parent) as folder:
         with _if_supported():
             fcntl.flock(folder, fcntl.LOCK_EX)
@@ -166,7 +181,7 @@ def _rename_if_absent(source: Path, target: Path) -> bool:
                 fcntl.flock(folder, fcntl.LOCK_UN)
 
 
-def _replace(path: Path, data: bytes) -> None:
+def replace_file(path: Path, data: bytes) -> None:
     with _temporary(path, data) as temporary:
         os.replace(temporary, path)
 
@@ -174,7 +189,7 @@ def _replace(path: Path, data: bytes) -> None:
 def _remove(path: Path) -> None:
     with suppress(FileNotFoundError):
         path.unlink()
-        _sync(path.parent)
+        sync_folder(path.parent)
 
 
 def _store(path: Path, file: BinaryIO) -> None:
@@ -184,25 +199,25 @@ def _store(path: Path, file: BinaryIO) -> None:
             file.flush()
             os.fsync(file.fileno())
         if draft != path:
-            _make(path.parent)
+            make_folder(path.parent)
         os.replace(draft, path)  # Even under one name: it fails if the draft was removed.
     except BaseException:
         draft.unlink(missing_ok=True)
         raise
-    _sync(path.parent)
+    sync_folder(path.parent)
 
 
 def _move(source: Path, target: Path) -> None:
-    _make(target.parent)
+    make_folder(target.parent)
     try:
         os.replace(source, target)
     except FileNotFoundError:
         if not target.exists():
             raise
-    _sync(target.parent)
+    sync_folder(target.parent)
     if source.parent != target.parent:
         with suppress(FileNotFoundError):
-            _sync(source.parent)
+            sync_folder(source.parent)
 
 
 def _checksum(path: Path) -> str:
@@ -210,11 +225,14 @@ def _checksum(path: Path) -> str:
         return checksum_of(file)
 
 
-def _lock(path: Path) -> BinaryIO | None:
-    _make(path.parent)
-    file = path.open("ab")
+def try_lock(path: Path) -> BinaryIO | None:
+    """Closing the file frees the lock. Where there are no locks, it always succeeds."""
+    make_folder(path.parent)
+    _locks.add(file := path.open("ab", buffering=0))
     try:
-        with _if_supported():
+        with suppress(ModuleNotFoundError), _if_supported():
+            import fcntl
+
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
         file.close()

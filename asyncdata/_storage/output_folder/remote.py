@@ -23,6 +23,7 @@ _MOST_CHUNKS = 9_000  # S3 takes 10,000.
 _CHUNKS_AT_ONCE = 4
 _LARGEST_COPY = 5 << 30  # What S3 copies in one request.
 _READ_TIMEOUT = "60s"  # It also runs while a request's body is sent.
+_NO_BUCKET = re.compile("NoSuchBucket|ContainerNotFound")
 _NOT_IMPLEMENTED = re.compile(r"(?i)status code: 501|not ?(yet )?(implemented|supported)")
 
 
@@ -84,7 +85,9 @@ class RemoteFolder(OutputFolder):
         except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
             return False
         except Exception as error:
-            if not isinstance(error, NotImplementedError) and not _NOT_IMPLEMENTED.search(str(error)):
+            if not isinstance(error, NotImplementedError) and not _NOT_IMPLEMENTED.search(
+                str(error)
+            ):
                 raise
         else:
             return True
@@ -113,7 +116,7 @@ class RemoteFolder(OutputFolder):
         async def upload(client: Any, key: str) -> None:
             size = await off_loop(partial(_rewind, file))
             # obstore reads the file on its own threads.
-            await client.put_async(key, file, use_multipart=size > _CHUNK, **_chunks(size))
+            await _upload(client, key, file, size)
 
         try:
             await off_loop(file.flush)  # A full disk is no reason to try the request again.
@@ -129,7 +132,7 @@ class RemoteFolder(OutputFolder):
             size = await _size(client, key)
             if size > _LARGEST_COPY:
                 stream = (await client.get_async(key)).stream(_CHUNK)
-                await client.put_async(target_key, stream, **_chunks(size))
+                await _upload(client, target_key, stream, size)
             else:
                 await client.copy_async(key, target_key)
             return size
@@ -175,5 +178,18 @@ def _rewind(file: BinaryIO) -> int:
     return size
 
 
-def _chunks(size: int) -> dict[str, int]:
-    return {"chunk_size": max(_CHUNK, size // _MOST_CHUNKS), "max_concurrency": _CHUNKS_AT_ONCE}
+async def _upload(client: Any, key: str, source: Any, size: int) -> None:
+    chunk = max(_CHUNK, size // _MOST_CHUNKS)
+    try:
+        await client.put_async(
+            key,
+            source,
+            use_multipart=size > chunk,
+            chunk_size=chunk,
+            max_concurrency=_CHUNKS_AT_ONCE,
+        )
+    except FileNotFoundError as error:
+        if size <= chunk or _NO_BUCKET.search(str(error)):
+            raise
+        # After a lost answer, obstore aborts an upload that has ended, and reports only that 404.
+        raise Fault("the store no longer knows the multipart upload") from None
