@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from collections.abc import Callable
 from typing import Any
 
-from asyncdata._base.pickling import portable
+from asyncdata._base.descriptors import ran_out
+from asyncdata._base.pickling import portable, survives
 
 logger = logging.getLogger("asyncdata")
 
@@ -65,6 +67,13 @@ class Failure(Exception):  # noqa: N818
     result is the same when the optimizer moves them ahead of the map.
     """
 
+    stage = ""  # The name of the stage that failed.
+    input: Any = None  # The element on which it failed. A source has none.
+    # In a writer's run: the position and input of the call that a saved state would make again.
+    call: tuple[int, Any] | None = None
+    is_reissued = False  # It comes from a state that makes its call again, so it is passed over.
+    stored_error: Callable[[BaseException], Any] = staticmethod(portable)
+
     def __init__(
         self, error: BaseException, truncates: bool = False, occupies_position: bool = False
     ) -> None:
@@ -76,8 +85,13 @@ class Failure(Exception):  # noqa: N818
         self.step: int | None = None  # Inside a fused stage: the number of the step that failed.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        fields = {"truncates": self.truncates, "occupies_position": self.occupies_position}
-        return Failure, (portable(self.error),), fields
+        fields = {
+            "truncates": self.truncates,
+            "occupies_position": self.occupies_position,
+            "stage": self.stage,
+            "input": self.input if survives(self.input) else None,
+        }
+        return Failure, (self.stored_error(self.error),), fields
 
     @classmethod
     def at(cls, error: BaseException, stage: str, position: int, truncates: bool) -> Failure:
@@ -85,7 +99,14 @@ class Failure(Exception):  # noqa: N818
             cause, error = error, RuntimeError(f"{stage} raised {type(error).__name__}")
             error.__cause__ = cause
         add_note(error, f"in stage {stage}, at element {position}", f"in stage {stage}, at ")
-        return cls(error, truncates)
+        failure = cls(error, truncates)
+        failure.stage = stage
+        return failure
+
+
+def is_about_the_process(error: BaseException) -> bool:
+    """Such an error is no fault of the element, so dropping that would lose sound data."""
+    return isinstance(error, StateError | ForkedError) or ran_out(error)
 
 
 def cancelled_from_outside() -> AsyncDataError:

@@ -58,7 +58,7 @@ def loads(data: bytes, buffers: list[Any] | None = None) -> Any:
     return Unpickler(io.BytesIO(data), buffers=buffers).load()
 
 
-def _survives(value: Any) -> bool:
+def survives(value: Any) -> bool:
     with suppress(Exception):
         loads(dumps(value))
         return True
@@ -76,10 +76,10 @@ def rebuild_error(
 
 class _WithoutConstructor:
     def __init__(self, kind: type[BaseException], error: BaseException) -> None:
-        args = error.args if _survives(error.args) else (str(error),)
+        args = error.args if survives(error.args) else (str(error),)
         if kind is not type(error):
             args = (f"{type(error).__qualname__}: {error}",)
-        attributes = {name: value for name, value in vars(error).items() if _survives(value)}
+        attributes = {name: value for name, value in vars(error).items() if survives(value)}
         self._parts = (kind, args, attributes)
 
     def __reduce__(self) -> tuple[Any, ...]:

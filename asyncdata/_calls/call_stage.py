@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar
 
 from asyncdata._base.checks import AUTOTUNE
 from asyncdata._base.errors import Failure
 from asyncdata._calls.dispatcher import Dispatcher
 from asyncdata._calls.function import Function
-from asyncdata._calls.job import Job, part
+from asyncdata._calls.job import Call, Job, part
 from asyncdata._calls.job_queue import JobQueue
+from asyncdata._calls.latest_calls import LatestCalls
 from asyncdata._elements.sizes import size_of
 from asyncdata._plan.bases import CallNode
 from asyncdata._plan.seeking import Saved
@@ -19,6 +21,7 @@ from asyncdata._runtime.place import Role, Setting
 from asyncdata._runtime.run import Run
 from asyncdata._runtime.signal import LINGER, Signal
 from asyncdata._runtime.task_pool import Pending, TaskHandle
+from asyncdata._stages.open_failures import Reissued
 from asyncdata._stages.unary import UnaryStage
 
 C = TypeVar("C", bound=CallNode, covariant=True)
@@ -46,6 +49,7 @@ class CallStage(UnaryStage[C]):
 
     kept: ClassVar[tuple[str, ...]] = ("admitted",)
     timed_by_reads = False
+    reissues_calls: ClassVar[bool] = True
     uses_inputs: ClassVar[bool] = False  # Whether `_outputs` looks at them.
     always_drains: ClassVar[bool] = False  # Whether even `drain=False` waits for its calls.
     wants_truth: ClassVar[bool] = False  # Whether the function is a predicate.
@@ -80,6 +84,7 @@ class CallStage(UnaryStage[C]):
         self._demand = 0
         self._space = Signal(self.host)
         self._feeder: TaskHandle | None = None
+        self._latest_calls: LatestCalls | None = None
 
     def _settings(self) -> tuple[int | None, int | None, bool | None]:
         """The `concurrency`, `buffer_size` and `deterministic` that the user gave."""
@@ -187,17 +192,27 @@ class CallStage(UnaryStage[C]):
                 if good == 0 and not items:
                     failure, job.results[start] = results[0], None
                     self._take(job, 1)
+                    if self.open_failures is not None and not job.from_input:
+                        self.open_failures.add(failure)
                     raise self._failure_for_reader(failure, not job.from_input)
                 results = results[:good]
             if not results:
                 break
             inputs = part(job.inputs, start, len(results)) if self.uses_inputs else results
+            if self._latest_calls is not None:
+                self._latest_calls.add(job, len(results))
             self._take(job, len(results))
             if items:
                 items += self._outputs(inputs, results)
             else:
                 items = self._outputs(inputs, results)
         return items
+
+    def fail_call(self, error: BaseException, position: int, given: Any) -> Failure:
+        failure, failures = super().fail_call(error, position, given), self.open_failures
+        if failures is not None and not (self.reissues_calls or failures.ledger.records_errors):
+            self._end_job_at(failure)
+        return failure
 
     def _failure_for_reader(self, failure: Failure, is_own: bool) -> Failure:
         """Sees each error as it leaves. `is_own` is false for one that came from the input."""
@@ -315,7 +330,7 @@ class CallStage(UnaryStage[C]):
         super()._close(pending)
 
     def _save(self, saved: Saved) -> None:
-        calls = [job.remains(self.uses_inputs) for job in self._window]
+        calls = [call for job in self._window for call in self._remains(job)]
         saved.update({name: getattr(self, name) for name in self.kept}, known=list(self._known))
         first = self._first_not_called(calls)
         back = self.admitted - first
@@ -326,7 +341,29 @@ class CallStage(UnaryStage[C]):
             saved.update(admitted=first, input=before)
         saved.update(calls=calls, input=saved.get("input") or self.input.save())
 
-    def _first_not_called(self, calls: list[tuple[int, list[Any], list[Any]]]) -> int:
+    def _remains(self, job: Job) -> list[Call]:
+        """In a writer's run, a call whose result cannot stand is saved as one still to make."""
+        if self.open_failures is None or job.from_input or not self.reissues_calls:
+            return [job.remains(self.uses_inputs)]
+        position, inputs, results = job.remains(with_used_inputs=True)
+        calls: list[Call] = []
+        for at, (given, result) in enumerate(zip(inputs, results, strict=False), position):
+            if self._is_to_be_made_again(result) and (given is not None or type(result) is Failure):
+                calls.append((at, [given], []))
+            else:
+                calls.append((at, [given if self.uses_inputs else None], [result]))
+        if rest := inputs[len(results) :]:
+            calls.append((position + len(results), rest, []))
+        return calls
+
+    def _is_to_be_made_again(self, result: Any) -> bool:
+        return isinstance(result, Failure) and result.call is not None
+
+    def _calls_again(self, again: Sequence[Reissued]) -> list[Call]:
+        """For a restore: the calls of failures that had left the stage."""
+        return [(position, [given], []) for _, position, given in again]
+
+    def _first_not_called(self, calls: list[Call]) -> int:
         """The position from which no input has a result yet. The input stage may give those again."""
         first = self.admitted
         for position, inputs, results in reversed(calls):
@@ -340,7 +377,7 @@ class CallStage(UnaryStage[C]):
     def save(self) -> Saved:
         # Giving the window back to the input would lose an input's error that is next in it.
         intact = self.input.failed_at < self.input.position - self._in_window
-        intact = intact and self.position >= self.earliest
+        intact = intact and self.position >= self.earliest and not self.open_failures
         if self._in_window and intact and not self.held and (own := self._rewind(0)) is not None:
             return {"position": self.position, "held": [], "ended": False, **own}
         return super().save()
@@ -348,7 +385,7 @@ class CallStage(UnaryStage[C]):
     def _restore(self, saved: Saved) -> None:
         super()._restore(saved)
         self._known.extend(saved.get("known", ()))
-        for position, inputs, results in saved["calls"]:
+        for position, inputs, results in self._calls_again(saved.get("again", ())) + saved["calls"]:
             job = Job(position, inputs)
             job.results = results
             job.failed = any(isinstance(result, Failure) for result in results)

@@ -90,4 +90,5 @@ class Function:
 
     def give_up(self, job: Job, error: BaseException) -> None:
         job.failed = True
-        job.results.append(self.stage.fail(error, job.position + len(job.results)))
+        at = len(job.results)
+        job.results.append(self.stage.fail_call(error, job.position + at, job.inputs[at]))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeAlias
+
+Call: TypeAlias = tuple[int, list[Any], list[Any]]  # A saved job: its position, inputs and results.
 
 
 def part(items: list[Any], start: int, count: int) -> list[Any]:
@@ -17,6 +19,7 @@ class Job:
         "failed",
         "from_input",
         "inputs",
+        "key",
         "nbytes",
         "pending",
         "position",
@@ -28,6 +31,7 @@ class Job:
         self.position = position
         self.inputs = inputs
         self.results: list[Any] = []
+        self.key = b""  # Its input's, in a journal.
         self.taken = 0
         self.failed = False  # Some result is a Failure.
         self.from_input = False  # It only keeps the place of an earlier stage's error.
@@ -49,7 +53,7 @@ class Job:
         self.inputs = self.inputs[:done]
         return [self, *rest] if done else rest
 
-    def remains(self, with_used_inputs: bool) -> tuple[int, list[Any], list[Any]]:
+    def remains(self, with_used_inputs: bool) -> Call:
         """The position, inputs and results of what has not been taken."""
         results = self.results[self.taken :]
         inputs = self.inputs[self.taken :]

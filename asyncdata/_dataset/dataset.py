@@ -856,18 +856,26 @@ class Dataset(Consumable[T]):
         return self._then(Cache(self._node, store, key))
 
     def ignore_errors(
-        self, *types: type[BaseException], max_errors: int | None = None
+        self,
+        *types: type[BaseException],
+        max_errors: int | None = None,
+        on_error: Callable[[Any, Any], object] | None = None,
     ) -> Dataset[T]:
         """Drops earlier stages' errors of these types, by default any `Exception`, and counts them.
 
         A failed generator or file is finished, and counts as truncated. After `max_errors` in a
         pass, errors are raised again. The order stays, and it holds nothing.
+
+        `on_error(error, element)` gets each dropped error, with the input of the stage that failed,
+        or None for a source. It runs on the event loop, and an error of its own is raised.
         """
         from asyncdata._ops.ignore_errors import IgnoreErrors
 
         kinds = exception_types("types", types or Exception)
         limit = checks.optional_integer("max_errors", max_errors, 0)
-        return self._then(IgnoreErrors(self._node, kinds, limit))
+        if on_error is not None:
+            checks.function("on_error", on_error)
+        return self._then(IgnoreErrors(self._node, kinds, limit, on_error))
 
     def throttle(self, per_second: float) -> Dataset[T]:
         """The same elements and errors, evenly paced at no more than `per_second`.

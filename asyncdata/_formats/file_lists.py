@@ -68,6 +68,7 @@ class ReadsFiles(NamesFiles):
 class ListsFiles(Stage[Any]):
     """A stage that asks a store for its files, and notices if a restore finds others."""
 
+    has_state_before_cut = True
     listing: str | None = None  # A hash of the names.
     objects: tuple[str, str, str] | None = None  # Hashes of the sizes, the URLs and the ETags.
 

@@ -196,11 +196,13 @@ class RecordsStage(ListsFiles):
                 return
         except ConnectionError as unlisted:
             error = unlisted
-        self.file, self.cursor, self.passed = self.file + 1, None, 0
-        self._chunks = self.version = None
-        if error is not None:
-            stop_if_in_lane(self, error)
-            raise self.fail(error, truncates=True)
+        failure = None if error is None else self.fail(error, truncates=True)
+        if not self.is_cut:
+            self.file, self.cursor, self.passed = self.file + 1, None, 0
+            self._chunks = self.version = None
+        if failure is not None:
+            stop_if_in_lane(self, failure.error)
+            raise failure
 
     async def _open_as_folder(self, path: str) -> bool:
         """A store's folder can have any name, and asking first would cost each file a request."""

@@ -162,6 +162,8 @@ class BatchStage(UnaryStage[Batch]):
             for start in range(0, count * size, size):
                 self.emit(collate, waiting[start : start + size])
             return []
+        except Exception as error:
+            raise self.fail_call(error, self.position, waiting[:size]) from None
         finally:
             if not self.closed:  # Or a state saved after the close would lack these elements.
                 self._uneven -= max(0, count * size - len(waiting))

@@ -85,7 +85,7 @@ class BatchBySizeStage(RewindingStage[BatchBySize]):
             try:
                 self.waiting.append((self._checked(size), element))
             except Exception as error:
-                self._reject_input(number, error)
+                self._reject_input(number, error, element)
                 continue
             if len(self.waiting) == self.node.buffer_size:
                 self._add_run(number + 1)

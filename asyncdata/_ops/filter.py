@@ -83,6 +83,9 @@ class RandomFilterStage(FilterStage):
     def _prepare(self, position: int, elements: list[Any]) -> list[Any]:
         return list(enumerate(elements, position))
 
+    def _element_in(self, given: Any) -> Any:
+        return given[1]
+
     def _callable(self) -> Any:
         passes, draw, key = self.node.call.fn, self._random._draw, self._key
         return lambda entry: passes(draw(key, entry[0]))

@@ -54,7 +54,7 @@ class Grouping(ReshapingStage[Any]):
             try:
                 key, size = self._place_of(result)
             except TypeError as error:
-                self.reject(error)
+                self.reject(error, element)
                 continue
             group = groups.setdefault(key, [])
             group.append(element)

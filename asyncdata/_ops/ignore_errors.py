@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
-from asyncdata._base.descriptors import ran_out
-from asyncdata._base.errors import Failure, ForkedError, StateError, add_note, logger
+from asyncdata._base.errors import Failure, add_note, is_about_the_process, logger
+from asyncdata._calls.awaitables import is_awaitable
 from asyncdata._plan.bases import Selection
 from asyncdata._plan.identity import setting
 from asyncdata._plan.node import plan_node
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.context import Context
-from asyncdata._stages.stage import MAX_READ, runs
+from asyncdata._stages.stage import MAX_READ, runs, unread
 from asyncdata._stages.unary import UnaryStage
 
 
@@ -21,6 +22,7 @@ class IgnoreErrors(Selection):
     kind = "ignore_errors"
     types: tuple[type[BaseException], ...]
     max_errors: int | None = setting()
+    on_error: Callable[[BaseException, Any], object] | None = setting(default=None)
 
     @property
     def inputs_per_output(self) -> int:
@@ -36,6 +38,7 @@ class IgnoreErrorsStage(UnaryStage[IgnoreErrors]):
 
     def _setup(self, node: IgnoreErrors) -> None:
         self.ignored = 0
+        self._reporting: list[Failure] = []  # The one that `on_error` has not finished with.
         self._ignored_at: deque[int] = deque(maxlen=MAX_READ)  # Its positions at those times.
 
     async def _read(self, n: int) -> list[Any]:
@@ -45,12 +48,14 @@ class IgnoreErrorsStage(UnaryStage[IgnoreErrors]):
                 return await self.input.read(n)
             except Failure as failure:
                 error = failure.error
-                if not isinstance(error, node.types) or _would_lose_sound_data(error):
+                if not isinstance(error, node.types) or is_about_the_process(error):
                     raise
                 if node.max_errors is not None and self.ignored >= node.max_errors:
                     add_note(error, f"ignore_errors has reached max_errors={node.max_errors}")
                     raise
-                failure.delivered = True
+                if node.on_error is not None:
+                    await self._report(node.on_error, failure)
+                self.ctx.run.dropped(failure)
                 self.ignored += 1
                 self._ignored_at.append(self.position)
                 self.meter.errors += 1
@@ -58,11 +63,22 @@ class IgnoreErrorsStage(UnaryStage[IgnoreErrors]):
                 self.meter.dropped += not failure.truncates
                 logger.info("ignored an error", exc_info=error)
 
+    async def _report(self, on_error: Callable[..., Any], failure: Failure) -> None:
+        self._reporting = [failure]
+        try:
+            if is_awaitable(result := on_error(failure.error, failure.input)):
+                await result
+        except Exception as error:
+            self._reporting = []
+            self.ctx.run.dropped(failure)
+            raise self.fail_call(error, self.position, failure.input) from None
+        self._reporting = []
+
+    def _save(self, saved: Saved) -> None:
+        saved.update(ignored=self.ignored, input=unread(self.input, self._reporting))
+
     def _rewind(self, count: int) -> Saved | None:
+        if self._reporting:
+            return None
         again = sum(at > self.position - count for at in self._ignored_at)
         return self._with_input_rewound(count, ignored=self.ignored - again)
-
-
-def _would_lose_sound_data(error: BaseException) -> bool:
-    """These errors are about the process or a restore, so dropping them would lose good elements."""
-    return isinstance(error, StateError | ForkedError) or ran_out(error)

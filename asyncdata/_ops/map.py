@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +11,9 @@ from typing import Any
 from asyncdata._base.checks import AUTOTUNE
 from asyncdata._base.errors import Failure
 from asyncdata._calls.call_stage import CallStage
+from asyncdata._calls.job import Call
 from asyncdata._calls.job_queue import SMALL_RESULT
+from asyncdata._calls.latest_calls import LatestCalls
 from asyncdata._elements.batch_arrays import BatchArrays
 from asyncdata._elements.sizes import size_of
 from asyncdata._plan.bases import CallNode
@@ -22,9 +24,12 @@ from asyncdata._plan.random_arguments import RandomArgument
 from asyncdata._plan.randomness import Seed
 from asyncdata._plan.seeking import Saved
 from asyncdata._stages.history import History
+from asyncdata._stages.open_failures import Reissue, Reissued
 from asyncdata._stages.reuse import ReuseWatch
 from asyncdata._stages.stage import MAX_READ, runs, with_held
 
+_NO_POSITION = -2  # Next to no real one.
+_SOURCES = ("from_source", "read_files")
 _FIRST_INPUTS = 64  # The size of the results may not be known before so many inputs.
 
 
@@ -103,6 +108,7 @@ class MapStage(CallStage[Map]):
 
     def _setup(self, node: Any) -> None:
         self.keeps_positions = node.call.pure and self._ordered
+        self._first_position = 0
         self._reuse = self.place.slot(ReuseWatch)
         if not node.call.pure:
             self.function.reuse = self._reuse
@@ -111,6 +117,7 @@ class MapStage(CallStage[Map]):
             self._draw = partial(random._draw, random._key(node, self.ctx))
         self._may_call_again = self._ordered and not node.has_effects
         self._inputs = History()  # Indices or paths, for when the input stage cannot rewind.
+        self._is_source = node.name in _SOURCES
         self._own_failures: deque[int] = deque()  # The stage's position at each.
 
     def _outputs(self, inputs: list[Any], results: list[Any]) -> list[Any]:
@@ -140,6 +147,43 @@ class MapStage(CallStage[Map]):
         first, step = self.node.numbering
         return super().fail(error, first + step * (position or 0), truncates=truncates)
 
+    def _element_in(self, given: Any) -> Any:
+        if self._is_source:
+            return None
+        return given[1] if self._draw is not None else given[0] if self.node.takes_pairs else given
+
+    async def prepare(self) -> None:
+        ledger = self.ctx.run.ledger
+        if ledger is not None and ledger.last_stage is self:
+            self._latest_calls = LatestCalls(ledger, self.position - self._first_position)
+        await super().prepare()
+
+    def _is_to_be_made_again(self, result: Any) -> bool:
+        ledger = self.ctx.run.ledger
+        if isinstance(result, Failure) or not ledger or ledger.last_stage is not self:
+            return super()._is_to_be_made_again(result)
+        return ledger.cannot_write is not None and ledger.cannot_write(result)
+
+    def take_back(self, outputs: list[Any]) -> Saved | None:
+        """When a writer stops at a result that it cannot write, the next run makes that anew."""
+        failures = self.open_failures
+        if failures is None or self._latest_calls is None or not failures.ledger.cannot_write:
+            return None
+        outputs, unwritten = self._latest_calls.as_failures(outputs)
+        saved: Saved = {"position": self.position - len(unwritten), "held": []}
+        self._save_open_failures(saved, failures)
+        saved["again"] += map(Reissue, unwritten)
+        return with_held(saved, outputs)
+
+    def _calls_again(self, again: Sequence[Reissued]) -> list[Call]:
+        """Those that were given back with the results around them keep their places."""
+        calls = dict(zip((id(each[0]) for each in again), super()._calls_again(again), strict=True))
+        if not calls or not self.held:
+            return list(calls.values())
+        held, self.held = self.held, None
+        in_place = [calls.pop(id(each), (_NO_POSITION, [None], [each])) for each in held]
+        return [*calls.values(), *in_place]
+
     def fill_batches(self, size: int) -> BatchArrays | None:
         """Has the workers copy large results straight into the arrays of batches of that size."""
         if self._ordered:
@@ -161,6 +205,7 @@ class MapStage(CallStage[Map]):
             self.input.restore(saved)
         else:
             super().restore(saved)
+        self._first_position = self.position
         if self.function.arrays is not None:
             self.function.arrays.align(self._next_position(), self.position + len(self.held or ()))
 

@@ -12,6 +12,7 @@ from asyncdata._plan.node import Cardinality, Node, plan_node
 from asyncdata._plan.seeking import Saved, moved_on
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.run import Run
+from asyncdata._stages.open_failures import CountedFailures
 from asyncdata._stages.stage import runs
 from asyncdata._stages.unary import UnaryStage
 
@@ -78,10 +79,12 @@ class ShardStage(UnaryStage[Shard]):
 
     def _input_context(self) -> Context:
         sharded = self.ctx.sharded or self.node.num_shards > 1
-        return self.ctx.replace(sharded=sharded, in_order=self.ctx.in_order or sharded)
+        in_order = self.ctx.in_order or sharded
+        return self.ctx.replace(sharded=sharded, in_order=in_order, counts_errors=True)
 
     def _setup(self, node: Shard) -> None:
         self.seen = 0
+        self._counted = CountedFailures(self.ctx)
         self.unconfirmed: list[Any] = []  # Ours, from a round that may turn out incomplete.
 
     async def _read(self, n: int) -> list[Any]:
@@ -93,14 +96,19 @@ class ShardStage(UnaryStage[Shard]):
             except Failure as failure:
                 if not failure.occupies_position:
                     # An element that fails on one rank alone must not shift that rank's share.
-                    self.seen += not failure.truncates
+                    if not failure.truncates:
+                        self.seen += 1
+                        self._counted.add(failure)
                     raise
-                items, failure.delivered, self.failed_at = [failure], True, self.position
+                items, self.failed_at = [failure], self.position
+                self.ctx.run.dropped(failure)
             if not items:
                 self.meter.dropped += len(self.unconfirmed)
                 if self.seen and not self.position and not self.place.nesting:
                     _warn_of_empty(self.ctx.run, shards, node.index)
                 return []
+            if self._counted.rows:
+                self._counted.close()
             self.unconfirmed += items[(node.index - self.seen) % shards :: shards]
             self.seen += len(items)
         n = 0 if isinstance(ours[0], Failure) else n  # It is read alone, so it can only be first.
@@ -112,6 +120,11 @@ class ShardStage(UnaryStage[Shard]):
         in_doubt = node.drop_remainder and self.seen % node.num_shards > node.index
         self.unconfirmed = [ours.pop()] if in_doubt and ours else []
         return ours
+
+    def _save(self, saved: Saved) -> None:
+        seen = self.seen - len(self._counted.to_take_back())
+        super()._save(saved)
+        saved["seen"] = seen
 
     def _rewind(self, count: int) -> Saved | None:
         shards, index = self.node.num_shards, self.node.index

@@ -66,7 +66,8 @@ class SkipStage(UnaryStage[Skip]):
             except Failure as failure:
                 if not failure.occupies_position:
                     raise
-                skipped = failure.delivered = True
+                skipped = 1
+                self.ctx.run.dropped(failure)
             self.left -= skipped
         return await self.input.read(n)
 

@@ -16,6 +16,7 @@ from asyncdata._plan.randomness import Draws, digest
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.context import Context
 from asyncdata._stages.history import History
+from asyncdata._stages.open_failures import CountedFailures
 from asyncdata._stages.stage import runs
 from asyncdata._stages.unary import UnaryStage
 
@@ -81,25 +82,32 @@ class SplitStage(UnaryStage[Split]):
 
     def _input_context(self) -> Context:
         # Inner datasets may shuffle, which the plan does not show. Every pass needs the same order.
-        return self.ctx.replace(epoch=0, path=(), in_order=True, sharded=True)
+        return self.ctx.replace(epoch=0, path=(), in_order=True, sharded=True, counts_errors=True)
 
     def _setup(self, node: Split) -> None:
         self.seen = 0
         self._chosen = History()
+        self._counted = CountedFailures(self.ctx)
         self._choose = node.chooser()
 
     async def _read(self, n: int) -> list[Any]:
         try:
             while elements := await self.input.read(n):
+                self._counted.close()
                 chosen = self._choose(self.seen, len(elements)).tolist()
                 self._chosen.add(chosen)
                 self.seen += len(elements)
                 if items := list(compress(elements, chosen)):
                     return items
         except Failure as failure:
-            self.seen += not failure.truncates  # Else every later element might change sides.
+            if not failure.truncates:
+                self.seen += 1  # Else every later element might change sides.
+                self._counted.add(failure)
             raise
         return []
+
+    def _save(self, saved: Saved) -> None:
+        saved.update(seen=self.seen - len(self._counted.to_take_back()), input=self.input.save())
 
     def _rewind(self, count: int) -> Saved | None:
         since = self._chosen.last_kept(count)

@@ -64,7 +64,9 @@ class TakeStage(UnaryStage[Take]):
         try:
             items = await self.input.read(min(n, self.left))
         except Failure as failure:
-            self._use(failure.occupies_position)
+            if failure.occupies_position:
+                self.ctx.run.dropped(failure)  # A call made again would be counted again.
+                self._use(1)
             raise
         self._use(len(items))
         return items

@@ -9,6 +9,7 @@ from typing import Any
 from asyncdata._base.errors import StateError
 from asyncdata._calls.awaitables import is_awaitable
 from asyncdata._calls.call_stage import CallStage
+from asyncdata._calls.job import Call
 from asyncdata._calls.opener import Opener, Raised
 from asyncdata._ops.iterable.reader import is_stateful
 from asyncdata._plan.bases import CallNode
@@ -39,6 +40,7 @@ class TransformStage(CallStage[Transform]):
     """An input is `(position, element)`, or `(position,)` for the flush. A result is a list."""
 
     kept = ("admitted", "flushed")
+    reissues_calls = False  # The object has gone on.
     always_drains = True  # During a call, the object's state matches no position.
 
     def _setup(self, node: Transform) -> None:
@@ -87,13 +89,13 @@ class TransformStage(CallStage[Transform]):
         try:
             result = self._object.feed(entry[1]) if len(entry) > 1 else self._object.flush()
             if is_awaitable(result) or hasattr(result, "__aiter__"):
-                return self._finish_call(entry[0], result)
+                return self._finish_call(entry, result)
             self._gather(outputs, _checked(result))
         except Exception as error:
-            outputs.append(self.fail(error, entry[0]))
+            outputs.append(self.fail_call(error, entry[0], entry))
         return outputs
 
-    async def _finish_call(self, position: int, result: Any) -> list[Any]:
+    async def _finish_call(self, entry: tuple[Any, ...], result: Any) -> list[Any]:
         outputs: list[Any] = []
         try:
             result = await result if is_awaitable(result) else result
@@ -103,8 +105,11 @@ class TransformStage(CallStage[Transform]):
             else:
                 self._gather(outputs, _checked(result))
         except Exception as error:
-            outputs.append(self.fail(error, position))
+            outputs.append(self.fail_call(error, entry[0], entry))
         return outputs
+
+    def _element_in(self, given: Any) -> Any:
+        return given[1] if len(given) > 1 else None
 
     def _gather(self, outputs: list[Any], made: Iterable[Any]) -> None:
         rest = iter(made)
@@ -119,7 +124,7 @@ class TransformStage(CallStage[Transform]):
         self.hold(chain.from_iterable(results))
         return []
 
-    def _first_not_called(self, calls: list[tuple[int, list[Any], list[Any]]]) -> int:
+    def _first_not_called(self, calls: list[Call]) -> int:
         return self.admitted if self.flushed else super()._first_not_called(calls)
 
     def _save(self, saved: Saved) -> None:

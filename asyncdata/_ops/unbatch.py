@@ -55,7 +55,7 @@ class UnbatchStage(RewindingStage[Unbatch]):
                 count = nest.common_length(batch, "the batch")
                 rows = nest.rows(batch, tables.rows_of, count)
             except Exception as error:
-                self._reject_input(number, error)
+                self._reject_input(number, error, batch)
                 continue
             self._mark(number, self.skip)
             if self.skip:

@@ -10,8 +10,10 @@ from asyncdata._plan.bases import MultiInputNode
 from asyncdata._plan.node import INFINITE, UNKNOWN, Cardinality, Node, plan_node
 from asyncdata._plan.seeking import Saved, moved_on
 from asyncdata._runtime.buffer import pop_many
+from asyncdata._runtime.context import Context
 from asyncdata._stages.multi_input import MultiInputStage
-from asyncdata._stages.stage import runs
+from asyncdata._stages.open_failures import CountedFailures
+from asyncdata._stages.stage import runs, unread
 
 
 @plan_node
@@ -47,11 +49,18 @@ class Zip(MultiInputNode):
 
 @runs(Zip)
 class ZipStage(MultiInputStage[Zip]):
+    def _input_context(self) -> Context:
+        return self.ctx.replace(counts_errors=True)
+
+    def _setup(self, node: Zip) -> None:
+        self._counted = CountedFailures(self.ctx)
+
     async def _read(self, n: int) -> list[Any]:
         for slot, queue in enumerate(self.queues):
             if not queue:
                 await self._refill(slot, n)
             if not queue:
+                await self._counted.wait_to_end()
                 self.end_early()
                 return []
             n = min(n, len(queue))
@@ -60,8 +69,18 @@ class ZipStage(MultiInputStage[Zip]):
         # An error is read alone, so it can only be first. Its whole row goes, to keep the pairs.
         if failures := [each for each in rows[0] if isinstance(each, Failure)]:
             self.hold(failures + rows[1:])
+            self._counted.add(*rows[0])
             return []
+        if self._counted.rows:
+            self._counted.close()
         return rows
+
+    def _save(self, saved: Saved) -> None:
+        rows = self._counted.to_take_back()
+        saved["inputs"] = [
+            unread(each, [*(row[slot] for row in rows), *self.queues[slot]])
+            for slot, each in enumerate(self.inputs)
+        ]
 
     def _rewind(self, count: int) -> Saved | None:
         return self._inputs_rewound([count] * len(self.inputs))

@@ -16,6 +16,7 @@ class Context(DrawContext):
     reads_in_bulk = (
         False  # It is in one of many lanes, each of which is asked for little at a time.
     )
+    counts_errors = False  # A later stage gives an error a position, as `enumerate` and `zip` do.
     file_cache: FileCache | None = None
     ignored: tuple[type[BaseException], ...] = ()  # What a later `ignore_errors` drops.
 

@@ -12,6 +12,7 @@ from asyncdata._base.errors import Failure, logger
 from asyncdata._base.text import printable
 from asyncdata._plan.node import Node
 from asyncdata._plan.options import Options
+from asyncdata._runtime.ledger import Ledger
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.sniffing import neutral_context
 
@@ -35,6 +36,9 @@ class Run:
         self.plan = node  # As the user wrote it, once the session has started.
         self.delivered: Callable[[], int] = lambda: 0  # The elements that the consumer has taken.
         self.paused = False
+        self.ledger: Ledger | None = None  # Only a writer's run has one.
+        self.journals: dict[str, Any] = {}  # Those that it has opened, by folder.
+        self.journal_marks: dict[str, Any] = {}  # From the restored state, by the journal's id.
         self.failures: weakref.WeakSet[Failure] = weakref.WeakSet()
         self.cleanup_errors: list[BaseException] = []
         self.aborted: BaseException | None = None
@@ -60,6 +64,12 @@ class Run:
             return share // place.copies
         others = sum(each.buffered_bytes() for each in list(self._buffering) if each is not place)
         return max(0, min(share, self.ram_budget - others)) // place.copies
+
+    def dropped(self, failure: Failure) -> None:
+        """For a failure that a stage has dealt with, so that no consumer is owed it."""
+        failure.delivered = True
+        if self.ledger is not None:
+            self.ledger.close(failure)
 
     def abort(self, error: BaseException) -> None:
         """Ends the run after a fault that belongs to no element. Safe from any thread."""

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from asyncdata._base.errors import Failure
 from asyncdata._plan.bases import MultiInputNode
 from asyncdata._plan.seeking import Saved
+from asyncdata._runtime.context import Context
 from asyncdata._runtime.task_pool import Pending
 from asyncdata._stages.stage import Stage, unread
 
@@ -19,9 +20,13 @@ class MultiInputStage(Stage[M]):
     """Each input has a queue of what was read from it, errors in their places."""
 
     def _connect(self, node: MultiInputNode) -> None:
-        self.inputs = [self.build(each, slot) for slot, each in enumerate(node.inputs)]
+        ctx = self._input_context()
+        self.inputs = [self.build(each, slot, ctx) for slot, each in enumerate(node.inputs)]
         self.queues: list[deque[Any]] = [deque() for _ in self.inputs]
         self._closing: Pending = []
+
+    def _input_context(self) -> Context:
+        return self.ctx
 
     @property
     def busy(self) -> bool:

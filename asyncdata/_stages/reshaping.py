@@ -24,14 +24,10 @@ class ReshapingStage(UnaryStage[U]):
             try:
                 self._feed(element)
             except Exception as error:
-                self.reject(error)
+                self.reject(error, element)
 
     def _flush(self) -> None:
         """Called at the end of the input."""
-
-    def reject(self, error: BaseException) -> None:
-        """Holds an error in place of the next output."""
-        self.hold((self.fail(error, self.position + len(self.held or ())),))
 
     async def _read(self, n: int) -> list[Any]:
         while not self.held and not self.ended:

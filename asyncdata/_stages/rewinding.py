@@ -44,10 +44,10 @@ class RewindingStage(ReshapingStage[U]):
             del marks[: 3 * _MARKS]
             self._restored = None
 
-    def _reject_input(self, number: int, error: BaseException) -> None:
+    def _reject_input(self, number: int, error: BaseException, element: Any) -> None:
         self._first_usable = number + 1
         self.skip = 0
-        self.reject(error)
+        self.reject(error, element)
 
     def _reject_output(self, error: BaseException) -> None:
         del self._marks[:]

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from itertools import islice
 from time import perf_counter
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from asyncdata._base.errors import Failure
 from asyncdata._plan.node import Node
@@ -14,8 +14,10 @@ from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.buffer import pop_many
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.host import wait_for_closing
+from asyncdata._runtime.ledger import NoStateBeforeFailureError
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.task_pool import Pending
+from asyncdata._stages.open_failures import OpenFailures, Reissue, wait_for_writer
 
 N = TypeVar("N", bound=Node, covariant=True)
 F = TypeVar("F", bound=Callable[..., Any])
@@ -53,6 +55,10 @@ class Stage(Generic[N]):
     kept: ClassVar[tuple[str, ...]] = ()  # The attributes that are the stage's saved state.
     timed_by_reads: ClassVar[bool] = True  # False where the work goes on between reads.
     repeats_errors: ClassVar[bool] = False  # Whether `_rewind` can go back past an error.
+    # In a writer's run: whether a state can make a failed call again. Without this or `is_cut`,
+    # a state stores the failure. See `open_failures.py`.
+    reissues_calls: ClassVar[bool] = False
+    has_state_before_cut = False  # Whether its state stays as it was when a failure cuts it short.
 
     keeps_positions = False  # Whether a `take`, `skip` or `shard` could be moved ahead of it.
 
@@ -69,6 +75,8 @@ class Stage(Generic[N]):
         self.closed = False
         self.needed = 1  # Its reader can do nothing with fewer elements than this.
         self.held: deque[Any] | None = None  # Outputs made before they were asked for.
+        ledger = ctx.run.ledger
+        self.open_failures = None if ledger is None else OpenFailures(ctx, ledger)
         self._input_seconds = [0.0]
         self._reader_seconds = [0.0]
         self._connect(node)
@@ -91,7 +99,9 @@ class Stage(Generic[N]):
         start = host.clock()
         self._input_seconds[0] = 0.0
         try:
-            if self.held:
+            if self.open_failures is not None:
+                items = await self._read_for_writer(n, self.open_failures)
+            elif self.held:
                 items = self._take_held(n)
             elif self.ended:
                 return []
@@ -119,6 +129,26 @@ class Stage(Generic[N]):
             self.ended = True
         return items
 
+    async def _read_for_writer(self, n: int, failures: OpenFailures) -> list[Any]:
+        await failures.wait_to_go_on()
+        while True:
+            try:
+                items = [] if self.held or self.ended else await self._read(min(n, MAX_READ))
+                items = items or self._take_held(n)
+            except Exception as error:
+                own = not isinstance(error, Failure)
+                failure = self.fail(error, truncates=self.ended) if own else cast(Failure, error)
+                if failure.is_reissued:
+                    continue
+                failures.note_raised(failure)
+                raise failure from None
+            if items:
+                failures.note_output()
+            else:
+                self.ended = True
+                await wait_for_writer(self.ctx, failures.hold_up_end)
+            return items
+
     async def _read(self, n: int) -> list[Any]:
         """As `read`; it may also leave its outputs with `hold` and return []."""
         raise NotImplementedError
@@ -133,7 +163,12 @@ class Stage(Generic[N]):
 
     @property
     def finished(self) -> bool:
-        return self.ended and not self.held
+        return self.ended and not self.held and not self.open_failures
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether a failure has cut it short in a writer's run, whose next run has to read on."""
+        return self.open_failures is not None and self.open_failures.cut is not None
 
     @property
     def busy(self) -> bool:
@@ -158,7 +193,11 @@ class Stage(Generic[N]):
         try:
             self.hold((make(*args),))
         except Exception as error:
-            self.hold((self.fail(error, self.position + len(self.held or ())),))
+            self.reject(error, *args[:1])
+
+    def reject(self, error: BaseException, element: Any = None) -> None:
+        """Holds an error in place of the next output. `element` is the input that caused it."""
+        self.hold((self.fail_call(error, self.position + len(self.held or ()), element),))
 
     def _take_held(self, n: int) -> list[Any]:
         held = self.held
@@ -186,7 +225,31 @@ class Stage(Generic[N]):
         failure = Failure.at(error, place.label, position, truncates)
         failure.occupies_position = self.keeps_positions and not truncates
         self.ctx.run.failures.add(failure)
+        if self.open_failures is not None:
+            failure.stored_error = self.open_failures.ledger.stored_error
+            if truncates:
+                self._end_job_at(failure)
         return failure
+
+    def fail_call(self, error: BaseException, position: int, given: Any) -> Failure:
+        """As `fail`, where the stage's work on one input has failed. Safe from any thread."""
+        failure = self.fail(error, position)
+        failure.input = self._element_in(given)
+        if self.open_failures is not None and self.reissues_calls:
+            failure.call = (position, given)
+        return failure
+
+    def _element_in(self, given: Any) -> Any:
+        """The element as the user knows it, if the stage has wrapped it."""
+        return given
+
+    def _end_job_at(self, failure: Failure) -> None:
+        failures = self.open_failures
+        if failures is not None and not (
+            self.is_cut or isinstance(failure.error, self.ctx.ignored)
+        ):
+            failure.call = (self.position, None)
+            failures.cut = failure
 
     def build(self, node: Node, number: int = 0, ctx: Context | None = None) -> Stage[Any]:
         """Makes the stage of one of this stage's inputs."""
@@ -218,9 +281,19 @@ class Stage(Generic[N]):
 
     def save(self) -> Saved:
         saved = {"position": self.position, "held": list(self.held or ()), "ended": self.ended}
-        if not self.ended or self.ctx.extendable:
+        if self.open_failures:
+            self._save_open_failures(saved, self.open_failures)
+        elif not self.ended or self.ctx.extendable:
             self._save(saved)
         return saved
+
+    def _save_open_failures(self, saved: Saved, failures: OpenFailures) -> None:
+        if failures.cut is not None and not self.has_state_before_cut:
+            raise NoStateBeforeFailureError(f"stage {self.place.label} has failed")
+        saved.update(ended=False, again=failures.saved())
+        if failures.cut is not None:
+            saved["cut"] = Reissue(failures.cut)
+        self._save(saved)
 
     def _save(self, saved: Saved) -> None:
         saved.update((name, getattr(self, name)) for name in self.kept)
@@ -243,6 +316,8 @@ class Stage(Generic[N]):
         if not count:
             return self.save()
         position, held = self.position - count, self.held or ()
+        if self.open_failures:
+            return None
         if position < self.earliest or (position <= self.failed_at and not self.repeats_errors):
             return None
         if Failure in map(type, held) or (own := self._rewind(count + len(held))) is None:

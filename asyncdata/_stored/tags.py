@@ -89,6 +89,7 @@ _TAGS = {
     "_runtime.stats": "StageStats Stats",
     "_service.ray.distribute": "Distributed",
     "_service.ray.serving": "Connection",
+    "_stages.open_failures": "reissued",
     "_storage.requests": "BusyError RangeRefusedError",
     "_storage.stores": "Storage",
     "_stored.tags": "from_fields",

@@ -130,8 +130,9 @@ class BlocksStage(ListsFiles):
         records = self._run[first : first + n]
         if not self._is_sound:
             if type(bad := records[0]) is BadRecord:
-                self.offset, self._marked = self.offset + 1, False
-                raise self.fail(bad.error, truncates=bad.truncates)
+                failure = self.fail(bad.error, truncates=bad.truncates)
+                self.offset, self._marked = self.offset + (not self.is_cut), False
+                raise failure
             records = list(takewhile(lambda record: type(record) is not BadRecord, records))
         if not self._marked:
             self._marks.append((self.position, self.start, self.offset))

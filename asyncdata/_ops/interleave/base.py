@@ -31,6 +31,7 @@ from asyncdata._stored.state import check_inner_plan
 class InterleaveStage(UnaryStage[Interleave]):
     kept = ("admitted", "inner_seed")
     timed_by_reads = False
+    reissues_calls = True
 
     def _setup(self, node: Interleave) -> None:
         ordered = node.concurrency is None or self.ctx.ordered(node.deterministic)
@@ -117,7 +118,9 @@ class InterleaveStage(UnaryStage[Interleave]):
         except BaseException as error:
             if being_cancelled(error):
                 raise
-            source.failure = self.fail(Raised(error).error, source.position)
+            source.failure = self.fail_call(Raised(error).error, source.position, source.element)
+            if self.open_failures is not None:
+                self.open_failures.add(source.failure)
             source.ended = True
             source.finish([], self._has_own_items)
         return source.stage
@@ -154,6 +157,7 @@ class InterleaveStage(UnaryStage[Interleave]):
     def _restore(self, saved: Saved) -> None:
         super()._restore(saved)
         self.cycle.restore(self.meter, saved["cycle"])
+        self.cycle.put_first([Input(self.meter, *call) for _, *call in saved.get("again", ())])
 
     def _rewind(self, count: int) -> Saved | None:
         if (cycle := self.cycle.rewound(count)) is None:

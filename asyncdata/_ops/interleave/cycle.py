@@ -126,6 +126,12 @@ class Cycle:
         if self.cursor == len(slots):
             self.cursor = 0
 
+    def put_first(self, inputs: list[Input]) -> None:
+        """They are opened next, even if the cycle had ended."""
+        self.upcoming.extendleft(reversed(inputs))
+        if inputs and self.done:
+            self.slots, self._queues = [None], [_VACANT]
+
     def share_of(self, n: int) -> int:
         """How many of the next `n` elements the current slot will give, at the least."""
         block, left = self._block, self._block - self.used

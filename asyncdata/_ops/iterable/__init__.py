@@ -20,6 +20,7 @@ from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.buffer import pop_many
 from asyncdata._runtime.context import Context as Context
 from asyncdata._runtime.host import Host
+from asyncdata._runtime.ledger import NoStateBeforeFailureError
 from asyncdata._runtime.place import Place as Place
 from asyncdata._runtime.run import Run as Run
 from asyncdata._runtime.task_pool import Pending, being_cancelled
@@ -138,7 +139,7 @@ class IterableStage(Stage[FromIterable]):
             self._reader, self._source_state = None, []
             return await self._read(n)
         if reader.error is not None:
-            self.ended = True
+            self.ended, self.has_state_before_cut = True, reader.stateful is None
             failure, reader.error = self.fail(reader.error, truncates=True), None
             raise failure
         self._end_pass()
@@ -203,6 +204,8 @@ class IterableStage(Stage[FromIterable]):
         if reader is None or reader.stateful is None:
             saved["given"] = self._given and self._given.saved()
             return  # What the reader has buffered will be made again.
+        if reader.error is not None and self.open_failures is not None:
+            raise NoStateBeforeFailureError(f"stage {self.place.label} has failed")
         if not reader.state_is_exact:
             raise StateError(f"cannot save stage {self.place.label}: it was closed during a step")
         saved["held"] += reader.items

@@ -113,7 +113,7 @@ class LanesStage(Stage[Lanes]):
                 failure = lane.take_failure()
                 if not others:  # It belongs to the rank that has the next row.
                     raise failure
-                failure.delivered = True
+                self.ctx.run.dropped(failure)
             elif buffer.ended and buffer.failure is None:
                 lane.spent = True
             else:

@@ -55,7 +55,7 @@ class PackStage(RewindingStage[Pack]):
                 if size > node.length and not node.split:
                     document, size = self._truncated(document), node.length
             except Exception as error:
-                self._reject_input(number, error)
+                self._reject_input(number, error, element)
                 continue
             self.fields = names
             self._tokens += size

@@ -16,6 +16,7 @@ from asyncdata._runtime.meter import StepCounts
 from asyncdata._stages.stage import runs
 
 _FAILED_STEP = "_asyncdata_step"
+_FAILED_INPUT = "_asyncdata_input"
 
 
 class Step(NamedTuple):
@@ -52,7 +53,7 @@ class Chain:
                 elif not result:
                     return rejected
             except BaseException as error:
-                vars(error)[_FAILED_STEP] = at
+                vars(error).update({_FAILED_STEP: at, _FAILED_INPUT: value})
                 raise
         return value
 
@@ -66,7 +67,7 @@ class Chain:
                 elif not result:
                     return rejected
             except BaseException as error:
-                vars(error)[_FAILED_STEP] = at
+                vars(error).update({_FAILED_STEP: at, _FAILED_INPUT: value})
                 raise
         return value
 
@@ -135,6 +136,9 @@ class FusedStage(MapStage):
         self._counts.errors[step] += 1
         self.ctx.run.failures.add(failure)
         return failure
+
+    def fail_call(self, error: BaseException, position: int, given: Any) -> Failure:
+        return super().fail_call(error, position, vars(error).pop(_FAILED_INPUT, given))
 
     def _failure_for_reader(self, failure: Failure, is_own: bool) -> Failure:
         if (step := failure.step) is not None:

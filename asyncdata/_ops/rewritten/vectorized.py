@@ -107,16 +107,22 @@ def _singly(fn: Callable[..., Any], run: list[Any]) -> Any:
         try:
             results.append(fn(element))
         except Exception as error:
-            results.append(Failure(error))
-    return _awaited(results) if any(map(is_awaitable, results)) else _collated(results)
+            results.append(_failed(error, element))
+    return _awaited(run, results) if any(map(is_awaitable, results)) else _collated(results)
 
 
-async def _awaited(results: list[Any]) -> Mapped:
+def _failed(error: Exception, element: Any) -> Failure:
+    failure = Failure(error)
+    failure.input = element
+    return failure
+
+
+async def _awaited(run: list[Any], results: list[Any]) -> Mapped:
     for at, result in enumerate(results):
         try:
             results[at] = await result if is_awaitable(result) else result
         except Exception as error:
-            results[at] = Failure(error)
+            results[at] = _failed(error, run[at])
     return _collated(results)
 
 
@@ -164,8 +170,8 @@ class RebatchStage(ReshapingStage[Rebatch]):
                 for at, row in enumerate(rows, self.mapped):
                     if isinstance(row, Failure):
                         self.place.child(0, self.node.input).meter.errors += 1
-                        self.hold(
-                            (Failure.at(row.error, self.node.map_name, first + step * at, False),)
+                        self._hold_error(
+                            row.error, self.node.map_name, first + step * at, row.input
                         )
                     else:
                         self.rows.append(row)
@@ -178,8 +184,13 @@ class RebatchStage(ReshapingStage[Rebatch]):
             self.hold((collate(self.rows),))
         except Exception as error:
             position = self.position + len(self.held or ())
-            self.hold((Failure.at(error, self.node.batch.label, position, False),))
+            self._hold_error(error, self.node.batch.label, position, self.rows)
         self.rows = []
+
+    def _hold_error(self, error: BaseException, stage: str, position: int, element: Any) -> None:
+        failure = Failure.at(error, stage, position, False)
+        failure.input = element
+        self.hold((failure,))
 
     def _flush(self) -> None:
         if self.rows and not self.node.batch.drop_remainder:
