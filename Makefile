@@ -65,6 +65,7 @@ bench: $(VENV)/.test
 	$(if $(ARGS),,$(BIN)/python bench/parquet.py)
 	$(if $(ARGS),,$(BIN)/python bench/scaling.py)
 	$(if $(ARGS),,$(BIN)/python bench/feed.py)
+	$(if $(ARGS),,$(BIN)/python bench/rate_limits.py)
 
 clean:
 	rm -rf $(VENV) $(NEIGHBOURS) $(OLDEST) $(AZURITE) bench/.work

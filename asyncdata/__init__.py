@@ -19,6 +19,7 @@ from asyncdata._plan.call_spec import Retry
 from asyncdata._plan.node import INFINITE, UNKNOWN
 from asyncdata._plan.options import FileCache, MapVectorizationOptions, OptimizationOptions, Options
 from asyncdata._plan.random_arguments import RandomUniform
+from asyncdata._plan.rate_limit import RateLimit
 
 # Readers, services and rarer functions load on first use, which keeps the import quick.
 _LATE = {
@@ -112,6 +113,7 @@ __all__ = [
     "Options",
     "OverloadedError",
     "RandomUniform",
+    "RateLimit",
     "ReadConfig",
     "Retry",
     "RoundError",

@@ -32,6 +32,7 @@ class Model(NamedTuple):
         """By Little's law a stage needs its load over its workers. A buffer's stalls come on top."""
         parts = [max(1 - self.reading.consumer_waits, 1e-3)]
         parts += [s.need / concurrency.get(s.key, s.workers) for s in self.reading.stages]
+        parts += [s.limited for s in self.reading.stages]  # No setting shortens that.
         stalled = sum(
             self.stalls[key] * self.buffers[key].value / size for key, size in buffers.items()
         )

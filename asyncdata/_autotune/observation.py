@@ -25,6 +25,7 @@ class StageReading(NamedTuple):
     executor: str = "inline"
     reader_waits: float = 0.0  # The share in which the next stage waited for this one.
     blocked: float = 0.0  # The share in which it had no room to go on.
+    limited: float = 0.0  # The share in which some call waited for its rate limit.
     loop_use: float = 0.0  # The share in which the event loop was at work, if it runs there.
     concurrency: Knob | None = None  # If it is the tuner's to set.
     buffer: Knob | None = None

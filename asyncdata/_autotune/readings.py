@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from asyncdata._autotune.observation import Knob, StageReading
-from asyncdata._calls.profile import CallProfile
+from asyncdata._calls.profile import CallProfile, LimitWaits
 from asyncdata._runtime.meter import typical_latency
 from asyncdata._runtime.place import INNER, Place, Role, Setting
 from asyncdata._runtime.run import Run
@@ -26,6 +26,8 @@ class Totals(NamedTuple):
     read: float = 0.0
     starved: float = 0.0
     blocked: float = 0.0
+    queued: float = 0.0  # At a rate limit, all calls added up.
+    limited: float = 0.0
 
     def since(self, earlier: Totals) -> Totals:
         return Totals(*(max(0.0, now - then) for now, then in zip(self, earlier, strict=True)))
@@ -33,8 +35,10 @@ class Totals(NamedTuple):
 
 def totals(place: Place, now: float) -> Totals:
     meter, concurrent = place.meter, place.concurrent
+    waits = place.find(LimitWaits)
+    queued = waits.calls.seconds(now) if waits else 0.0
     return Totals(
-        meter.workers.seconds(now) if concurrent else meter.busy,
+        meter.workers.seconds(now) - queued if concurrent else meter.busy,
         meter.made if concurrent else meter.elements,
         meter.elements,
         meter.timed,
@@ -43,6 +47,8 @@ def totals(place: Place, now: float) -> Totals:
         meter.read_seconds,
         place.starved(),
         meter.blocked.seconds(now),
+        queued,
+        waits.some.seconds(now) if waits else 0.0,
     )
 
 
@@ -64,7 +70,8 @@ def reading_of(
     load = min(change.worked / seconds / copies, count)
     blocked = change.blocked / seconds / copies
     if place.concurrent:
-        blocked = max(0.0, 1 - load / count - change.starved / seconds / copies - 0.1)
+        occupied = load + change.queued / seconds / copies
+        blocked = max(0.0, 1 - occupied / count - change.starved / seconds / copies - 0.1)
     threaded = interleaves and any(each.executor != "inline" for each in _inner(place))
     executor = "thread" if threaded else place.executor
     waits = place.slot(CallProfile).awaits and not interleaves
@@ -84,6 +91,7 @@ def reading_of(
         executor=executor,
         reader_waits=waited,
         blocked=blocked,
+        limited=min(1.0, change.limited / seconds),
         loop_use=loop_use if executor == "inline" else 0.0,
         concurrency=_inputs_knob(place, executor) if interleaves else _calls_knob(place, run),
         buffer=None if interleaves else _buffer_knob(place, run),

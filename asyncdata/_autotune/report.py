@@ -7,11 +7,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from asyncdata._autotune.readings import Findings, workers
-from asyncdata._calls.profile import CallProfile
+from asyncdata._calls.profile import CallProfile, LimitWaits
 from asyncdata._runtime.meter import SourceCounts, StepCounts
 from asyncdata._runtime.place import INNER, Place, Role
 from asyncdata._runtime.run import Run
 from asyncdata._runtime.stats import StageStats, Stats
+
+_FEW_REFUSALS = 0.001  # Of a stage's attempts.
 
 
 class ConsumerTimes(NamedTuple):
@@ -104,6 +106,9 @@ def _walk(
         )
     if place.label:
         needs = place.meter.busy / (workers(place) * copies)
+        if (waits := place.find(LimitWaits)) is not None:
+            needs += waits.calls.seconds(times.now) / (workers(place) * copies)
+            needs = max(min(needs, times.elapsed), waits.some.seconds(times.now))
         stats = _stats(place, run, times)
         if len(place.names) == 1:
             yield _Found(place, stats, needs, around)
@@ -153,6 +158,10 @@ def _for_a_stage(slowest: _Found, run: Run, times: ConsumerTimes) -> str:
     name, setting = stats.name, place.settings.get("concurrency")
     cores = stats.cpu_time / times.elapsed
     calls = bool(place.slot(CallProfile).cost) and all(slot != INNER for slot, _ in place.children)
+    if (waits := place.find(LimitWaits)) is not None and waits.binds(times.now, times.elapsed):
+        if waits.refused > _FEW_REFUSALS * waits.attempts:
+            return f"{name} is held back by 429s: the service allows less than its rate limit says"
+        return f"{name} is held to its rate limit: raise that, if the service allows it"
     if place.slot(CallProfile).gil_bound and stats.executor == "thread":
         return f"{name} is GIL-bound: use executor='process'"
     if calls and stats.executor == "inline" and cores > 0.5:

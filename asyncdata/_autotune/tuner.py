@@ -14,6 +14,8 @@ _SLOWEST_FALL = 0.75  # In one round, for a setting that is merely not needed.
 _FORGETTING = 0.5  # Of a buffer's stalls, each second.
 _REMEMBERED = 0.9  # Of a worker's use of a core, each second.
 _FULL = 0.9  # Of the machine's cores.
+_LIMITED = 0.3  # Of the time, for a stage to count as held back by its rate limit.
+_SPARE = 3  # Times its load, so that a run of slow calls leaves none of the limit unused.
 _GIL_EVIDENCE = 0.5  # Seconds.
 
 
@@ -52,6 +54,10 @@ class Tuner:
     def _bounds(self, stage: StageReading, knob: Knob, reading: Reading) -> Knob:
         knee = self._knees.setdefault(stage.key, Knee(knob.value))
         affordable = self._affordable(stage, reading)
+        if stage.limited > _LIMITED:  # Its rate then says nothing of what more calls would give.
+            del self._knees[stage.key]
+            enough = math.ceil(max(_SPARE * stage.load + 1, 0.9 * knob.value - 1))
+            return _around(knob._replace(least=enough), min(2 * knob.value, affordable))
         computes = (
             stage.cpu > 0.4 * min(stage.load, self._budget.cores) and stage.executor != "inline"
         )

@@ -77,8 +77,8 @@ class Dispatcher:
             if executor is not self._loop and queue.workers >= limits.THREADS:
                 return
             self._count_workers(1)
-            timed = self._function.timeout is not None
-            (self._loop if timed else executor).start_worker(self._worker_ended)
+            executor = self._loop if self._function.calls_from_tasks else executor
+            executor.start_worker(self._worker_ended)
 
     def _count_workers(self, change: int) -> None:
         self._queue.workers += change
@@ -90,7 +90,7 @@ class Dispatcher:
     def _hold_shared(self, count: int) -> None:
         assert self._queue.shared is not None
         if self._queue.closed:  # A call on a thread goes on, and any other has been cancelled.
-            running = len(self._threads.threads) * (self._function.timeout is None)
+            running = len(self._threads.threads) * (not self._function.calls_from_tasks)
             count = min(self._held, running)
         change, self._held = count - self._held, count
         self._queue.shared.change(change, self._queue.limit)
@@ -114,8 +114,8 @@ class Dispatcher:
             await self._queue.idle.wait()
 
     def _has_calls_in_progress(self) -> bool:
-        # With a timeout, tasks wait for the threads. A thread that outlasts its task has timed out.
-        on_threads = self._threads.threads and self._function.timeout is None
+        # Where tasks wait for the threads, a thread that outlasts its task has timed out.
+        on_threads = self._threads.threads and not self._function.calls_from_tasks
         return bool(self._loop.awaiting or self._loop.handed_over or on_threads)
 
     def resume(self) -> None:

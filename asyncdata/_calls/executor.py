@@ -18,6 +18,6 @@ class Executor(Protocol):
         """Starts a worker, which takes jobs from the queue until it gets none."""
 
     async def attempt(self, element: Any) -> Outcome:
-        """Makes one call for a task that applies a `timeout` or a `retry`."""
+        """Makes one call for a task that applies a `timeout`, a `retry` or a `limit`."""
 
     def close(self, pending: Pending) -> None: ...

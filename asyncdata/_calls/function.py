@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 from asyncdata._base import machine
@@ -37,8 +38,13 @@ class Function:
         self.asks_for_processes = spec.executor == "process" and not is_async(spec.fn)
         # The loop times a call, except that a worker process is timed by its own thread.
         self.timeout = None if self.asks_for_processes else spec.timeout
+        # Whether a task of the loop's executor makes each call, and hands it to a thread or a process
+        # if need be. Each result then reaches `succeeded` on the loop, before that task's next call.
+        self.calls_from_tasks = self.timeout is not None or spec.tracks_calls
+        # Gives the user's element, where the stage has paired it with something else.
+        self.element_of: Callable[[Any], Any] = lambda given: given
         self._inline = spec.executor == "inline"
-        self._movable = spec.executor == "auto" and spec.pure and spec.timeout is None
+        self._movable = spec.executor == "auto" and spec.pure and not self.calls_from_tasks
         self.profile.movable = self._movable and spec.resource is None and concurrent
         if is_async(spec.fn):
             self.profile.awaits = True
@@ -56,7 +62,8 @@ class Function:
         return "process" if moves else "thread"
 
     def is_sync_on_loop(self) -> bool:
-        return not self.profile.awaits and self.where() == "inline"
+        """Whether it can be called on many inputs in a row, with no task."""
+        return not (self.profile.awaits or self.calls_from_tasks) and self.where() == "inline"
 
     def calls_per_message(self) -> int:
         """How many inputs to send to a worker process at once."""

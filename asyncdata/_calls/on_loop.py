@@ -1,28 +1,33 @@
-"""The executor that calls a function in tasks. Its tasks also apply every `timeout` and `retry`."""
+"""The executor that calls a function in tasks. They also apply `timeout`, `retry` and `limit`."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from asyncdata._calls.awaitables import check_first_result_on_loop, discard, is_awaitable, metered
 from asyncdata._calls.executor import Executor, WorkerEnded
+from asyncdata._calls.http_errors import retry_after
 from asyncdata._calls.job import Job
 from asyncdata._calls.job_queue import JobQueue
+from asyncdata._calls.retrying import may_retry, wait_before_retry
 from asyncdata._calls.slices import Slicer
-from asyncdata._plan.call_spec import wait_before_retry
 from asyncdata._runtime.task_pool import Pending, TaskHandle, being_cancelled, was_altered
 from asyncdata._runtime.threads import Outcome
 
+if TYPE_CHECKING:
+    from asyncdata._calls.rates.stage_limit import StageLimit
+
+T = TypeVar("T")
 _CPU_SAMPLE = 32  # The CPU time of one awaited call in so many is measured.
 
 
 class LoopExecutor:
     def __init__(self, queue: JobQueue, slicer: Slicer, choose: Callable[[], Executor]) -> None:
-        self.awaiting = 0  # Calls in progress.
+        self.awaiting = 0  # Calls in progress, less those that are between attempts.
         self.handed_over: set[Job] = set()  # Jobs on their way from a thread to a task.
         self._queue = queue
         self._function = queue.function
@@ -31,7 +36,12 @@ class LoopExecutor:
         self._host = queue.function.stage.host
         self._tasks: set[TaskHandle] = set()
         self._awaited = 0
-        self._guarded = queue.function.timeout is not None or queue.function.spec.retry is not None
+        self._guarded = queue.function.calls_from_tasks or queue.function.spec.retry is not None
+        self._limit: StageLimit | None = None
+        if (limit := queue.function.spec.limit) is not None:
+            from asyncdata._calls.rates import stage_limit
+
+            self._limit = stage_limit.StageLimit(limit, queue.function.stage)
 
     def start_worker(self, ended: WorkerEnded, job: Job | None = None) -> None:
         async def work() -> None:
@@ -56,7 +66,7 @@ class LoopExecutor:
             first = False
             if job.pending is None and not queue.admit(job):
                 break
-            if job.pending is not None or function.profile.awaits or function.timeout is not None:
+            if job.pending is not None or function.profile.awaits or function.calls_from_tasks:
                 await self._call_one(job)
             elif function.where() == "inline":
                 self._slicer.run(job, on_thread=False)
@@ -79,8 +89,8 @@ class LoopExecutor:
         self.awaiting += 1
         start = clock()
         if self._guarded:
-            outcome = await self._with_retries(job, result)
-            result, error = outcome.value, outcome.error
+            outcome, queued = await self._with_retries(job, result)
+            result, error, start = outcome.value, outcome.error, start + queued
         else:  # The usual case has no coroutine of ours between this one and the user's.
             try:
                 if result is None:
@@ -96,7 +106,7 @@ class LoopExecutor:
                 if being_cancelled(raised):
                     raise
                 error = raised
-        seconds = clock() - start
+        seconds = max(0.0, clock() - start)
         function.profile.record(1, seconds)
         function.meter.time(1, seconds)
         if self._queue.closed:  # The call was cancelled, so its outcome is not the element's.
@@ -109,20 +119,56 @@ class LoopExecutor:
         if self._queue.signal.interrupted:
             self._queue.idle.notify()
 
-    async def _with_retries(self, job: Job, first: Any) -> Outcome:
-        """`first` is what a first attempt has given already: an awaitable, an error, or None."""
-        retry, element = self._function.spec.retry, job.inputs[len(job.results)]
-        failed = isinstance(first, BaseException)
-        outcome = Outcome(error=first) if failed else await self._timed_attempt(element, first)
-        for failures in range(1, retry.attempts if retry else 0):
-            if retry is None or not isinstance(outcome.error, retry.on):
-                break
-            if not self._queue.admit(job, retry=True):
-                break
-            self._function.meter.retries += 1
-            await asyncio.sleep(wait_before_retry(retry, failures))
-            outcome = await self._timed_attempt(element, None)
-        return outcome
+    async def _with_retries(self, job: Job, first: Any) -> tuple[Outcome, float]:
+        """Also gives the seconds spent waiting for the limit.
+
+        `first` is what a first attempt has given already: an awaitable, an error, or None.
+        """
+        function, limit, retry = self._function, self._limit, self._function.spec.retry
+        element = job.inputs[len(job.results)]
+        try:
+            call = None if limit is None else limit.call(function.element_of(element))
+        except Exception as error:
+            return Outcome(error=error), 0.0
+        failures, queued = 0, 0.0
+        while True:
+            if call is not None and not call.start():
+                queued += await self._between_attempts(call.wait_and_start())
+            if isinstance(first, BaseException):
+                outcome = Outcome(error=first)
+            else:
+                outcome = await self._timed_attempt(element, first)
+            if (failed := outcome.error) is None:
+                if call is not None:
+                    call.succeeded(outcome.value)
+                return outcome, queued
+            refused = call is not None and call.failed(failed)
+            failures, first = failures + (not refused), None
+            if call is not None and refused:
+                allowed = call.has_hope()
+            else:
+                allowed = bool(retry and failures < retry.attempts and isinstance(failed, retry.on))
+            if not (allowed and self._queue.admit(job, retry=True)):
+                return outcome, queued
+            answer = await may_retry(retry, failed)
+            if not answer.value or self._queue.closed:
+                return outcome if answer.error is None else answer, queued
+            function.meter.retries += 1
+            if retry is not None and not refused:
+                backoff = asyncio.sleep(wait_before_retry(retry, failures, failed))
+                may_be_long = function.spec.tracks_calls or retry_after(failed) is not None
+                await (self._between_attempts(backoff) if may_be_long else backoff)
+
+    async def _between_attempts(self, wait: Awaitable[T]) -> T:
+        """A save does not wait for the call meanwhile, and stores its input as not yet called."""
+        self.awaiting -= 1
+        if self._queue.signal.interrupted:
+            self._queue.idle.notify()
+        result = await wait
+        while self._host.run.paused:
+            await self._host.resumed.wait()
+        self.awaiting += 1
+        return result
 
     async def _timed_attempt(self, element: Any, result: Any) -> Outcome:
         function = self._function

@@ -16,12 +16,14 @@ from asyncdata._calls.executor import WorkerEnded
 from asyncdata._calls.job import Job
 from asyncdata._calls.job_queue import JobQueue
 from asyncdata._calls.slices import Slicer
+from asyncdata._runtime.host import SLICE
 from asyncdata._runtime.task_pool import Pending
 from asyncdata._runtime.threads import Outcome, WorkerThread, resolve
 
 # A thread that holds the GIL keeps the loop waiting 5 ms for each turn, unless it sleeps briefly.
 _REST_EVERY = 0.002
 _STUCK = 2.0  # Seconds.
+_QUICK = 50e-6  # Seconds. Being called back by a thread takes the loop longer than that.
 
 
 class ThreadExecutor:
@@ -31,6 +33,7 @@ class ThreadExecutor:
         self._function = queue.function
         self._slicer = slicer
         self._warned = False
+        self._quick_calls = 0  # In a row, of those made for a task.
         self._stage = queue.function.stage
         self._only_thread: WorkerThread | None = None  # Sequential calls all get the same one.
 
@@ -68,7 +71,9 @@ class ThreadExecutor:
 
         self._run(work, returned)
 
-    def _run(self, function: Callable[[], Any], then: Callable[[Outcome], None]) -> None:
+    def _run(
+        self, function: Callable[[], Any], then: Callable[[Outcome], None], block: float = 0.0
+    ) -> None:
         thread = self._only_thread or WorkerThread.borrow(self._stage.host, self._stage.place)
         keeps_thread = not self._function.concurrent and self._stage.place.copies == 1
         if keeps_thread:
@@ -81,11 +86,17 @@ class ThreadExecutor:
             then(outcome)
             self._queue.idle.notify()
 
-        thread.run(function, returned)
         self.threads.add(thread)
+        thread.run(function, returned, block)
 
     async def attempt(self, element: Any) -> Outcome:
-        return await self.call(partial(self._function.fn, element))
+        return await self.call(partial(self._timed, element))
+
+    def _timed(self, element: Any) -> Any:
+        start, quick_calls, self._quick_calls = perf_counter(), self._quick_calls, 0
+        result = self._function.fn(element)
+        self._quick_calls = quick_calls + 1 if perf_counter() - start < _QUICK else 0
+        return result
 
     async def call(self, function: Callable[[], Any]) -> Outcome:
         host, timeout = self._stage.host, self._function.timeout
@@ -102,8 +113,11 @@ class ThreadExecutor:
                 discard(outcome.value)
             resolve(future, outcome)
 
-        self._run(function, returned)
-        return await (future if timeout is None else host.stall_clock.limit(future, timeout))
+        # For a quick call, blocking the loop takes less of its time than being called back.
+        self._run(function, returned, SLICE if self._quick_calls >= 3 else 0.0)
+        if timeout is None or future.done():
+            return await future
+        return await host.stall_clock.limit(future, timeout)
 
     def _warn_of_stuck_threads(self) -> None:
         if self.threads and self._function.timeout is not None and not self._warned:

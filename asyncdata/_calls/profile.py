@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from asyncdata._calls.call_loop import new_call_loop
+from asyncdata._runtime.meter import Level
 
 CHEAP_CALL = 20e-6  # Well under a thread hand-off, which takes about 100 µs.
 CHEAP_LONE_CALL = 300e-6  # One call at a time gains nothing from a thread, and this fits a slice.
@@ -38,3 +39,21 @@ class CallProfile:
 
     def calls_in(self, seconds: float) -> int:
         return max(1, int(seconds / self.cost)) if self.cost else 1
+
+
+class LimitWaits:
+    """A place's slot: how its calls have waited for their rate limit."""
+
+    def __init__(self) -> None:
+        self.calls = Level()  # Those that wait.
+        self.some = Level()  # 1 while any does.
+        self.attempts = 0
+        self.delayed = 0  # Attempts that had to wait.
+        self.refused = 0  # Attempts that got a 429.
+
+    def change(self, by: int, at: float) -> None:
+        self.calls.change(by, at)
+        self.some.change(bool(self.calls.now) - self.some.now, at)
+
+    def binds(self, now: float, elapsed: float) -> bool:
+        return self.some.seconds(now) > elapsed / 2 or self.delayed > 0.75 * self.attempts

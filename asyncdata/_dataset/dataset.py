@@ -53,6 +53,7 @@ from asyncdata._plan.node import INFINITE, Node
 from asyncdata._plan.options import DEFAULT_OPTIONS, Options, merge
 from asyncdata._plan.random_arguments import RandomGenerator, RandomPredicate, RandomUniform
 from asyncdata._plan.randomness import Seed
+from asyncdata._plan.rate_limit import RateLimit
 
 if TYPE_CHECKING:
     import numpy as np
@@ -76,7 +77,7 @@ class MapArguments(TypedDict, total=False):
     resource: Callable[[], Any] | None
     timeout: float | None
     retry: Retry | None
-    limit: Any
+    limit: RateLimit | None
     name: str | None
 
 
@@ -147,7 +148,7 @@ class Dataset(Consumable[T]):
         resource: Callable[[], Any] | None = None,
         timeout: float | None = None,
         retry: Retry | None = None,
-        limit: Any = None,
+        limit: RateLimit | None = None,
         name: str | None = None,
     ) -> Dataset[Any]:
         """Calls `fn` on each element. An error takes its element's place, and the stage goes on.
@@ -162,7 +163,7 @@ class Dataset(Consumable[T]):
         returns a context manager, entered once, whose value is `fn`'s last argument. `timeout` is
         seconds for each attempt, not counting time that the loop was blocked. `random` passes a
         fresh draw as the second argument. `vectorized` is True if `fn` also works on a whole
-        batch, or else the function that does.
+        batch, or else the function that does. Every attempt first waits for `limit`, a `RateLimit`.
         """
         if not isinstance(vectorized, bool):
             checks.function("vectorized", vectorized)

@@ -188,7 +188,7 @@ class TimedBatchStage(BatchStage):
 
     async def _read(self, n: int) -> list[Any]:
         size, arrivals, clock = self.node.sizes[0], self._arrivals, self.host.clock
-        while len(self.waiting) < size and not arrivals.finished:
+        while not self._is_full() and not arrivals.finished:
             if self.waiting:
                 if self._due is None:
                     came_at = self.node.came_at
@@ -204,6 +204,9 @@ class TimedBatchStage(BatchStage):
         if len(self.waiting) < size and arrivals.finished and self.node.drop_remainder:
             self._drop_remainder()
         return await self._batches(n)
+
+    def _is_full(self) -> bool:
+        return len(self.waiting) >= self.node.sizes[0]
 
 
 class Arrivals(CoalescingStage):

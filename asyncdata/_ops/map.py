@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from asyncdata._base.checks import AUTOTUNE
@@ -109,6 +110,9 @@ class MapStage(CallStage[Map]):
         self._draw: Callable[[int], Any] | None = None
         if (random := node.random) is not None:
             self._draw = partial(random._draw, random._key(node, self.ctx))
+            self.function.element_of = itemgetter(1)
+        elif node.takes_pairs:
+            self.function.element_of = itemgetter(0)
         self._may_call_again = self._ordered and not node.has_effects
         self._inputs = History()  # Indices or paths, for when the input stage cannot rewind.
         self._own_failures: deque[int] = deque()  # The stage's position at each.

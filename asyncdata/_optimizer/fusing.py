@@ -45,7 +45,7 @@ def _as_fused(node: Map | Filter) -> Fused:
 
 def _is_plain(node: Map | Filter) -> bool:
     call, draws = node.call, isinstance(node, Map) and (node.random is not None or node.takes_pairs)
-    return not draws and call.resource is None and call.timeout is None and call.retry is None
+    return not (draws or call.is_guarded) and call.resource is None
 
 
 def _suits(first: Fused, second: Fused) -> bool:

@@ -14,6 +14,6 @@ from asyncdata._plan.random_arguments import RandomUniform
 def hoist_random_uniform(node: Node, planning: Planning) -> Node | None:
     if not (isinstance(node, Map) and isinstance(node.random, RandomUniform)):
         return None
-    if not planning.reshapes("hoist_random_uniform", node, True):
+    if not planning.reshapes("hoist_random_uniform", node, not node.call.tracks_calls):
         return None
     return replace(node, input=Draw(node.input, node.random), random=None, takes_pairs=True)

@@ -14,11 +14,9 @@ from asyncdata._plan.node import Node
 
 def map_and_batch_fusion(node: Node, planning: Planning) -> Node | None:
     if isinstance(node, Batch) and is_plain_batch(node) and isinstance(node.input, Map):
-        return (
-            None
-            if node.fused or (isinstance(node.input, Fused) and node.input.filters)
-            else replace(node, fused=True)
-        )
+        filters = isinstance(node.input, Fused) and node.input.filters
+        if not (node.fused or filters or node.input.call.tracks_calls):
+            return replace(node, fused=True)
     return None
 
 

@@ -20,7 +20,7 @@ def map_vectorization(node: Node, planning: Planning) -> Node | None:
         return None
     call, whole = each.call, _for_a_batch(each)
     plain = each.random is None and not each.takes_pairs and call.resource is None
-    limited = call.timeout is not None or call.retry is not None or each.buffer_size is not None
+    limited = call.is_guarded or each.buffer_size is not None
     suitable = whole is not None and not is_async(call.fn) and not planning.strictly_bounded
     if limited or not plain or not planning.reshapes("map_vectorization", each, suitable):
         return None

@@ -32,7 +32,8 @@ def reorder_data_discarding_ops(node: Node, planning: Planning) -> Node | None:
             planning.options.deterministic if before.deterministic is None else before.deterministic
         )
         ordered = before.concurrency is None or deterministic is not False
-        if planning.reshapes("reorder_data_discarding_ops", before, before.call.pure and ordered):
+        movable = before.call.pure and ordered and not before.call.tracks_calls
+        if planning.reshapes("reorder_data_discarding_ops", before, movable):
             passed.append(
                 replace(
                     before,

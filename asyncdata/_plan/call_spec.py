@@ -2,36 +2,45 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from asyncdata._base import checks
+from asyncdata._plan.functions import code_of
+from asyncdata._plan.functions import is_async as is_async
+from asyncdata._plan.functions import name_of as name_of
+from asyncdata._plan.rate_limit import RateLimit
 
 ExecutorName: TypeAlias = Literal["auto", "inline", "thread", "process"]
 _EXECUTORS = ("auto", "inline", "thread", "process")
-_LONGEST_BACKOFF = 30.0
 
 
 @dataclass(frozen=True)
 class Retry:
     """Tries a call up to `attempts` times in all, while it raises one of the types in `on`.
 
-    The first wait is `backoff` seconds, and each one doubles, up to 30 s. The call keeps its
-    position and its share of `concurrency` meanwhile. The last error reaches the consumer.
+    `when(error)`, sync or async, can say no to one of those. The first wait is `backoff` seconds, and
+    each one doubles, up to 30 s. A wait lasts at least the error's `Retry-After`, up to ten minutes,
+    and is lengthened at random by up to the share `jitter`. The call keeps its position and its share
+    of `concurrency` meanwhile. The last error reaches the consumer.
     """
 
     attempts: int
     _: KW_ONLY
     on: type[BaseException] | tuple[type[BaseException], ...] = (Exception,)
     backoff: float = 0.1
+    when: Callable[[Any], bool | Awaitable[bool]] | None = None
+    jitter: float = 0.0
 
     def __post_init__(self) -> None:
         checks.integer("attempts", self.attempts, 1)
         checks.non_negative("backoff", self.backoff)
+        checks.non_negative("jitter", self.jitter)
+        if self.when is not None:
+            checks.function("when", self.when)
         object.__setattr__(self, "on", exception_types("on", self.on))
 
 
@@ -41,11 +50,6 @@ def exception_types(name: str, value: Any) -> tuple[type[BaseException], ...]:
         if not (isinstance(kind, type) and issubclass(kind, BaseException)):
             raise TypeError(f"{name} must hold exception classes, not {kind!r}")
     return kinds
-
-
-def wait_before_retry(retry: Retry, failed_attempts: int) -> float:
-    longest = max(retry.backoff, _LONGEST_BACKOFF)
-    return min(retry.backoff * 2.0 ** min(failed_attempts - 1, 60), longest)
 
 
 class PureFunction:
@@ -78,32 +82,6 @@ def for_stage(fn: Callable[..., Any], stage: Any) -> Callable[..., Any]:
     return owner._for_stage(fn, stage) if isinstance(owner, UsesStage) else fn
 
 
-def _underlying(fn: Any) -> Any:
-    while isinstance(fn, functools.partial):
-        fn = fn.func
-    return fn
-
-
-def _code(fn: Any) -> Any:
-    fn = _underlying(fn)
-    return getattr(fn, "__code__", None) or getattr(type(fn).__call__, "__code__", None)
-
-
-def _flags(fn: Any) -> int:
-    flags = getattr(_code(fn), "co_flags", 0)
-    return flags if isinstance(flags, int) else 0
-
-
-def is_async(fn: Any) -> bool:
-    """Whether calling `fn` only makes a coroutine or an async generator."""
-    return bool(_flags(fn) & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR))
-
-
-def name_of(fn: Any) -> str:
-    fn = _underlying(fn)
-    return str(getattr(fn, "__name__", type(fn).__name__))
-
-
 def is_ufunc(fn: Any) -> bool:
     numpy = sys.modules.get("numpy")
     return numpy is not None and isinstance(fn, getattr(numpy, "ufunc", ()))
@@ -117,7 +95,7 @@ class CallSpec:
     resource: Callable[[], Any] | None = None
     timeout: float | None = None
     retry: Retry | None = None
-    limit: Any = field(default=None, kw_only=True)
+    limit: RateLimit | None = field(default=None, kw_only=True)
     journal: str | None = field(default=None, kw_only=True)  # A folder's absolute path.
     argument: str = field(default="fn", kw_only=True)  # What error messages call `fn`.
 
@@ -125,6 +103,7 @@ class CallSpec:
         checks.function(self.argument, self.fn)
         checks.one_of("executor", self.executor, _EXECUTORS)
         checks.optional_instance("retry", self.retry, Retry)
+        checks.optional_instance("limit", self.limit, RateLimit)
         if not checks.flag("pure", self.pure):
             known = isinstance(self.fn, PureFunction) or is_ufunc(self.fn)
             object.__setattr__(self, "pure", known)
@@ -136,9 +115,19 @@ class CallSpec:
                 raise ValueError('timeout cannot be used with executor="inline"')
 
     @property
+    def tracks_calls(self) -> bool:
+        """Whether a limit or a journal has to see each call, as the user wrote it."""
+        return self.limit is not None or self.journal is not None
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether some argument applies to each call, so that calls cannot be joined."""
+        return self.timeout is not None or self.retry is not None or self.tracks_calls
+
+    @property
     def identity(self) -> Hashable:
         """Equal for the closures that one `def` or `lambda` makes."""
-        code = _code(self.fn)
+        code = code_of(self.fn)
         return (code if inspect.iscode(code) else name_of(self.fn), self.executor)
 
     @property

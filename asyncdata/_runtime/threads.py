@@ -7,7 +7,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from asyncdata._base.errors import AsyncDataError
@@ -27,6 +27,28 @@ class Outcome:
     def __init__(self, value: Any = None, error: BaseException | None = None) -> None:
         self.value = value
         self.error = error
+
+
+class Handover:
+    """Passes an outcome straight to a loop that blocks for it, unless that has stopped waiting."""
+
+    def __init__(self) -> None:
+        self._box: SimpleQueue[Outcome] = SimpleQueue()
+        self._claim = threading.Lock()
+
+    def give(self, outcome: Outcome) -> bool:
+        if in_time := self._claim.acquire(blocking=False):
+            self._box.put(outcome)
+        return in_time
+
+    def take(self, seconds: float) -> Outcome | None:
+        try:
+            return self._box.get(timeout=seconds)
+        except Empty:
+            return None if self._claim.acquire(blocking=False) else self._box.get()
+
+
+_Work = tuple[Callable[[], Any], Callable[[Outcome], None], Handover | None]
 
 
 class ThreadOwner(Scheduler):
@@ -59,8 +81,7 @@ class WorkerThread:
     def __init__(self, host: ThreadOwner, place: Place) -> None:
         self._host = host
         self._place = place
-        self._queue: SimpleQueue[tuple[Callable[[], Any], Callable[[Outcome], None]] | None]
-        self._queue = SimpleQueue()
+        self._queue: SimpleQueue[_Work | None] = SimpleQueue()
         self._when_idle: list[Callable[[], None]] = []
         self.unfinished = 0
         # A daemon, since a call that never returns must not keep the program alive.
@@ -89,8 +110,13 @@ class WorkerThread:
         self._when_idle.append(lambda: resolve(future, None))
         return future
 
-    def run(self, function: Callable[[], Any], then: Callable[[Outcome], None]) -> None:
-        """Calls `function` on the thread, and then `then` on the loop."""
+    def run(
+        self, function: Callable[[], Any], then: Callable[[Outcome], None], block: float = 0.0
+    ) -> None:
+        """Calls `function` on the thread, and then `then` on the loop.
+
+        If it ends within `block` seconds, `then` is called before this returns, which saves two turns.
+        """
         self.unfinished += 1
         if self.thread.ident is None:
             try:
@@ -100,7 +126,18 @@ class WorkerThread:
                 self._host.post(self._returned, then, Outcome(error=refused))
                 return
             self._host.register(self)
-        self._queue.put((function, then))
+        handover = Handover() if block else None
+        self._queue.put((function, then, handover))
+        if handover is None:
+            return
+        try:
+            outcome = handover.take(block)
+        except BaseException:  # A signal handler's. Closing still has to learn of the call's end.
+            if (outcome := handover.take(0)) is not None:
+                self._host.post(self._returned, then, outcome)
+            raise
+        if outcome is not None:
+            self._returned(then, outcome)
 
     def submit(self, function: Callable[[], Any]) -> asyncio.Future[Outcome]:
         future: asyncio.Future[Outcome] = self._host.loop.create_future()
@@ -125,7 +162,8 @@ class WorkerThread:
                 outcome = Outcome(task[0]())
             except BaseException as error:
                 outcome = Outcome(error=error)
-            self._host.post(self._returned, task[1], outcome)
+            if task[2] is None or not task[2].give(outcome):
+                self._host.post(self._returned, task[1], outcome)
             del task, outcome
 
     def _returned(self, then: Callable[[Outcome], None], outcome: Outcome) -> None:

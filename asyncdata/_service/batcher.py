@@ -5,17 +5,26 @@ from __future__ import annotations
 import asyncio
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from operator import attrgetter
 from typing import Any, Generic, Self, TypeAlias, TypeVar, cast
 
-from asyncdata._base import checks
+from asyncdata._base import checks, text
 from asyncdata._base.errors import Failure, OverloadedError, cancelled_from_outside
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._ops.batch import Batch
 from asyncdata._plan.call_spec import CallSpec, ExecutorName
+from asyncdata._plan.functions import sync_function
 from asyncdata._runtime.stats import Stats
-from asyncdata._service.batcher_stages import Answer, AnswerStage, Request, RequestQueue, settle
+from asyncdata._service.batcher_stages import (
+    Answer,
+    AnswerStage,
+    BatchByCost,
+    Request,
+    RequestQueue,
+    settle,
+)
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -24,12 +33,36 @@ Results: TypeAlias = Sequence[U | BaseException] | Awaitable[Sequence[U | BaseEx
 _BUSY = 0.7  # Of the time.
 
 
+@dataclass(frozen=True)
+class BatcherStats(Stats):
+    """`pending` requests are unanswered now, and `refused` ones got an `OverloadedError`.
+
+    A queue wait is the seconds from `submit` to the start of the batch, over the last 10,000 requests.
+    """
+
+    pending: int
+    refused: int
+    queue_wait_p50: float
+    queue_wait_p99: float
+    mean_batch_size: float
+
+    def __str__(self) -> str:
+        return (
+            f"{super().__str__()}\n{self.pending:,} pending, {self.refused:,} refused; "
+            f"mean batch size {self.mean_batch_size:.1f}; queue wait "
+            f"p50 {text.duration(self.queue_wait_p50)}, p99 {text.duration(self.queue_wait_p99)}"
+        )
+
+
 class Batcher(Generic[T, U]):
     """Computes callers' requests in batches. Use it with `async with`, whose end waits for those queued.
 
     `fn` takes a list of inputs and returns a list of results; `concurrency`, `executor` and `resource`
     are as in `map`. A batch closes at `max_size`, or `max_wait` seconds after its first request, once a
     call is free. It holds at most `max_pending` unanswered requests.
+
+    With `cost`, a batch also closes before the sum of `cost(x)` would pass `max_cost`, and a request
+    over that goes alone. `timeout` is seconds for a call of `fn`, without the wait before it.
 
     An exception in a result's place fails that caller; one that `fn` raises, or a list of the wrong
     length, fails that batch. Entering raises an error of `resource`.
@@ -45,15 +78,26 @@ class Batcher(Generic[T, U]):
         concurrency: int = 1,
         executor: ExecutorName = "auto",
         resource: Callable[[], Any] | None = None,
+        *,
+        cost: Callable[[T], float] | None = None,
+        max_cost: float | None = None,
+        timeout: float | None = None,
     ) -> None:
+        if (cost is None) != (max_cost is None):
+            raise ValueError("cost and max_cost go together: give both or neither")
+        self._cost = None if cost is None else sync_function("cost", cost)
         self._max_pending = checks.integer("max_pending", max_pending, 1)
         self._requests = RequestQueue(OrderedDict(), [])
         sizes = (checks.integer("max_size", max_size, 1),)
         wait = checks.non_negative("max_wait", max_wait)
-        batches = Batch(self._requests, sizes, False, list, wait, came_at=attrgetter("came_at"))
+        kind: Callable[..., Batch] = Batch
+        if max_cost is not None:
+            kind = partial(BatchByCost, max_cost=checks.positive("max_cost", max_cost))
+        batches = kind(self._requests, sizes, False, list, wait, came_at=attrgetter("came_at"))
         calls = checks.concurrency(checks.integer("concurrency", concurrency, 1), executor)
         # No more batches than calls, so that requests go on gathering while all are busy.
-        answers = Answer(batches, CallSpec(fn, executor, resource=resource), calls, calls, False)
+        call = CallSpec(fn, executor, resource=resource, timeout=timeout)
+        answers = Answer(batches, call, calls, calls, False)
         self._iterator = Dataset[Any](answers).open()
         self._pending: set[asyncio.Future[Any]] = set()
         self._serving: asyncio.Task[None] | None = None
@@ -110,9 +154,10 @@ class Batcher(Generic[T, U]):
             raise OverloadedError(
                 f"the batcher already has max_pending={self._max_pending} requests"
             )
+        cost = 0.0 if self._cost is None else checks.non_negative("a cost", self._cost(x))
         source = self._requests.stages[0]
         answer: asyncio.Future[U] = source.host.loop.create_future()
-        self._requests.queue[answer] = Request(x, answer, source.host.clock())
+        self._requests.queue[answer] = Request(x, answer, source.host.clock(), cost)
         self._pending.add(answer)
         source.arrival.notify()
         try:
@@ -121,10 +166,10 @@ class Batcher(Generic[T, U]):
             self._pending.discard(answer)
             self._requests.queue.pop(answer, None)
 
-    def stats(self) -> Stats:
+    def stats(self) -> BatcherStats:
         """The statistics of its three stages: requests, batches and calls."""
         stats = self._iterator.stats()
-        calls = stats.stages[-1]
+        calls, keeps_up = stats.stages[-1], False
         if self._refused:
             advice = f"it has refused {self._refused:,} so far: raise max_pending or concurrency"
         elif len(self._pending) > self._backlog:
@@ -132,8 +177,18 @@ class Batcher(Generic[T, U]):
         elif calls.wall_time > _BUSY * calls.concurrency * stats.elapsed:
             advice = f"{calls.name} is rarely free: raise max_size or concurrency"
         else:
-            return replace(stats, bottleneck=None, advice="the batcher keeps up with its callers")
-        return replace(stats, bottleneck=calls, advice=advice)
+            advice, keeps_up = "the batcher keeps up with its callers", True
+        waits, mean_size = [0.0], 0.0
+        if self._serving is not None and (stage := self._calls).admitted:
+            waits, mean_size = sorted(stage.queue_waits), stage.requests / stage.admitted
+        return BatcherStats(
+            **vars(replace(stats, bottleneck=None if keeps_up else calls, advice=advice)),
+            pending=sum(not answer.done() for answer in list(self._pending)),
+            refused=self._refused,
+            queue_wait_p50=waits[len(waits) // 2],
+            queue_wait_p99=waits[len(waits) * 99 // 100],
+            mean_batch_size=mean_size,
+        )
 
     async def _serve(self) -> None:
         while True:

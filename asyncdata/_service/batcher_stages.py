@@ -1,24 +1,29 @@
-"""The two ends of a `Batcher`'s pipeline: where requests come in, and where they are answered."""
+"""The stages of a `Batcher`: where requests come in, are put in batches, and are answered."""
 
 from __future__ import annotations
 
 import asyncio
-from collections import OrderedDict
+from bisect import bisect_right
+from collections import OrderedDict, deque
 from collections.abc import Mapping, Set, Sized
-from itertools import repeat
+from itertools import accumulate, compress, repeat
 from typing import Any, NamedTuple, cast
 
 from asyncdata._base.errors import Failure
+from asyncdata._ops.batch import Batch, TimedBatchStage
 from asyncdata._ops.map import Map, MapStage
 from asyncdata._plan.node import Node, plan_node
 from asyncdata._runtime.signal import Signal
 from asyncdata._stages.stage import Stage, runs
+
+_RECENT = 10_000  # Requests whose waits are kept.
 
 
 class Request(NamedTuple):
     value: Any
     answer: asyncio.Future[Any]
     came_at: float
+    cost: float
 
 
 @plan_node
@@ -44,6 +49,30 @@ class RequestStage(Stage[RequestQueue]):
 
 
 @plan_node
+class BatchByCost(Batch):
+    max_cost: float = 0.0
+
+
+@runs(BatchByCost)
+class BatchByCostStage(TimedBatchStage):
+    def _setup(self, node: Any) -> None:
+        super()._setup(node)
+        self._max_cost: float = node.max_cost
+
+    def _is_full(self) -> bool:
+        if not all(live := [not each.answer.done() for each in self.waiting]):
+            self.waiting = list(compress(self.waiting, live))  # A cancelled request costs nothing.
+            self._due = None
+        return super()._is_full() or sum(each.cost for each in self.waiting) >= self._max_cost
+
+    async def _batches(self, n: int) -> list[Any]:
+        totals = list(accumulate(each.cost for each in self.waiting))
+        count = max(1, bisect_right(totals, self._max_cost))
+        batch, self.waiting = self.waiting[:count], self.waiting[count:]
+        return [batch] if batch else []
+
+
+@plan_node
 class Answer(Map):
     """Calls the `Batcher`'s function."""
 
@@ -56,14 +85,19 @@ class AnswerStage(MapStage):
         super()._setup(node)
         self.uses_inputs = True  # type: ignore[misc]
         self._running: dict[int, tuple[list[Any], list[asyncio.Future[Any]]]] = {}
+        self.queue_waits: deque[float] = deque(maxlen=_RECENT)
+        self.requests = 0  # In the batches that have started.
 
     def _admit(self, elements: list[Any]) -> None:
         batches: list[Any] = []
+        now = self.host.clock()
         for requests in elements:
             if live := [each for each in requests if not each.answer.done()]:
                 values, answers = [each.value for each in live], [each.answer for each in live]
                 self._running[self.admitted + len(batches)] = (values, answers)
                 batches.append(values)
+                self.queue_waits.extend(now - each.came_at for each in live)
+                self.requests += len(live)
         super()._admit(batches)
 
     def _outputs(self, inputs: list[Any], results: list[Any]) -> list[Any]:

@@ -67,7 +67,8 @@ def test_every_node_that_a_dataset_can_hold_has_a_tag():
     kinds = [k for k in kinds if getattr(sys.modules[k.__module__], k.__name__, None) is k]
     untagged = {k.__name__ for k in kinds if not tag_of(k) and not k.__subclasses__()}
     only_while_running = (
-        "Answer Draw Fused Pieces Rebatch RequestQueue ReturnedList Runs WorkerDraws _FileReaders"
+        "Answer BatchByCost Draw Fused Pieces Rebatch RequestQueue ReturnedList Runs WorkerDraws "
+        "_FileReaders"
     )
     assert untagged == set(only_while_running.split())
 

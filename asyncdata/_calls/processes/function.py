@@ -113,7 +113,7 @@ class ProcessFunction:
         self._pool.give_back(process, keep=0 if self._stage.host.stopping else keep)
 
     def __call__(self, element: Any) -> Any:
-        """One call, for a retry."""
+        """One call, for a task."""
         process = self.borrow()
         try:
             [[result]] = filter(None, self.results(process, [element], interruptible=False))

@@ -1,0 +1,1 @@
+"""Holding calls to a `RateLimit`."""

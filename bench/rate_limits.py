@@ -1,0 +1,188 @@
+"""`RateLimit` against a server that limits calls and tokens, and the cost of a limit that never binds.
+
+    python bench/rate_limits.py [--virtual] [--seconds 20] [words in a case's name]
+
+The server is on loopback, and called with aiohttp. With `--virtual`, its limits run on a virtual clock.
+"""
+
+import argparse
+import asyncio
+import random
+import sys
+import time
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import asyncdata as ad
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from limited_server import Bucket, Service, Window, serving_limited
+
+WORDS = (20, 180)  # Of a row.
+MEAN = sum(WORDS) / 2
+
+
+class Case(NamedTuple):
+    binds: str = "calls"
+    kind: type = Bucket
+    given: float = 1.0  # Times the true limits.
+    estimates: float | None = 1.0  # Times the true tokens, give or take 30%.
+    retry_after: str | None = "1"
+    per: float = 1.0
+    latency: float = 0.2
+    burst: float = 1.0
+    rate: float = 100.0  # Rows a second that the limit allows.
+
+    @property
+    def name(self):
+        changed = [f"{k}={v}" for k, v in self._asdict().items() if v != self._field_defaults[k]]
+        rest = [each for each in changed if not each.startswith(("binds", "kind"))]
+        return " ".join([self.binds, self.kind.__name__.lower(), *rest])
+
+
+CASES = [
+    Case(),
+    Case(kind=Window),
+    *(Case("tokens", estimates=factor) for factor in (1.0, 0.5, 2.0, None)),
+    Case("tokens", Window),
+    Case("tokens", Window, estimates=0.5, per=10.0),
+    *(Case(given=2.0, retry_after=header) for header in ("1", None, "exact")),
+    Case("tokens", given=2.0, estimates=0.5),
+    Case(kind=Window, given=2.0),
+    Case("tokens", Window, given=2.0, retry_after=None),
+]
+# These need minutes.
+LONG_CASES = [
+    *(Case("tokens", kind, given, per=60.0) for kind in (Bucket, Window) for given in (1.0, 2.0)),
+    Case(kind=Window, given=2.0, per=60.0, retry_after="exact"),
+    Case(given=2.0, per=60.0, burst=60.0),
+    Case(per=60.0, latency=3.0),
+    Case(given=2.0, per=60.0, latency=3.0),
+    *(Case(kind=kind, given=given) for kind in (Bucket, Window) for given in (1.1, 1.5, 3.0)),
+]
+
+
+class RefusedError(Exception):
+    status = 429
+
+    def __init__(self, headers):
+        self.headers = headers
+
+
+@asynccontextmanager
+async def simulated(service):
+    trips = random.Random(1)
+
+    async def call(row):
+        await asyncio.sleep(trips.uniform(0.002, 0.01))
+        headers = service.admit(row["words"], asyncio.get_running_loop().time())
+        await asyncio.sleep(0.005 if headers is not None else service.latency())
+        if headers is not None:
+            raise RefusedError(headers)
+        return row["id"], row["words"]
+
+    yield call
+
+
+@asynccontextmanager
+async def over_http(service):
+    import aiohttp
+
+    async def call(row):
+        async with session.post(f"{url}/embeddings", json={"input": "a " * row["words"]}) as reply:
+            return row["id"], (await reply.json())["usage"]["total_tokens"]
+
+    with serving_limited(service) as url:
+        connector = aiohttp.TCPConnector(limit=0)
+        async with aiohttp.ClientSession(connector=connector, raise_for_status=True) as session:
+            yield call
+
+
+async def measure(case, seconds, connect):
+    draws, count = random.Random(0), round(case.rate * seconds)
+    rows = [{"id": at, "words": draws.randint(*WORDS)} for at in range(count)]
+    calls = case.rate * case.per * (1 if case.binds == "calls" else 2)
+    tokens = case.rate * case.per * MEAN * (1 if case.binds == "tokens" else 2)
+    service = Service(
+        calls, tokens, per=case.per, burst=case.burst, kind=case.kind,
+        latency=case.latency, retry_after=case.retry_after,
+    )  # fmt: skip
+    limit = ad.RateLimit(
+        calls * case.given,
+        tokens * case.given,
+        per=case.per,
+        estimate=case.estimates
+        and (lambda row: row["words"] * case.estimates * draws.uniform(0.7, 1.3)),
+        used=lambda result: result[1],
+    )
+    clock = asyncio.get_running_loop().time
+    async with connect(service) as call:
+        ds = ad.from_items(rows).map(
+            call, concurrency=ad.AUTOTUNE, deterministic=False, limit=limit
+        )
+        start = clock()
+        async with ds.open() as it:
+            results = [each async for each in it]
+        elapsed = clock() - start
+    assert sorted(at for at, _ in results) == list(range(count))
+    work = count if case.binds == "calls" else sum(row["words"] for row in rows) / MEAN
+    share, refused = work / case.rate / elapsed, service.refused / (count + service.refused)
+    met = share >= 0.95 and refused < 0.005 if case.given == 1 else share >= 0.8
+    workers = it.stats().stages[-1].concurrency
+    print(f"{case.name:60} {share:7.1%} {refused:7.2%} {workers:12} {'' if met else 'MISSED'}")
+    return met
+
+
+async def overhead():
+    async def at_once(x):
+        return x
+
+    met = True
+    for name, fn, executor in (
+        ("async", at_once, "auto"),
+        ("inline", abs, "inline"),
+        ("thread", abs, "auto"),
+    ):
+        for concurrency in (None, 16):
+            limit = ad.RateLimit(1e9, 1e12, per=1, estimate=lambda _: 2, used=lambda _: 1)
+            ds = ad.range(20_000).map(fn, concurrency=concurrency, executor=executor, limit=limit)
+            start = time.perf_counter()
+            await ds.to_list()
+            rate = 20_000 / (time.perf_counter() - start)
+            met &= rate > 10_000
+            print(f"{name}, concurrency={concurrency}: {rate:,.0f} calls/s")
+    return met
+
+
+def virtual_loop():
+    import looptime
+
+    loop = looptime.patch_event_loop(asyncio.new_event_loop(), noop_cycles=0)
+    loop.setup_looptime(noop_cycles=0, _enabled=True)
+    return loop
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--virtual", action="store_true")
+    parser.add_argument("--seconds", type=float, default=20.0, help="of work at the true limit")
+    arguments = parser.parse_args()
+    met = []
+    if not arguments.virtual and arguments.words in ([], ["overhead"]):
+        met.append(asyncio.run(overhead()))
+    print(f"{'case':60} {'of limit':>7} {'429s':>6} {'concurrency':>12}")
+    for case in CASES + LONG_CASES * arguments.virtual:
+        if all(word in case.name for word in arguments.words):
+            long = case.per > 1 and arguments.virtual
+            case = case._replace(rate=20.0) if case.per == 60 else case
+            seconds = max(arguments.seconds, 5 * case.per * long)
+            with asyncio.Runner(loop_factory=virtual_loop if arguments.virtual else None) as runner:
+                connect = simulated if arguments.virtual else over_http
+                met.append(runner.run(measure(case, seconds, connect)))
+    sys.exit(not all(met))
+
+
+if __name__ == "__main__":
+    main()
