@@ -46,6 +46,9 @@ _LATE = {
     "read_tfrecord": "_formats.tfrecord",
     "write_tfrecord": "_formats.tfrecord_writer",
     "read_webdataset": "_formats.webdataset",
+    "write_jsonl": "_jobs.writers",
+    "write_parquet": "_jobs.writers",
+    "write_webdataset": "_jobs.writers",
     "Batcher": "_service.batcher",
     "FirstComeFirstServedTaskRunner": "_service.first_come",
     "distribute": "_service.ray.distribute",
@@ -74,6 +77,7 @@ if _typing.TYPE_CHECKING:
     from asyncdata._formats.tfrecord import read_tfrecord
     from asyncdata._formats.tfrecord_writer import write_tfrecord
     from asyncdata._formats.webdataset import read_webdataset
+    from asyncdata._jobs.writers import write_jsonl, write_parquet, write_webdataset
     from asyncdata._service.batcher import Batcher
     from asyncdata._service.first_come import FirstComeFirstServedTaskRunner
     from asyncdata._service.ray.distribute import distribute
@@ -146,6 +150,9 @@ __all__ = [
     "read_tfrecord",
     "read_webdataset",
     "serve",
+    "write_jsonl",
+    "write_parquet",
     "write_tfrecord",
+    "write_webdataset",
     "zip",
 ]

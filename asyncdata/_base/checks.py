@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
+import os
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Final, TypeVar
 
@@ -104,6 +105,15 @@ def function(name: str, value: T) -> T:
     if not callable(value):
         raise TypeError(f"{name} must be callable, not {type(value).__name__}")
     return value
+
+
+def local_folder(name: str, value: Any) -> str:
+    """Its absolute path."""
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be a local folder, not {type(value).__name__}")
+    if "://" in (path := os.fspath(value)) or not path:
+        raise ValueError(f"{name} must be a local folder")
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def one_of(name: str, value: T, choices: Collection[Any]) -> T:

@@ -74,16 +74,30 @@ def rebuild_error(
     return error
 
 
-class _WithoutConstructor:
-    def __init__(self, kind: type[BaseException], error: BaseException) -> None:
-        args = error.args if survives(error.args) else (str(error),)
-        if kind is not type(error):
-            args = (f"{type(error).__qualname__}: {error}",)
-        attributes = {name: value for name, value in vars(error).items() if survives(value)}
-        self._parts = (kind, args, attributes)
+class _Rebuilt:
+    """Unpickles as an error, without its constructor."""
+
+    def __init__(self, *parts: Any) -> None:
+        self._parts = parts
 
     def __reduce__(self) -> tuple[Any, ...]:
         return rebuild_error, self._parts
+
+
+def _without_constructor(kind: type[BaseException], error: BaseException) -> _Rebuilt:
+    args = error.args if survives(error.args) else (str(error),)
+    if kind is not type(error):
+        args = (f"{type(error).__qualname__}: {error}",)
+    attributes = {name: value for name, value in vars(error).items() if survives(value)}
+    return _Rebuilt(kind, args, attributes)
+
+
+def without_attributes(error: BaseException, message: str) -> Any:
+    """What to pickle so as to get back an error with that message alone, of its type if possible."""
+    with suppress(Exception):
+        if message in str(loads(dumps(bare := _Rebuilt(type(error), (message,), {})))):
+            return bare
+    return _Rebuilt(RuntimeError, (f"{type(error).__qualname__}: {message}",), {})
 
 
 def portable(error: BaseException) -> Any:
@@ -91,12 +105,12 @@ def portable(error: BaseException) -> Any:
 
     Pickle calls the constructor with `args`, which fails or garbles the message for many classes.
     """
-    for candidate in (error, _WithoutConstructor(type(error), error)):
+    for candidate in (error, _without_constructor(type(error), error)):
         with suppress(Exception):
             copy = loads(dumps(candidate))
             if _outline(copy) == _outline(error):
                 return candidate
-    return _WithoutConstructor(RuntimeError, error)
+    return _without_constructor(RuntimeError, error)
 
 
 def _outline(error: BaseException) -> tuple[Any, ...]:

@@ -111,6 +111,10 @@ class CallStage(UnaryStage[C]):
         if self.node.call.resource is not None and self.function.where() != "process":
             value = await self.enter_resource(self.node.call.resource)
             self.function.fn = lambda element: fn(element, value)
+        if self.node.call.journal is not None:
+            from asyncdata._calls.journaling import open_journal
+
+            self.function.journal = await open_journal(self, self.node.call)
         if self.closed:  # A Batcher prepares in its user's task, which a close does not cancel.
             return
         self._started = True

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from asyncdata._base import machine
 from asyncdata._calls.awaitables import needs_loop
@@ -15,6 +14,9 @@ from asyncdata._plan.call_spec import CallSpec, PureFunction, is_async
 from asyncdata._runtime.host import SLICE
 from asyncdata._stages.reuse import ReuseWatch
 from asyncdata._stages.stage import Stage
+
+if TYPE_CHECKING:
+    from asyncdata._calls.journaling import Journaling
 
 Where: TypeAlias = Literal["inline", "thread", "process"]
 
@@ -41,8 +43,7 @@ class Function:
         # Whether a task of the loop's executor makes each call, and hands it to a thread or a process
         # if need be. Each result then reaches `succeeded` on the loop, before that task's next call.
         self.calls_from_tasks = self.timeout is not None or spec.tracks_calls
-        # Gives the user's element, where the stage has paired it with something else.
-        self.element_of: Callable[[Any], Any] = lambda given: given
+        self.journal: Journaling | None = None
         self._inline = spec.executor == "inline"
         self._movable = spec.executor == "auto" and spec.pure and not self.calls_from_tasks
         self.profile.movable = self._movable and spec.resource is None and concurrent
@@ -80,8 +81,19 @@ class Function:
             return True
         return False
 
+    def recalled(self, job: Job, journal: Journaling) -> bool:
+        """Whether the job's next input has got its outcome without a call."""
+        try:
+            job.results.extend(kept := journal.recall(job))
+        except Exception as error:
+            self.give_up(job, error)
+            return True
+        return bool(kept)
+
     def succeeded(self, job: Job, result: Any) -> None:
         try:
+            if self.journal is not None:
+                self.journal.keep(job, result)
             job.results.append(bool(result) if self.wants_truth else result)
         except Exception as error:
             self.give_up(job, error)

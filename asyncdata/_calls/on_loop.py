@@ -83,6 +83,8 @@ class LoopExecutor:
 
     async def _call_one(self, job: Job) -> None:
         function, clock = self._function, self._host.clock
+        if function.journal is not None and function.recalled(job, function.journal):
+            return
         element, result = job.inputs[len(job.results)], job.pending
         job.pending = error = None
         self.handed_over.discard(job)
@@ -127,7 +129,7 @@ class LoopExecutor:
         function, limit, retry = self._function, self._limit, self._function.spec.retry
         element = job.inputs[len(job.results)]
         try:
-            call = None if limit is None else limit.call(function.element_of(element))
+            call = None if limit is None else limit.call(function.stage.element_in(element))
         except Exception as error:
             return Outcome(error=error), 0.0
         failures, queued = 0, 0.0

@@ -89,7 +89,7 @@ class AsyncDatasetIterator(Generic[T_co]):
         self._items = deque()
         if self._news is not None:
             self._session.host.post(self._news.notify)
-        await _close(self._session)
+        await close_session(self._session)
 
     async def __aenter__(self) -> Self:
         return self
@@ -113,19 +113,19 @@ async def _read(session: Session, news: Signal | None) -> Any:
     taken = session.take()
     if isinstance(taken, BaseException):
         if taken is session.fatal:
-            await _close(session)
+            await close_session(session)
             session.fatal = None
         try:
             raise taken
         finally:
             del taken
     if not taken:
-        await _close(session)
+        await close_session(session)
         raise StopAsyncIteration
     return taken[0]
 
 
-async def _close(session: Session) -> None:
+async def close_session(session: Session) -> None:
     session.stop()
     if session.started and not session.host.loop.is_closed():
         # Inside a cancelled anyio scope, the wait would otherwise end at once.

@@ -78,6 +78,7 @@ class MapArguments(TypedDict, total=False):
     timeout: float | None
     retry: Retry | None
     limit: RateLimit | None
+    journal: str | os.PathLike[str] | None
     name: str | None
 
 
@@ -149,6 +150,7 @@ class Dataset(Consumable[T]):
         timeout: float | None = None,
         retry: Retry | None = None,
         limit: RateLimit | None = None,
+        journal: str | os.PathLike[str] | None = None,
         name: str | None = None,
     ) -> Dataset[Any]:
         """Calls `fn` on each element. An error takes its element's place, and the stage goes on.
@@ -167,10 +169,11 @@ class Dataset(Consumable[T]):
         """
         if not isinstance(vectorized, bool):
             checks.function("vectorized", vectorized)
+        folder = None if journal is None else checks.local_folder("journal", journal)
         return self._then(
             Map(
                 self._node,
-                CallSpec(fn, executor, pure, resource, timeout, retry, limit=limit),
+                CallSpec(fn, executor, pure, resource, timeout, retry, limit=limit, journal=folder),
                 checks.concurrency(concurrency, executor),
                 checks.optional_tunable("buffer_size", buffer_size),
                 checks.optional_instance("deterministic", deterministic, bool),

@@ -70,6 +70,7 @@ class Session:
         if state is not None:
             self._check_files(state)
             self.run.commits.update(state.commits)
+            self.run.journals.restored.update(state.journals)
             self._seeds = _restored_seeds(node, state)
             load_idle_sources(node, state.sources, state.owners.get("sources", ()))
         self.started = False
@@ -113,6 +114,9 @@ class Session:
         self._driver = Driver(host, self._consumer_waited)
         self.started = True
         warn_of_empty_shards(self.node, self.run)
+        if self.run.ledger is None:  # A writer needs them until its last commit.
+            journals = self.run.journals
+            host.closed.add_done_callback(lambda _: journals.close())
         self.run.on_abort = partial(_stop_at_once, host, alarm)
         try:
             if self._refusal is not None:
@@ -240,7 +244,8 @@ class Session:
             self._files = list(self._file_checksums(fresh=False))
         files = [checksum for _, _, checksum in self._files]
         rest = (stage, is_cursor, seeds, sources, self._layout, files, dict(self.run.commits))
-        return State(self.run.epoch, self._fingerprint, *rest, self._owners).to_dict(self.node)
+        optional = (self._owners, self.run.journals.marks())
+        return State(self.run.epoch, self._fingerprint, *rest, *optional).to_dict(self.node)
 
     @cached_property
     def _owners(self) -> dict[str, list[Owner]]:

@@ -70,7 +70,7 @@ class ListsFiles(Stage[Any]):
 
     has_state_before_cut = True
     listing: str | None = None  # A hash of the names.
-    objects: tuple[str, str, str] | None = None  # Hashes of the sizes, the URLs and the ETags.
+    objects: tuple[str, str, str] | None = None  # From `versions_of`.
 
     def _checked(self, found: Sequence[Entry]) -> tuple[str, ...]:
         """Their paths, if they are the files that a restored state was saved with."""
@@ -80,16 +80,13 @@ class ListsFiles(Stage[Any]):
             raise StateError(
                 f"the state was saved with other files: {was_listed}, and now {self.listing}"
             )
-        now = self.objects
-        # A copy in another place may have other ETags.
-        if was and now and (was[0] != now[0] or (was[1] == now[1] and was[2] != now[2])):
+        if was and self.objects and have_changed(was, self.objects):
             raise StateError(f"a file has changed since the state was saved: {some_of(files)}")
         return files
 
     def _noted(self, found: Sequence[Entry]) -> tuple[str, ...]:
-        files, sizes, tags = zip(*found, strict=True)
-        self.listing = describe(files)
-        self.objects = (short_hash(sizes), short_hash(files), short_hash(tags))
+        files = tuple(each.path for each in found)
+        self.listing, self.objects = describe(files), versions_of(found)
         return files
 
     async def _list(self) -> tuple[str, ...]:
@@ -105,6 +102,17 @@ class ListsFiles(Stage[Any]):
 
     def _restore(self, saved: Saved) -> None:
         super()._restore({"listing": None, "objects": None, "folders": (), **saved})
+
+
+def versions_of(found: Sequence[Entry]) -> tuple[str, str, str]:
+    """Hashes of the sizes, the URLs and the ETags."""
+    files, sizes, tags = zip(*found, strict=True)
+    return short_hash(sizes), short_hash(files), short_hash(tags)
+
+
+def have_changed(was: Sequence[str], now: Sequence[str]) -> bool:
+    """A copy in another place may have other ETags."""
+    return was[0] != now[0] or (was[1] == now[1] and was[2] != now[2])
 
 
 def some_of(files: Sequence[str]) -> str:

@@ -1,1 +1,1 @@
-"""Writing a dataset to a folder, so that a job goes on after any crash."""
+"""Writers that go on after any crash, and write each element once."""

@@ -83,7 +83,7 @@ class RandomFilterStage(FilterStage):
     def _prepare(self, position: int, elements: list[Any]) -> list[Any]:
         return list(enumerate(elements, position))
 
-    def _element_in(self, given: Any) -> Any:
+    def element_in(self, given: Any) -> Any:
         return given[1]
 
     def _callable(self) -> Any:

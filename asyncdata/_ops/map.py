@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 from asyncdata._base.checks import AUTOTUNE
@@ -74,7 +73,7 @@ class Map(CallNode):
         ordered = deterministic if self.deterministic is None else self.deterministic
         if self.concurrency is not None and deterministic is not None and not ordered:
             return False
-        return self.input.addressed(deterministic)
+        return self.call.journal is None and self.input.addressed(deterministic)
 
     def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
         return self.input.advanced(cursor, count)
@@ -116,10 +115,7 @@ class MapStage(CallStage[Map]):
         self._draw: Callable[[int], Any] | None = None
         if (random := node.random) is not None:
             self._draw = partial(random._draw, random._key(node, self.ctx))
-            self.function.element_of = itemgetter(1)
-        elif node.takes_pairs:
-            self.function.element_of = itemgetter(0)
-        self._may_call_again = self._ordered and not node.has_effects
+        self._may_call_again = self._ordered and not (node.has_effects or node.call.journal)
         self._inputs = History()  # Indices or paths, for when the input stage cannot rewind.
         self._is_source = node.name in _SOURCES
         self._own_failures: deque[int] = deque()  # The stage's position at each.
@@ -151,7 +147,7 @@ class MapStage(CallStage[Map]):
         first, step = self.node.numbering
         return super().fail(error, first + step * (position or 0), truncates=truncates)
 
-    def _element_in(self, given: Any) -> Any:
+    def element_in(self, given: Any) -> Any:
         if self._is_source:
             return None
         return given[1] if self._draw is not None else given[0] if self.node.takes_pairs else given
@@ -218,6 +214,8 @@ class MapStage(CallStage[Map]):
         return self.ctx.lane is not None or any(node.kind == "lanes" for node in self.node.walk())
 
     def _rewind(self, count: int) -> Saved | None:
+        if self.node.call.journal is not None:  # Its marks say that these results are in the state.
+            return None
         if not (self._may_call_again or (self._ordered and self._has_to_do_with_lanes())):
             return None
         failed = sum(at > self.position - count for at in self._own_failures)

@@ -108,7 +108,7 @@ class TransformStage(CallStage[Transform]):
             outputs.append(self.fail_call(error, entry[0], entry))
         return outputs
 
-    def _element_in(self, given: Any) -> Any:
+    def element_in(self, given: Any) -> Any:
         return given[1] if len(given) > 1 else None
 
     def _gather(self, outputs: list[Any], made: Iterable[Any]) -> None:

@@ -86,11 +86,7 @@ class FileCache:
     max_bytes: int
 
     def __post_init__(self) -> None:
-        if not isinstance(self.path, str | os.PathLike):
-            raise TypeError(f"path must be a local folder, not {type(self.path).__name__}")
-        if "://" in (path := os.fspath(self.path)) or not path:
-            raise ValueError("path must be a local folder")
-        object.__setattr__(self, "path", os.path.abspath(os.path.expanduser(path)))
+        object.__setattr__(self, "path", checks.local_folder("path", self.path))
         object.__setattr__(self, "max_bytes", checks.integer("max_bytes", self.max_bytes, 1))
 
 

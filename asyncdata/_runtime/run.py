@@ -12,6 +12,7 @@ from asyncdata._base.errors import Failure, logger
 from asyncdata._base.text import printable
 from asyncdata._plan.node import Node
 from asyncdata._plan.options import Options
+from asyncdata._runtime.journals import Journals
 from asyncdata._runtime.ledger import Ledger
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.sniffing import neutral_context
@@ -37,8 +38,7 @@ class Run:
         self.delivered: Callable[[], int] = lambda: 0  # The elements that the consumer has taken.
         self.paused = False
         self.ledger: Ledger | None = None  # Only a writer's run has one.
-        self.journals: dict[str, Any] = {}  # Those that it has opened, by folder.
-        self.journal_marks: dict[str, Any] = {}  # From the restored state, by the journal's id.
+        self.journals = Journals()
         self.failures: weakref.WeakSet[Failure] = weakref.WeakSet()
         self.cleanup_errors: list[BaseException] = []
         self.aborted: BaseException | None = None

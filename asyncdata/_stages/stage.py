@@ -234,12 +234,12 @@ class Stage(Generic[N]):
     def fail_call(self, error: BaseException, position: int, given: Any) -> Failure:
         """As `fail`, where the stage's work on one input has failed. Safe from any thread."""
         failure = self.fail(error, position)
-        failure.input = self._element_in(given)
+        failure.input = self.element_in(given)
         if self.open_failures is not None and self.reissues_calls:
             failure.call = (position, given)
         return failure
 
-    def _element_in(self, given: Any) -> Any:
+    def element_in(self, given: Any) -> Any:
         """The element as the user knows it, if the stage has wrapped it."""
         return given
 

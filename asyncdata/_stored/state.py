@@ -42,6 +42,7 @@ class State:
     commits: Mapping[str, str] = field(default_factory=dict)  # As `Run.commits`.
     # With a named mix: for "seeds", "sources" and "files", the owner of each entry.
     owners: Mapping[str, Sequence[Owner]] = field(default_factory=dict)
+    journals: Mapping[str, Any] = field(default_factory=dict)  # As `Journals.marks`.
 
     def to_dict(self, plan: Node) -> StateDict:
         """Plain values only, which `torch.load` accepts with `weights_only=True`.
@@ -50,7 +51,7 @@ class State:
         and could then not load a state whose fingerprint has other keys.
         """
         try:
-            names = (*_PICKLED, "owners") if self.owners else _PICKLED
+            names = (*_PICKLED, *(name for name in ("owners", "journals") if getattr(self, name)))
             payload = dump_objects({name: getattr(self, name) for name in names}, plan)
         except Exception as error:
             message = f"cannot pickle what the pipeline is holding: {error}"

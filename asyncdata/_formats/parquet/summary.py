@@ -1,4 +1,4 @@
-"""What the footers of Parquet files say, for the command line."""
+"""What the footers of Parquet files say, for the command line and progress bars."""
 
 from __future__ import annotations
 
@@ -25,6 +25,10 @@ class FileSummary(NamedTuple):
     groups: list[tuple[int, int]]  # The rows and stored bytes of each row group.
     columns: dict[str, tuple[str, int]]  # The type and stored bytes.
 
+    @property
+    def rows(self) -> int:
+        return sum(rows for rows, _ in self.groups)
+
 
 class Summary(NamedTuple):
     file_count: int
@@ -35,6 +39,7 @@ class Summary(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class FooterFormat(Format):
     reader = "read_parquet"
+    hidden = HIDDEN_IN_FOLDERS
 
     def decode(self, file: File, cursor: Any) -> Chunks:
         opened = OpenFile(file)

@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from asyncdata._storage.output_folder.local import NO_LINKS, make_folder, sync_folder, try_lock
+from asyncdata._base.durable_files import NO_LINKS, make_folder, sync_folder, try_lock
 from asyncdata._storage.requests import OffLoop
 
 

@@ -1,0 +1,89 @@
+"""What a job stores of an error. A client's errors hold its request, and so its credentials."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from asyncdata._base import credentials
+from asyncdata._base.errors import Failure
+from asyncdata._base.pickling import without_attributes
+from asyncdata._jobs.parts.jsonl import as_json
+
+_HIDDEN = "***"
+_SHORTEST_SECRET = 8  # Shorter ones are also ordinary words.
+_SECRET_NAME = re.compile(r"(?i)(^|[_-])((api)?key|token|secret|password|authorization|cookie)$")
+_IN_MESSAGES = (
+    re.compile(r"(?<=://)[^/\s:@]*:[^/\s@]+(?=@)"),  # A URL's user and password.
+    re.compile(
+        r"(?i)(?<=[?&])([\w.-]*(?:key|token|secret|password|sig|signature|credential)=)[^&\s'\"]+"
+    ),
+    re.compile(r"(?i)\b(bearer )[\w.~+/=-]{8,}"),
+)
+
+
+def known_secrets() -> list[str]:
+    """Those among storage options and environment variables."""
+    named = [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
+    return [*credentials.given.copy(), *named]
+
+
+def _secrets_of_request(error: BaseException) -> Iterator[str]:
+    for name in ("request", "request_info"):
+        with suppress(Exception):  # httpx raises if it has none.
+            headers: Mapping[str, str] = getattr(error, name).headers
+            for header, value in headers.items():
+                if _SECRET_NAME.search(header):
+                    yield value.split()[-1]
+
+
+def _without(secrets: list[str], text: str) -> str:
+    for secret in secrets:
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, _HIDDEN)
+    return text
+
+
+def _text_of(make: Any, value: Any) -> str:
+    try:
+        text: str = make(value)
+    except Exception:
+        text = f"<a {type(value).__name__} that cannot be shown>"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _message(error: BaseException, secrets: list[str]) -> str:
+    text = _without([*secrets, *_secrets_of_request(error)], _text_of(str, error))
+    for pattern in _IN_MESSAGES:
+        text = pattern.sub(lambda found: "".join(found.groups()) + _HIDDEN, text)
+    return text
+
+
+def stored_error(error: BaseException) -> Any:
+    """What a job's state pickles in place of the error."""
+    return without_attributes(error, _message(error, known_secrets()))
+
+
+def error_row(failure: Failure, secrets: list[str]) -> dict[str, Any]:
+    try:
+        line = as_json(failure.input)
+    except (TypeError, ValueError):
+        line = as_json(_text_of(repr, failure.input))
+    given = json.loads(line)
+    if _without(secrets, line) != line:
+        given = _hidden_in(given, secrets)
+    kind, message = type(failure.error).__name__, _message(failure.error, secrets)
+    error = f"{kind}: {message}" if message else kind
+    return {"input": given, "error": error, "stage": _text_of(str, failure.stage)}
+
+
+def _hidden_in(value: Any, secrets: list[str]) -> Any:
+    if isinstance(value, dict):
+        return {name: _hidden_in(each, secrets) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_hidden_in(each, secrets) for each in value]
+    return _without(secrets, value) if isinstance(value, str) else value

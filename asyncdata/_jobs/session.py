@@ -1,0 +1,105 @@
+"""A writer's pass over its dataset. It takes elements in bulk, and failures as they are."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from functools import partial
+from typing import Any
+
+from asyncdata._base.errors import Failure
+from asyncdata._dataset.async_iterator import close_session
+from asyncdata._dataset.session import Session
+from asyncdata._jobs.error_rows import stored_error
+from asyncdata._jobs.output import Checkpoint
+from asyncdata._plan.node import Plan
+from asyncdata._plan.options import MapVectorizationOptions, OptimizationOptions, Options, merge
+from asyncdata._runtime.host import Host
+from asyncdata._runtime.ledger import Ledger
+from asyncdata._runtime.pause import while_paused
+from asyncdata._runtime.signal import Signal
+from asyncdata._stages.stage import unread
+from asyncdata._stored.state import State
+
+# A state could not make a failed call again in the stages that these rewrites make.
+_UNJOINED = Options(
+    optimization=OptimizationOptions(
+        filter_fusion=False,
+        filter_with_random_uniform_fusion=False,
+        hoist_random_uniform=False,
+        map_and_batch_fusion=False,
+        map_and_filter_fusion=False,
+        map_fusion=False,
+        map_vectorization=MapVectorizationOptions(enabled=False),
+        parallel_batch=False,
+    )
+)
+
+
+class JobSession(Session):
+    def __init__(self, ds: Plan, state: State | None, records_errors: bool) -> None:
+        super().__init__(ds._node, merge(ds._options, _UNJOINED), 0, state)
+        if self._refusal is not None:
+            raise self._refusal
+        self._counts_positions = self._extendable = False
+        self.ledger = self.run.ledger = Ledger(records_errors, stored_error)
+
+    def begin(self) -> None:
+        """Builds the stages, which call nothing yet."""
+        host = Host(self.run, asyncio.get_running_loop(), [])
+        self.news = Signal(host)
+        self.ledger.wake_writer = partial(host.post, self.news.notify)
+        self.start(host, self.news.notify, self.ledger.wake_writer)
+        host.start()
+        self.check()
+        self.ledger.last_stage = self.read_ahead.stage
+
+    def check(self) -> None:
+        """Raises the error that has ended the run."""
+        if (error := self.run.aborted) is not None:
+            self.run.cleanup_errors[:] = [e for e in self.run.cleanup_errors if e is not error]
+            raise error
+
+    async def wait(self, deadline: float) -> None:
+        """Until there is news, or that time on the loop's clock."""
+        self.begin_wait()
+        self.ask(self.run.max_read_ahead)
+        seconds = deadline - self.host.loop.time()
+        timer = self.host.call_later(seconds, self.news.notify) if seconds < math.inf else None
+        try:
+            await self.news.wait()
+        finally:
+            self.end_wait()
+            self.interrupted = False
+            if timer is not None:
+                timer.cancel()
+
+    def take_many(self) -> list[Any] | Failure:
+        """For a session that is `ready`: elements, a failure, or [] at the end."""
+        try:
+            elements = self.read_ahead.buffer.take(self.run.max_read_ahead)
+        except Failure as failure:
+            failure.delivered = True
+            return failure
+        self.finished = not elements
+        if elements:
+            self.ask(self.run.max_read_ahead)  # It reads on while these are written.
+        return elements
+
+    async def checkpoint(self, unwritten: list[Any]) -> Checkpoint:
+        """From before `unwritten`, the latest elements and failures that the writer has taken."""
+
+        def look() -> Checkpoint:
+            self.check()
+            outputs = [*unwritten, *self.read_ahead.buffer.contents()]
+            state = self._state(unread(self.read_ahead.stage, outputs))
+            return Checkpoint(state, self.run.journals.marks())
+
+        return await while_paused(self.host, False, look)
+
+    def final_checkpoint(self) -> Checkpoint:
+        state = self._state({"position": 0, "held": [], "ended": True})
+        return Checkpoint(state, self.run.journals.marks())
+
+    async def close(self) -> None:
+        await close_session(self)

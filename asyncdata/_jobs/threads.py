@@ -1,0 +1,38 @@
+"""The threads on which a writer encodes and touches the disk."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+import anyio
+
+
+class Threads:
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(3, "asyncdata writer")
+
+    async def run(self, function: Callable[[], Any]) -> Any:
+        """A cancellation waits for the call, since the clean-up closes the files that it uses."""
+        future = asyncio.wrap_future(self._pool.submit(function))
+        try:
+            return await asyncio.shield(future)
+        except asyncio.CancelledError:
+            await wait_out(future)
+            raise
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+
+async def wait_out(future: asyncio.Future[Any]) -> None:
+    """Waits until it is done, whatever is cancelled meanwhile, and drops its outcome."""
+    with anyio.CancelScope(shield=True):
+        while not future.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([future])
+    if not future.cancelled():
+        future.exception()
