@@ -33,17 +33,15 @@ class Service:
     def __init__(self, fails=lambda x: False):
         self.answered = Counter()
         self.asked = []
-        self.rules = [fails]
-
-    def fail_when(self, fails):
-        self.rules[0] = fails
+        self.fails = fails
+        self.is_down = [True]
 
     def recover(self):
-        self.rules[0] = lambda x: False
+        self.is_down.clear()
 
     def call(self, x):
         self.asked.append(x)
-        if self.rules[0](x):
+        if self.is_down and self.fails(x):
             raise DownError(f"no answer for {x}")
         self.answered[x] += 1
         return x

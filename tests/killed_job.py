@@ -71,7 +71,9 @@ def run_with_kills(settings, kills, seed=0):
 
 def calls_repeated(settings):
     """Of those that succeed. A failure is not kept."""
-    calls = [x for x in map(int, Path(settings["work"], "calls").read_text().split()) if not fails(x)]
+    calls = [
+        x for x in map(int, Path(settings["work"], "calls").read_text().split()) if not fails(x)
+    ]
     return len(calls) - len(set(calls))
 
 

@@ -71,6 +71,7 @@ class Failure(Exception):  # noqa: N818
     input: Any = None  # The element on which it failed. A source has none.
     # In a writer's run: the position and input of the call that a saved state would make again.
     call: tuple[int, Any] | None = None
+    outputs_before = 0  # Those that its stage had given when it left.
     is_reissued = False  # It comes from a state that makes its call again, so it is passed over.
     stored_error: Callable[[BaseException], Any] = staticmethod(portable)
 
@@ -89,6 +90,7 @@ class Failure(Exception):  # noqa: N818
             "truncates": self.truncates,
             "occupies_position": self.occupies_position,
             "stage": self.stage,
+            "outputs_before": self.outputs_before,
             "input": self.input if survives(self.input) else None,
         }
         return Failure, (self.stored_error(self.error),), fields

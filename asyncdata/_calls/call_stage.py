@@ -197,6 +197,7 @@ class CallStage(UnaryStage[C]):
                     failure, job.results[start] = results[0], None
                     self._take(job, 1)
                     if self.open_failures is not None and not job.from_input:
+                        failure.outputs_before = self.position
                         self.open_failures.add(failure)
                     raise self._failure_for_reader(failure, not job.from_input)
                 results = results[:good]

@@ -176,13 +176,20 @@ class MapStage(CallStage[Map]):
         return with_held(saved, outputs)
 
     def _calls_again(self, again: Sequence[Reissued]) -> list[Call]:
-        """Those that were given back with the results around them keep their places."""
+        """They keep their places among the results that later stages have given back."""
         calls = dict(zip((id(each[0]) for each in again), super()._calls_again(again), strict=True))
         if not calls or not self.held:
             return list(calls.values())
         held, self.held = self.held, None
-        in_place = [calls.pop(id(each), (_NO_POSITION, [None], [each])) for each in held]
-        return [*calls.values(), *in_place]
+        given_back, position = set(map(id, held)), self.position
+        others = deque(failure for failure, _, _ in again if id(failure) not in given_back)
+        in_order: list[Call] = []
+        for output in held:
+            while others and others[0].outputs_before <= position:
+                in_order.append(calls[id(others.popleft())])
+            in_order.append(calls.get(id(output), (_NO_POSITION, [None], [output])))
+            position += not isinstance(output, Failure)
+        return in_order + [calls[id(failure)] for failure in others]
 
     def fill_batches(self, size: int) -> BatchArrays | None:
         """Has the workers copy large results straight into the arrays of batches of that size."""

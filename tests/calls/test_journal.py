@@ -28,7 +28,9 @@ async def test_a_later_run_calls_only_what_is_not_kept(tmp_path, executor, concu
 
 @pytest.mark.one_loop
 async def test_results_of_processes_are_kept(tmp_path):
-    ds = ad.range(4).map(lambda x: np.random.default_rng().random(2), executor="process", journal=tmp_path)
+    ds = ad.range(4).map(
+        lambda x: np.random.default_rng().random(2), executor="process", journal=tmp_path
+    )
     np.testing.assert_array_equal(await ds.to_list(), await ds.to_list())
 
 
@@ -59,7 +61,9 @@ async def test_a_kept_result_costs_the_limit_nothing(tmp_path):
 @pytest.mark.parametrize("drain", [True, False])
 async def test_a_restored_state_passes_over_the_results_before_it(tmp_path, drain):
     made = []
-    ds = ad.from_items(["same"] * 30).map(lambda _: made.append(0) or len(made), journal=tmp_path, concurrency=1)
+    ds = ad.from_items(["same"] * 30).map(
+        lambda _: made.append(0) or len(made), journal=tmp_path, concurrency=1
+    )
     async with ds.open() as it:
         first = await take(it, 10)
         state = await it.state_dict(drain)

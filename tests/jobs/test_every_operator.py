@@ -46,7 +46,7 @@ async def test_without_errors_the_output_is_that_of_an_unbroken_run(name, concur
     expected = await make(Service()).to_list()
     service = Service(once_each([0, 7, 8, 19, 39]))
     assert await write_until_done(make(service), tmp_path, part_bytes=100) > 1
-    order = sorted if name in UNORDERED else list
+    order = sorted if name in UNORDERED or "mix" in name else list  # A failure uses a draw.
     assert order(lines(tmp_path)) == order(expected)
 
 
@@ -71,7 +71,9 @@ async def test_after_an_outage_only_the_recorded_inputs_are_missing(name, tmp_pa
     "around",
     [
         lambda calls: ad.range(4).flat_map(lambda k: calls(range(10 * k, 10 * k + 10))),
-        lambda calls: ad.range(20).interleave(lambda k: calls([2 * k, 2 * k + 1]), 3, concurrency=3),
+        lambda calls: ad.range(20).interleave(
+            lambda k: calls([2 * k, 2 * k + 1]), 3, concurrency=3
+        ),
         lambda calls: calls(range(15)).concatenate(calls(range(15, 40))),
         lambda calls: ad.mix([calls(range(14)), calls(range(14, 40))], seed=0, stop="all"),
         lambda calls: ad.lanes(lambda n, i: calls(range(i, 40, n)), 2, global_batch_size=4),

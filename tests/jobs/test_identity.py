@@ -106,7 +106,6 @@ async def test_changed_code_needs_allow_changes_once(begin, tmp_path, change, na
 
 async def test_how_the_calls_are_made_may_change(begin, tmp_path):
     service = await begin(lambda service: ad.range(40).map(service.ask), tmp_path)
-    service = Service()
     settings = {"retry": ad.Retry(2), "timeout": 9, "limit": ad.RateLimit(10**6), "concurrency": 5}
     ds = ad.range(40).prefetch(2).map(service.ask, **settings)
     await ad.write_jsonl(ds, tmp_path, part_bytes=9, part_seconds=1)

@@ -27,7 +27,9 @@ async def test_when_the_bar_is_shown(tmp_path, capsys, monkeypatch, progress, te
     await ad.write_jsonl(ds, tmp_path / "out", errors=tmp_path / "errors", progress=progress)
     out, err = capsys.readouterr()
     assert not out
-    assert ("100% 9/10 rows" in err and "1 errors" in err and err.endswith("\n")) if shown else not err
+    assert (
+        ("100% 9/10 rows" in err and "1 errors" in err and err.endswith("\n")) if shown else not err
+    )
     assert ("\r" in err) == (shown and terminal)
 
 

@@ -305,7 +305,9 @@ async def test_no_credential_is_written(tmp_path, s3, proxy, monkeypatch):
         return total, x["id"]
 
     url = s3(f"{tmp_path.name}/in.jsonl", b"".join(b'{"id": %d}\n' % at for at in range(9)))
-    ds = ad.from_items([url]).flat_map(lambda url: ad.read_jsonl(url, storage_options=proxy.options))
+    ds = ad.from_items([url]).flat_map(
+        lambda url: ad.read_jsonl(url, storage_options=proxy.options)
+    )
     ds = ds.scan(0, ask).map(identity, concurrency=4)
     seen = []
 
