@@ -121,6 +121,12 @@ def _pandas_values(column: Any) -> list[Any]:
     return [str(dtype), missing, present.asi8 if hasattr(present, "asi8") else present.tolist()]
 
 
+def _series(series: Any) -> list[Any]:
+    name = series.name  # A row's is Python's integer or NumPy's, by the class of the frame's index.
+    plain = name.item() if isinstance(name, sys.modules["numpy"].number) else name
+    return [plain, series.index, *_pandas_values(series)]
+
+
 def _frame(frame: Any) -> list[Any]:
     return [frame.columns, frame.index, [_pandas_values(column) for _, column in frame.items()]]
 
@@ -153,7 +159,7 @@ _READERS: list[tuple[str, str, Callable[[Any], list[Any]]]] = [
     ("pyarrow", "RecordBatch", _arrow_table),
     ("pyarrow", "Scalar", lambda it: [sys.modules["pyarrow"].repeat(it, 1)]),
     ("pandas", "DataFrame", _frame),
-    ("pandas", "Series", lambda it: [it.name, it.index, *_pandas_values(it)]),
+    ("pandas", "Series", _series),
     ("pandas", "Index", lambda it: [list(it.names), *_pandas_values(it)]),
     ("pandas.api.extensions", "ExtensionArray", _pandas_values),
     ("PIL.Image", "Image", _image),

@@ -49,9 +49,9 @@ import functools
 
 def logged(fn):
     @functools.wraps(fn)
-    def wrapper(*args):
+    def wrapper(*args, **named):
         wrapper.calls += 1
-        return fn(*args)
+        return fn(*args, **named)
     wrapper.calls = 0
     return wrapper
 
@@ -183,12 +183,15 @@ stats = Stats()
 ask = Asker("Be brief", 8)
 """
 SLOTS = """
+import types
 class Asker:
     __slots__ = ("calls", "prompt")
     def __init__(self, prompt):
         self.calls, self.prompt = 0, prompt
     def ask(self, row):
         self.calls += 1
+        result = types.SimpleNamespace()
+        result.prompt = row
         return [self.prompt + word for word in row]
     def other(self):
         return 1
@@ -241,7 +244,7 @@ EDITS = {
         ("Say {}", "Tell {}", "fill, which call reads"),
         ('"small"', '"large"', "the argument 1"),
         ("top=3", "top=4", "the argument top"),
-        ("return fn(*args)", "return [fn(*args)]", "the function wrapper"),
+        ("fn(*args, **named)", "[fn(*args, **named)]", "the function wrapper"),
         ("even(4)", "even(6)", "the function call"),
         ("maxsize=8", "maxsize=9", None),
         ("    n = 0", "    n = 7", None),
@@ -259,7 +262,7 @@ EDITS = {
         ('"/v1"', '"/v2"', "self.PATH, which Client.send reads"),
         ("+ text +", "+ text * 2 +", "the function Client.send"),
         ('"s-1"', '"s-2"', "Model.SMALL"),
-        ("    text: str\n", "    text: str\n    score: int = 0\n", "__init__"),
+        ("    text: str\n", "    text: str\n    score: int = 0\n", "Result.__init__"),
         ("right: int = 4", "right: int = 5", "the default of right"),
         ('"l-1"', '"l-2"', None),
         ('brief", 8', 'brief", 9', None),

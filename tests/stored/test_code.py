@@ -20,6 +20,7 @@ from code_edits import EDITS, SCRIPTS, load
 from operators import OPERATORS
 
 import asyncdata as ad
+from asyncdata._base.text import short_hash
 from asyncdata._stored.code import changed_code, digest_of_function, digest_of_plan
 
 
@@ -70,6 +71,20 @@ def test_code_may_move_into_a_function():
     assert change(load(code), load(moved.replace('"a"', '"b"'))).startswith("P, which ask")
 
 
+@pytest.mark.parametrize("ask", ["Asker()", "Asker().__call__", "lambda x, f=Asker(): f(x)"])
+def test_a_store_to_another_objects_attribute_hides_no_constant(ask):
+    script = f"""if True:
+        def finish(row, text):
+            row.prompt = text
+        class Asker:
+            prompt = "old"
+            def __call__(self, row):
+                finish(row, self.prompt)
+        ask = {ask}
+    """
+    assert "self.prompt" in change(load(script), load(script.replace("old", "new")))
+
+
 def test_a_digest_holds_no_value():
     text = json.dumps([digest_of_function(load(script)) for script in SCRIPTS.values()])
     for value in ("sk-secret", "Answer: ", "Be brief", "s-1", "Say {}", "small", "somewhere"):
@@ -86,7 +101,7 @@ def test_another_python_compares_only_constants(caplog):
 
 def test_the_stored_form():
     digest = digest_of_function(load("P = 'a'\ndef f(x): return x + 1\ndef ask(x): return f(P)"))
-    assert digest["constants"] == {"fn.P": ["P, which ask reads,", "PIN_P"]}
+    assert digest["constants"] == {"fn.P": ["P, which ask reads,", "f9d57df948ff5a1e"]}
     assert list(digest["functions"]) == ["fn", "fn.f"]
     plan = ad.range(3).map(load("def ask(x): return x")).prefetch(1).filter(lambda x: x)._node
     assert list(digest_of_plan(plan)["functions"]) == ["plan.map1", "plan.filter1"]
@@ -94,15 +109,18 @@ def test_the_stored_form():
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="bytecode differs between versions")
 def test_digests_stay_as_released():
-    from asyncdata._base.text import short_hash
-
     found = {}
     for name, script in SCRIPTS.items():
         digest = digest_of_function(load(script))
         # Python writes the methods of a dataclass, and may write others in a patch release.
         entries = (digest["functions"] | digest["constants"]).items()
         found[name] = short_hash(sorted((p, e[1]) for p, e in entries if ".Result" not in p))
-    assert found == PIN_ALL
+    assert found == {
+        "plain": "a39ea85644f1",
+        "closures": "169a46a97c19",
+        "classes": "213cfe0853e1",
+        "slots": "5e0b1a75e20e",
+    }
 
 
 @pytest.mark.parametrize(
@@ -324,6 +342,7 @@ FILES = {
 import json, os
 import helpers.text
 import settings as s
+from asyncdata._base.text import short_hash
 from asyncdata._stored.code import digest_of_function
 {SCRIPTS["classes"]}
 TEMPLATE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "template.txt")

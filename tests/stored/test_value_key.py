@@ -167,10 +167,12 @@ def test_keys_are_the_same_in_a_script_of_another_process(seed, tmp_path):
 
 
 def test_keys_stay_as_released():
-    assert value_key({"id": 7, "text": "é", "score": 0.5}).hex() == "PIN_1"
-    assert value_key(keys(plain_values())).hex() == "PIN_2"
+    assert (
+        value_key({"id": 7, "text": "é", "score": 0.5}).hex() == "29c564970c0757c54377fc7253b16b8f"
+    )
+    assert value_key(keys(plain_values())).hex() == "ae2ebccb734025c9a3f10ab0d8c0d344"
     arrays = [np.arange(6).reshape(2, 3), pa.table({"a": [["x"], None]}), Image.new("L", (2, 3))]
-    assert value_key([*arrays, Model(text="a")]).hex() == "PIN_3"
+    assert value_key([*arrays, Model(text="a")]).hex() == "1e444cf6286799301b855f2f6aaa047f"
 
 
 def used(value):

@@ -164,14 +164,15 @@ class Walk:
             if is_a(value, GeneratorType | AsyncGeneratorType):
                 self._waiting.append((self._function_of(value), at))
             elif self._is_users(type(value)) and not is_a(value, type):
-                self._waiting.append((_Owner(value, True), at))
+                self._whole(_Owner(value, True), at)
             else:
                 self._waiting.append((value, at))
 
     def _visit(self, value: Any, place: _Place) -> None:
         kind = type(value)
         if kind is _Owner:
-            self._escape(value, place)
+            self._facts.escaped.add(id(value.value))
+            self._whole(value, place)
         elif (plain := constant(value)) is not MISSING:
             self._constant(plain, place)
         elif kind is FunctionType and not self._cache.is_installed(value.__code__.co_filename):
@@ -186,7 +187,9 @@ class Walk:
         elif is_a(value, ModuleType):
             self._module(value, place)
         elif self._is_users(_class_of(value)):
-            self._escape(_Owner(value, callable(value)), place)
+            if is_a(value, type) or not callable(value):  # To call an object gives it no new name.
+                self._facts.escaped.add(id(value))
+            self._whole(_Owner(value, callable(value)), place)
         elif is_a(value, holders.CONTAINERS):
             self._container(value, place)
         elif kind is BuiltinFunctionType and type(value.__self__) is str:
@@ -252,13 +255,13 @@ class Walk:
             {n for n in names if type(n) is str and (n in read or n.startswith(prefixes))}
         )
 
-    def _escape(self, owner: _Owner, place: _Place) -> None:
+    def _whole(self, owner: _Owner, place: _Place) -> None:
+        """Follows what may be used of an object or a class by code that does not name it."""
         value, kind = owner.value, _class_of(owner.value)
         if not owner.is_code:
             self.objects.add(place.path)
-        if not self._is_new(place, value, "escaped", owner.is_code):
+        if not self._is_new(place, value, "whole", owner.is_code):
             return
-        self._facts.escaped.add(id(value))
         place = replace(place, name=place.name or kind.__name__)
         installed = tuple(base for base in kind.__mro__[:-1] if not self._is_users(base))
         members = {
@@ -270,6 +273,7 @@ class Walk:
             for name, each in members.items()
             if is_a(each, FunctionType | staticmethod | classmethod) or name == "__call__"
             if name.startswith("__") or member(installed, name) is not MISSING
+            if name == "__init__" or not _is_generated(each)
         }
         called -= _NOT_FOR_RESULTS if value is kind else _NOT_FOR_RESULTS | _CONSTRUCTORS
         attributes = {} if value is kind else own_attributes(value)
@@ -300,8 +304,7 @@ class Walk:
         if is_a(value, staticmethod):
             self._waiting.append((value.__func__, replace(place, owner=None)))
         elif is_a(value, classmethod):
-            bound = _Owner(_class_of(owner.value), True)
-            self._waiting.append((value.__func__, replace(place, owner=bound)))
+            self._method(value.__func__, _Owner(_class_of(owner.value), True), place)
         elif is_a(value, property):
             self._waiting += [(value.fget, place), (value.fset, place.numbered("set"))]
         elif is_a(value, cached_property):
@@ -309,7 +312,7 @@ class Walk:
         elif is_a(value, singledispatchmethod):
             self._waiting.append((value.dispatcher, place))
         elif type(value) is FunctionType and not holders.users_among([value]):
-            self._escape(owner, place)  # A method of a library's class may call the user's.
+            self._whole(owner, place)  # A method of a library's class may call the user's.
         else:
             self._waiting.append((value, place))
 
@@ -477,9 +480,18 @@ def _is_plain_function(value: Any) -> bool:
     return type(value) is MethodDescriptorType
 
 
+def _is_generated(function: Any) -> bool:
+    """Whether `dataclass` wrote it. Of those, `__init__` alone stands for the fields."""
+    return type(function) is FunctionType and function.__code__.co_qualname.startswith(
+        "__create_fn"
+    )
+
+
 def _name_of(function: Any, otherwise: str) -> str:
     function = function.__func__ if type(function) is MethodType else function
     if type(function) is not FunctionType:
         return otherwise
-    name = function.__code__.co_qualname.rpartition("<locals>.")[2]
+    # A wrapper's `__qualname__` is that of the function inside it.
+    full = function.__qualname__ if _is_generated(function) else function.__code__.co_qualname
+    name = full.rpartition("<locals>.")[2]
     return otherwise if name == "<lambda>" and otherwise.isidentifier() else name
