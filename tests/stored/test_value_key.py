@@ -138,7 +138,7 @@ def library_values():
         *(pa.array([{"a": 1}]), pa.array([{"b": 1}]), pa.array([None]), pa.array([True])),
         *(pa.array([1], "timestamp[ns]"), pa.array([2], "timestamp[ns]"), pa.array([], "string")),
         *(pa.array([[("a", 1)]], MAP), pa.array([[("a", 2)]], MAP), pa.scalar(1), pa.scalar("1")),
-        *(pa.table({"a": [1]}), pa.table({"b": [1]}), pa.record_batch({"a": [1]})),
+        *(pa.table({"a": [1]}), pa.table({"b": [1]}), pa.record_batch([[1]], ["a"])),
         *(Image.new("L", (2, 3)), Image.new("L", (3, 2)), Image.new("L", (2, 3), 1)),
         *(in_palette([1, 2, 3]), in_palette([3, 2, 1]), animation("blue"), animation("green")),
     ]
