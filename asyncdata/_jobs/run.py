@@ -18,7 +18,7 @@ from asyncdata._jobs.parts.base import PartFormat
 from asyncdata._jobs.progress import is_terminal, showing_progress
 from asyncdata._jobs.record import Record
 from asyncdata._jobs.session import JobSession
-from asyncdata._jobs.threads import Threads
+from asyncdata._jobs.threads import Threads, uninterrupted
 from asyncdata._plan.bases import CallNode
 from asyncdata._plan.call_spec import CallSpec
 from asyncdata._plan.node import Plan
@@ -65,7 +65,7 @@ class WriterRun:
         commits = self._commits
         with ExitStack() as locks:
             locks.callback(self._threads.close)
-            await commits.lock(locks)
+            await uninterrupted(commits.lock(locks))
             ours = await identity_of(self._ds._node, self._format.extension, self._threads.run)
             while not await self._attempt(await commits.load(), ours):
                 pass  # In a store, an older run has committed meanwhile.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -17,15 +17,20 @@ class Threads:
 
     async def run(self, function: Callable[[], Any]) -> Any:
         """A cancellation waits for the call, since the clean-up closes the files that it uses."""
-        future = asyncio.wrap_future(self._pool.submit(function))
-        try:
-            return await asyncio.shield(future)
-        except asyncio.CancelledError:
-            await wait_out(future)
-            raise
+        return await uninterrupted(asyncio.wrap_future(self._pool.submit(function)))
 
     def close(self) -> None:
         self._pool.shutdown()
+
+
+async def uninterrupted(work: Awaitable[Any]) -> Any:
+    """A cancellation is raised once the work has ended."""
+    future = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        await wait_out(future)
+        raise
 
 
 async def wait_out(future: asyncio.Future[Any]) -> None:

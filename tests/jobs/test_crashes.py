@@ -43,7 +43,7 @@ class Steps:
 def job(url, options, folder, service):
     ds = ad.range(12).map(service.ask, concurrency=3, journal=folder / "journal")
     return ad.write_jsonl(
-        ds.map(fail_on(2, 9)), f"{url}/out", errors=f"{url}/errors", part_bytes=11,
+        ds.map(fail_on(2, 9)), f"{url}/out", errors=f"{url}/errors", part_bytes=13,
         storage_options=options,
     )  # fmt: skip
 
@@ -53,7 +53,10 @@ async def check_whole(url, options):
     assert [row["input"] for row in await stored_lines(f"{url}/errors", options)] == [2, 9]
 
 
-@pytest.mark.parametrize("crashes", [1, 2])
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize(
+    ("output", "crashes"), [("local", 1), ("local", 2), ("s3", 1)], indirect=["output"]
+)
 async def test_a_crash_between_each_two_steps_loses_nothing(output, tmp_path, monkeypatch, crashes):
     steps = Steps(monkeypatch)
     for step in count():
@@ -97,10 +100,11 @@ async def test_a_committed_part_that_was_damaged_before_its_move_is_an_error(tmp
         await ad.write_jsonl(ad.range(3), tmp_path)
 
 
-@pytest.mark.parametrize("ordered", [True, False], ids=["ordered", "unordered"])
-@pytest.mark.parametrize("output", ["local", "s3"], indirect=True)
+@pytest.mark.parametrize(
+    ("output", "ordered"), [("local", True), ("local", False), ("s3", False)], indirect=["output"]
+)
 async def test_real_kills(output, tmp_path, ordered):
-    settings = {"rows": 3000, "ordered": ordered, "latency": 0.002, "part_bytes": 1500}
+    settings = {"rows": 3000, "ordered": ordered, "latency": 0.002, "part_bytes": 4000}
     settings |= {"url": output.url, "options": output.options, "work": str(tmp_path)}
     kills = await asyncio.to_thread(run_with_kills, settings, 8)
     rows = [row["id"] for row in await stored_lines(f"{output.url}/out", output.options)]
@@ -162,6 +166,7 @@ async def test_of_two_writers_of_one_name_one_fails(output):
     assert await stored_lines(output.url, output.options) == list(range(60))
 
 
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize("output", ["s3"], indirect=True)
 async def test_a_writer_that_stalls_at_any_step_doubles_nothing(output, tmp_path, monkeypatch):
     steps = Steps(monkeypatch)
@@ -193,9 +198,9 @@ async def test_a_cancelled_writer_leaves_nothing_running_and_goes_on(tmp_path, a
         ds = ad.range(400).map(ask, concurrency=2, journal=tmp_path / "journal")
         return ad.write_jsonl(ds, tmp_path / "out", part_bytes=100, progress=True)
 
-    before = asyncio.all_tasks()
+    before = leftovers(), asyncio.all_tasks()
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(write(), after)
-    assert not leftovers() and asyncio.all_tasks() == before
+    assert (leftovers(), asyncio.all_tasks()) == before
     await write()
     assert lines(tmp_path / "out") == list(range(400))

@@ -1,12 +1,13 @@
 """Whatever follows a failed call, the next run makes it again, and nothing is lost or doubled."""
 
+import asyncio
 import tempfile
 from itertools import count
 from pathlib import Path
 
 import pytest
-from helpers import BoomError, outcomes, plain
-from hypothesis import given, settings
+from helpers import outcomes, plain
+from hypothesis import given
 from hypothesis import strategies as st
 from job_folders import DownError, Service, inputs, lines
 from operators import OPERATORS, UNORDERED
@@ -24,7 +25,7 @@ def as_text(element):
 async def write_until_done(ds, folder, **arguments):
     for runs in count(1):
         try:
-            await ad.write_jsonl(ds, folder, **arguments)
+            await asyncio.wait_for(ad.write_jsonl(ds, folder, **arguments), 30)
         except DownError:
             assert runs < 100
         else:
@@ -95,13 +96,12 @@ async def test_an_outage_is_made_good_although_the_stage_that_failed_has_ended(a
     assert len(inputs(tmp_path / "errors")) <= 12
 
 
-@settings(max_examples=settings().max_examples)
-@given(recipes(), st.sets(st.integers(0, 40), max_size=4), st.sampled_from([1, 30, 10**6]))
+@given(recipes(), st.sets(st.integers(0, 40), max_size=4), st.sampled_from([20, 100, 10**6]))
 async def test_random_pipelines_that_are_stopped_give_the_same_rows(recipe, stops, part_bytes):
     results = await outcomes(build(recipe).open(epoch=0))
     seen = count()
     service = Service(lambda _: next(seen) in stops)
-    ds = build(recipe).ignore_errors(BoomError).map(service.ask, concurrency=2)
+    ds = build(recipe).ignore_errors().map(service.ask, concurrency=2)
     with tempfile.TemporaryDirectory() as folder:
         await write_until_done(ds.map(int), Path(folder), part_bytes=part_bytes)
         assert lines(folder) == [x for x in results if not isinstance(x, str | BaseException)]

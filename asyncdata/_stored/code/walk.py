@@ -449,6 +449,8 @@ class Walk:
             return MISSING
         if self._is_written([value, *kind.__mro__], name):
             return MISSING
+        if type(own) is bool:  # On an object, it tells a state, such as that it is connected.
+            return MISSING
         if own is not MISSING and (owner.is_code or (own is not None and constant(own) is MISSING)):
             found = own
         elif shared is MISSING and own is MISSING:

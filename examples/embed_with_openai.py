@@ -1,0 +1,82 @@
+"""Embeds a Parquet folder through the `openai` client. Kill it at any time, and run it again.
+
+    pip install ".[parquet]" openai
+    python examples/limited_server.py &         # A stand-in, with limits and some failures.
+    export OPENAI_BASE_URL=http://127.0.0.1:8000/v1 OPENAI_API_KEY=none
+    python examples/embed_with_openai.py texts job --sample 5000
+    python examples/embed_with_openai.py texts job --only-failed
+
+The rows need an `id` and a `text`. They end in job/embeddings, or else in job/failed.
+"""
+
+import argparse
+import asyncio
+from pathlib import Path
+
+import openai
+import pyarrow as pa
+
+import asyncdata as ad
+
+MODEL = "text-embedding-3-small"
+SCHEMA = pa.schema({"id": pa.int64(), "embedding": pa.list_(pa.float32()), "tokens": pa.int32()})
+
+
+def connect():
+    return openai.AsyncOpenAI(max_retries=0)  # Its own retries would hide the 429s from the limit.
+
+
+async def embed(row, client):
+    answer = await client.embeddings.create(model=MODEL, input=row["text"])
+    tokens = answer.usage.total_tokens
+    return {"id": row["id"], "embedding": answer.data[0].embedding, "tokens": tokens}
+
+
+async def main(arguments):
+    job = arguments.job
+    if arguments.only_failed:
+        rows = ad.read_jsonl(job / "failed").map(lambda failure: failure["input"])
+        name, errors = "retry", job / "failed-again"
+    else:
+        rows = ad.read_parquet(arguments.texts, columns=["id", "text"])
+        name, errors = "part", job / "failed"
+    limit = ad.RateLimit(
+        calls=arguments.calls,
+        tokens=arguments.tokens,
+        estimate=lambda row: len(row["text"]) / 4,
+        used=lambda result: result["tokens"],
+    )
+    passing = (openai.RateLimitError, openai.InternalServerError, openai.APIConnectionError)
+    embedded = rows.map(
+        embed,
+        resource=connect,
+        concurrency=ad.AUTOTUNE,
+        deterministic=False,
+        limit=limit,
+        retry=ad.Retry(4, on=passing, jitter=0.5),
+        timeout=60,
+        journal=job / f"journal-{name}",
+    )
+    written = await ad.write_parquet(
+        embedded, job / "embeddings", schema=SCHEMA, name=name, errors=errors, part_seconds=10
+    )
+    print(f"{written.rows} rows in {len(written.files)} files, {written.errors} errors")
+
+
+async def make_sample(folder, count):
+    rows = ad.range(count).map(lambda at: {"id": at, "text": f"Text {at}." + " Word" * (at % 40)})
+    await ad.write_parquet(rows, folder, progress=False)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("texts", help="a folder of Parquet files")
+    parser.add_argument("job", type=Path, help="a local folder for the results")
+    parser.add_argument("--calls", type=int, default=12_000, help="allowed in a minute")
+    parser.add_argument("--tokens", type=int, default=1_000_000, help="allowed in a minute")
+    parser.add_argument("--only-failed", action="store_true", help="do the rows that failed")
+    parser.add_argument("--sample", type=int, metavar="ROWS", help="first make up the texts")
+    given = parser.parse_args()
+    if given.sample:
+        asyncio.run(make_sample(given.texts, given.sample))
+    asyncio.run(main(given))
