@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from asyncdata._autotune.readings import Findings, workers
 from asyncdata._calls.profile import CallProfile
-from asyncdata._runtime.meter import SourceCounts, StepCounts
+from asyncdata._runtime.meter import RolloutCounts, SourceCounts, StepCounts
 from asyncdata._runtime.place import INNER, Place, Role
 from asyncdata._runtime.run import Run
 from asyncdata._runtime.stats import StageStats, Stats
@@ -35,6 +35,8 @@ def _stats(place: Place, run: Run, times: ConsumerTimes) -> StageStats:
         blocked = (
             times.elapsed - meter.workers.seconds(times.now) / workers(place) - place.starved()
         )
+    rollouts = place.find(RolloutCounts) or RolloutCounts()
+    lags = dict(rollouts.lags)
     return StageStats(
         name=place.label,
         elements=meter.elements,
@@ -62,6 +64,9 @@ def _stats(place: Place, run: Run, times: ConsumerTimes) -> StageStats:
         shares=_shares(place),
         passes=_passes_by_source(place),
         padding_share=meter.padded / meter.slots if meter.slots else 0.0,
+        lags=[lags.get(lag, 0) for lag in range(max(lags, default=-1) + 1)],
+        rejected=rollouts.rejected,
+        reissued=rollouts.reissued,
     )
 
 
@@ -143,7 +148,8 @@ def _for_the_consumer(found: list[_Found], times: ConsumerTimes, starved: bool) 
     last = [each.stats.name for each in found][-1]
     if held > 0.3 and last != "background" and times.loop_lag > 0.002:
         return f"the consumer blocks the loop {min(held, 1):.0%} of the time: add .background()"
-    if 0.1 < waited < 0.7 and last not in ("prefetch", "background"):
+    has_rollout = any(each.place.find(RolloutCounts) for each in found)
+    if 0.1 < waited < 0.7 and last not in ("prefetch", "background") and not has_rollout:
         return "the pipeline and the consumer take turns: add .prefetch() so that they overlap"
     return None if starved else "the pipeline keeps up: only a faster consumer would help"
 
@@ -170,6 +176,8 @@ def _for_a_stage(slowest: _Found, run: Run, times: ConsumerTimes) -> str:
         return f"{name} takes the most time: give it fewer or smaller elements"
     if setting is None:
         return f"{name} runs one call at a time: give it concurrency=AUTOTUNE, in a map or an interleave"
+    if place.find(RolloutCounts) and setting.value >= (setting.most or 0):
+        return f"{name} is held to its max_lag: raise that, or batch_size"
     window, ahead = place.settings.get("buffer_size"), place.settings.get("look_ahead")
     if ahead is not None and not ahead.tunable:
         return f"{name} is held to prefetch_input_elements={ahead.value}: let the tuner choose"

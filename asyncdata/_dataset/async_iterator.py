@@ -66,7 +66,7 @@ class AsyncDatasetIterator(Generic[T_co]):
             session.start(host, self._news.notify, partial(host.post, self._news.notify))
             host.start()
             if session.run.aborted is None:
-                self._items = session.read_ahead.buffer.items
+                self._items = session.direct_items()
         elif loop is not session.host.loop:
             raise RuntimeError("this iterator belongs to another event loop")
         return self._news

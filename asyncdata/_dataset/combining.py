@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, overload
 
 from asyncdata._base import checks
 from asyncdata._dataset.dataset import Dataset
+from asyncdata._dataset.rollouts import refuse_rollout
 from asyncdata._dataset.sources import from_items
 from asyncdata._ops.choose import ChooseFrom, Mix
 from asyncdata._ops.zip import Zip
@@ -27,11 +28,13 @@ Stop: TypeAlias = Literal["all", "first"]
 Schedule: TypeAlias = Callable[[Any], T | Awaitable[T]]  # From the amount given so far.
 
 
-def _checked(datasets: Iterable[Dataset[Any]]) -> list[Dataset[Any]]:
+def _checked(datasets: Iterable[Dataset[Any]], function: str) -> list[Dataset[Any]]:
     if isinstance(datasets, Dataset) or not isinstance(datasets, Iterable):
         raise TypeError(f"datasets must be a list of datasets, not {type(datasets).__name__}")
     if not (found := [checks.instance("each of datasets", each, Dataset) for each in datasets]):
         raise ValueError("datasets must not be empty")
+    for each in found:
+        refuse_rollout(each._node, function)
     return found
 
 
@@ -56,7 +59,7 @@ def zip(*datasets: Dataset[Any]) -> Dataset[Any]:
     It holds at most one read of each. An error takes the place of its whole tuple, so later
     elements stay paired.
     """
-    return _joined(_checked(datasets), Zip)
+    return _joined(_checked(datasets, "zip"), Zip)
 
 
 @overload
@@ -106,7 +109,7 @@ def mix(
     if isinstance(datasets, Mapping):
         keys = tuple(sorted(checks.instance("each name in datasets", k, str) for k in datasets))
         datasets, keys = [datasets[name] for name in keys], tuple(map(str.__str__, keys))
-    parts = _checked(datasets)
+    parts = _checked(datasets, "mix")
     if weights is None:
         weights = (1.0,) * len(parts)
     elif not callable(weights):
@@ -141,4 +144,5 @@ def choose_from(
     if not isinstance(choices, Dataset):
         choices = from_items(checks.integers("choices", choices))
     stop = checks.one_of("stop", stop, ("all", "first"))
-    return _joined([*_checked(datasets), choices], ChooseFrom, stop)
+    refuse_rollout(choices._node, "choose_from")
+    return _joined([*_checked(datasets, "choose_from"), choices], ChooseFrom, stop)

@@ -17,6 +17,7 @@ from typing import (
     TYPE_CHECKING,
     Any,
     Concatenate,
+    Literal,
     TypeAlias,
     TypedDict,
     TypeVar,
@@ -28,6 +29,7 @@ from typing import (
 from asyncdata._base import checks, limits
 from asyncdata._base.checks import AUTOTUNE
 from asyncdata._dataset.consuming import Consumable
+from asyncdata._dataset.rollouts import check_next_stage, refuse_rollout
 from asyncdata._elements.collate import collate as default_collate
 from asyncdata._elements.padding import Padding, checked_shapes
 from asyncdata._ops import concatenate
@@ -80,6 +82,16 @@ class MapArguments(TypedDict, total=False):
     name: str | None
 
 
+class RolloutArguments(TypedDict, total=False):
+    concurrency: int
+    late: Literal["wait", "retry", "drop"]
+    resource: Callable[[], Any] | None
+    retry: Retry | None
+    timeout: float | None
+    limit: Any
+    name: str | None
+
+
 class Dataset(Consumable[T]):
     """An immutable plan for a stream of elements. Make one with a source such as `from_items`.
 
@@ -106,6 +118,7 @@ class Dataset(Consumable[T]):
         self._cuts: frozenset[str] = frozenset()  # Which of take and skip were called on it.
 
     def _then(self, node: Node, stages: int = 1) -> Dataset[Any]:
+        check_next_stage(self._node, node)
         return type(self)(node, self._options, self._depth + stages, self._stages + stages)
 
     def __repr__(self) -> str:
@@ -228,6 +241,89 @@ class Dataset(Consumable[T]):
         node = cast(Map, self.map(fn, **map_arguments)._node)
         name = node.name or node.call.label("random_map")
         return self._then(replace(node, random=RandomGenerator(Seed.of(seed)), name=name))
+
+    @overload
+    def rollout(
+        self,
+        fn: Callable[[T], Awaitable[U]],
+        batch_size: int,
+        *,
+        max_lag: int,
+        keep: Callable[[U], object] | None = None,
+        **arguments: Unpack[RolloutArguments],
+    ) -> Dataset[list[U]]: ...
+    @overload
+    def rollout(
+        self,
+        fn: Callable[[T], U],
+        batch_size: int,
+        *,
+        max_lag: int,
+        keep: Callable[[U], object] | None = None,
+        **arguments: Unpack[RolloutArguments],
+    ) -> Dataset[list[U]]: ...
+    @overload
+    def rollout(
+        self,
+        fn: Callable[[T, Any], Awaitable[U]],
+        batch_size: int,
+        *,
+        max_lag: int,
+        keep: Callable[[U], object] | None = None,
+        **arguments: Unpack[RolloutArguments],
+    ) -> Dataset[list[U]]: ...
+    @overload
+    def rollout(
+        self,
+        fn: Callable[[T, Any], U],
+        batch_size: int,
+        *,
+        max_lag: int,
+        keep: Callable[[U], object] | None = None,
+        **arguments: Unpack[RolloutArguments],
+    ) -> Dataset[list[U]]: ...
+    def rollout(
+        self,
+        fn: Callable[..., Any],
+        batch_size: int,
+        *,
+        max_lag: int,
+        concurrency: int = AUTOTUNE,
+        keep: Callable[[Any], object] | None = None,
+        late: Literal["wait", "retry", "drop"] = "wait",
+        resource: Callable[[], Any] | None = None,
+        retry: Retry | None = None,
+        timeout: float | None = None,
+        limit: Any = None,
+        name: str | None = None,
+    ) -> Dataset[list[Any]]:
+        """Lists of `batch_size` results of `fn`, oldest call first, at most `max_lag` updates old.
+
+        Asking for batch `k` says that `k` updates are done. No result in it comes from a call that
+        began before batch `k - max_lag` was asked for, so it holds `max_lag + 1` batches at most.
+        With `late="wait"`, a batch waits for the slow calls that this needs. Otherwise it goes once
+        it is asked for and can be filled, and calls that are then too old are cancelled: `"drop"`
+        drops their inputs, and `"retry"` issues them again, and waits for an input's third call.
+
+        Results for which `keep` is false are left out; it runs on the event loop. An error comes
+        between two batches, and another call takes its place. The other arguments are as in `map`.
+        Only an ordered `map`, `enumerate`, `take`, `ignore_errors`, `prefetch`, `background`,
+        `to_torch` and `to_jax` may follow.
+        """
+        from asyncdata._ops.rollout import Rollout
+
+        return self._then(
+            Rollout(
+                self._node,
+                CallSpec(fn, resource=resource, timeout=timeout, retry=retry, limit=limit),
+                checks.integer("batch_size", batch_size, 1, limits.COUNT),
+                checks.integer("max_lag", max_lag, 0, limits.COUNT),
+                None if keep is None else checks.function("keep", keep),
+                checks.one_of("late", late, ("wait", "retry", "drop")),
+                checks.concurrency(concurrency) or 1,
+                checks.optional_instance("name", name, str),
+            )
+        )
 
     def filter(
         self,
@@ -814,6 +910,8 @@ class Dataset(Consumable[T]):
         It holds nothing, and errors pass in their places.
         """
         checks.instance("other", other, Dataset)
+        for each in (self, other):
+            refuse_rollout(each._node, "concatenate")
         node = concatenate.Concatenate.of(self._node, other._node)
         depths = [d._depth - isinstance(d._node, concatenate.Concatenate) for d in (self, other)]
         options = merge(self._options, other._options)

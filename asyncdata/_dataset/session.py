@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
@@ -13,6 +14,7 @@ from asyncdata._autotune.driver import Driver
 from asyncdata._autotune.report import ConsumerTimes, snapshot
 from asyncdata._base.errors import Failure, StateError, logger
 from asyncdata._dataset.extension import is_extendable
+from asyncdata._dataset.rollouts import final_rollout
 from asyncdata._ops.iterable import load_idle_sources, save_idle_sources, stateful_sources
 from asyncdata._ops.shard import warn_of_empty_shards
 from asyncdata._optimizer import optimized
@@ -26,6 +28,7 @@ from asyncdata._runtime.host import Host
 from asyncdata._runtime.pause import while_paused
 from asyncdata._runtime.run import Run
 from asyncdata._runtime.stats import Stats
+from asyncdata._runtime.updates import Updates
 from asyncdata._stages.read_ahead import ReadAhead
 from asyncdata._stages.stage import open_stage
 from asyncdata._stored.state import State, StateDict
@@ -60,6 +63,7 @@ class Session:
             node, options, None if state is None or any_layout_fits else state.layout
         )
         self.run = Run(self._plan, options, epoch, optimized)
+        self.run.updates = self.updates = Updates() if final_rollout(node) else None
         self._restored: Saved = {} if state is None else state.stage
         self._counts_positions = any_layout_fits  # Until an error shifts them.
         self._saving = asyncio.Lock()
@@ -118,6 +122,8 @@ class Session:
             if self._refusal is not None:
                 raise self._refusal
             ctx = Context(host, self._seeds).replace(extendable=self._extendable)
+            if self.updates is not None:  # Batches keep their order, whatever the options say.
+                ctx.in_order = True
             stage = open_stage(self._plan, ctx, self.run.place)
             if self._restored:
                 stage.restore(self._restored)
@@ -128,11 +134,17 @@ class Session:
             host.roots.add(self.read_ahead)
             self.run.plan, self.run.delivered = self.node, self.read_ahead.buffer.taken
 
+    def direct_items(self) -> deque[Any]:
+        """The elements that an iterator may pop by itself. A rollout has to hear of every read."""
+        return self.read_ahead.buffer.items if self.updates is None else deque()
+
     def ready(self) -> bool:
         return self.stopped or self.run.aborted is not None or self.read_ahead.buffer.ready()
 
     def begin_wait(self) -> int:
         """Returns the demand."""
+        if self.updates is not None:
+            self.updates.ask(self.run.delivered())
         self._waiting_since, self.interrupted = self._clock(), True
         return self._demand_at(self._waiting_since)
 
@@ -187,6 +199,8 @@ class Session:
                 errors[:] = [each for each in errors if each is not self.fatal]
         if self.stopped or self.fatal is not None:
             return [] if self.fatal is None else self.fatal
+        if self.updates is not None:
+            self.updates.ask(self.run.delivered())
         try:
             items = self.read_ahead.buffer.take(1)
         except Failure as failure:
@@ -194,6 +208,8 @@ class Session:
             error, failure.delivered, failure.args = failure.error, True, ()
             del failure.error
             self._counts_positions = False
+            if self.updates is not None:
+                self.updates.error_ended()
             return error
         self.finished = not items
         return items

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeVar, overload
 from asyncdata._base import checks
 from asyncdata._calls.opener import is_sequence
 from asyncdata._dataset.dataset import Dataset
+from asyncdata._dataset.rollouts import refuse_rollout
 from asyncdata._elements import arrays, nest, tables
 from asyncdata._elements.collate import is_numeric
 from asyncdata._ops.indexed import Arrays, Indices, Items, Range
@@ -133,6 +134,8 @@ def from_iterable(
     One thread, or one task, starts, advances and closes it, and reads only on demand. An error
     ends the pass. A second pass over a one-shot iterator, such as a generator, is an error.
     """
+    if isinstance(obj, Dataset):
+        refuse_rollout(obj._node, "from_iterable")
     if callable(obj) and (isinstance(obj, type) or not is_iterable(obj)):
         return Dataset(FromIterable(None, obj))
     if not is_iterable(obj):

@@ -171,7 +171,7 @@ class SyncDatasetIterator(Generic[T_co]):
         if not session.started:
             bridge.start()
         if session.started and not session.stopped and session.run.aborted is None:
-            self._items = session.read_ahead.buffer.items
+            self._items = session.direct_items()
         try:
             item: T_co = bridge.next()
         finally:

@@ -84,6 +84,15 @@ class StepCounts:
         self.errors: Counter[int] = Counter()
 
 
+class RolloutCounts:
+    """A place's slot for a rollout."""
+
+    def __init__(self) -> None:
+        self.rejected = 0
+        self.reissued = 0
+        self.lags: Counter[int] = Counter()  # The results that it gave, by their lag.
+
+
 class SourceCounts:
     """A place's slot for a mix: what it has given from each source, by number."""
 

@@ -14,6 +14,7 @@ from asyncdata._plan.node import Node
 from asyncdata._plan.options import Options
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.sniffing import neutral_context
+from asyncdata._runtime.updates import Updates
 
 DEFAULT_READ_AHEAD = 1024
 _FEW = 256  # Elements in a share, below which a sudden growth can overrun it.
@@ -34,6 +35,7 @@ class Run:
         self.commits: dict[str, str] = {}  # For each revision of the Hub that it reads.
         self.plan = node  # As the user wrote it, once the session has started.
         self.delivered: Callable[[], int] = lambda: 0  # The elements that the consumer has taken.
+        self.updates: Updates | None = None  # If the consumer reads a `rollout`.
         self.paused = False
         self.failures: weakref.WeakSet[Failure] = weakref.WeakSet()
         self.cleanup_errors: list[BaseException] = []

@@ -19,6 +19,9 @@ class StageStats:
 
     For a `mix`, `shares` has each source's part of what it gave, from 0 to 1, and `passes` how many
     passes that source's `repeat` has finished. `padding_share` is the padded part of all positions.
+
+    For a `rollout`, `lags[n]` is how many of its results were `n` updates old. `rejected` counts those
+    that `keep` refused, and `dropped` and `reissued` the calls that were too late.
     """
 
     name: str
@@ -45,6 +48,9 @@ class StageStats:
     shares: dict[str, float] = field(default_factory=dict)
     passes: dict[str, int] = field(default_factory=dict)
     padding_share: float = 0.0
+    lags: list[int] = field(default_factory=list)
+    rejected: int = 0
+    reissued: int = 0
 
 
 @dataclass(frozen=True)
@@ -91,6 +97,11 @@ def _notes(stage: StageStats) -> list[str]:
     notes = [f"{stage.name}: {', '.join(map(source, stage.shares))}"] if stage.shares else []
     if stage.padding_share:
         notes.append(f"{stage.name}: {stage.padding_share:.1%} padding")
+    if stage.lags or stage.rejected:
+        given = sum(stage.lags)
+        lags = [f"lag {lag} {count / given:.1%}" for lag, count in enumerate(stage.lags) if count]
+        lost = f"{stage.rejected:,} rejected, {stage.dropped:,} dropped"
+        notes.append(f"{stage.name}: {', '.join([*lags, lost])}, {stage.reissued:,} issued again")
     return notes
 
 

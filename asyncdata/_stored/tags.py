@@ -68,6 +68,7 @@ _TAGS = {
     "_ops.repeat": "Repeat",
     "_ops.rewritten.fused": "Rejected",
     "_ops.rewritten.vectorized": "Mapped",
+    "_ops.rollout.node": "Rollout",
     "_ops.sample": "Sample",
     "_ops.scan": "Scan",
     "_ops.shard": "Shard",

@@ -1,0 +1,283 @@
+"""The stage of `rollout`."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Awaitable
+from functools import partial
+from heapq import heappop, heappush
+from itertools import islice
+from typing import Any, cast
+
+from asyncdata._base import limits
+from asyncdata._base.errors import Failure
+from asyncdata._calls.awaitables import discard, is_awaitable
+from asyncdata._calls.function import Function
+from asyncdata._ops.rollout.calls import Call, CallDispatcher, CallQueue
+from asyncdata._ops.rollout.node import Rollout
+from asyncdata._ops.rollout.window import Choice, Window
+from asyncdata._plan.call_spec import for_stage
+from asyncdata._plan.seeking import Saved
+from asyncdata._runtime.context import Context
+from asyncdata._runtime.meter import RolloutCounts
+from asyncdata._runtime.place import Role
+from asyncdata._runtime.signal import Signal
+from asyncdata._runtime.task_pool import Pending, TaskHandle, being_cancelled
+from asyncdata._stages.stage import runs
+from asyncdata._stages.unary import UnaryStage
+
+
+@runs(Rollout)
+class RolloutStage(UnaryStage[Rollout]):
+    """One task issues calls while the window has room, and another collects their results.
+
+    Batches are numbered as the consumer gets them, so a list on which a later `map` fails has no
+    number. Every error ends at the consumer or in an `ignore_errors`. Those that have ended, less
+    those that this stage raised, are never more than the lists lost, and equal them in the end.
+    """
+
+    kept = ("admitted", "issued", "given", "raised", "lost")
+    timed_by_reads = False
+
+    def _input_context(self) -> Context:
+        return self.ctx.replace(in_order=False)
+
+    def _setup(self, node: Rollout) -> None:
+        if (updates := self.ctx.run.updates) is None or self.place.nesting:
+            raise ValueError(
+                f"{node.label} cannot be in an inner dataset or a lane, where it could not count "
+                "its consumer's updates. Put it after the stage that joins those"
+            )
+        self.admitted = 0  # Inputs.
+        self.issued = 0  # Calls, and the input's errors, which are numbered among them.
+        self.given = 0  # Lists, including those that a restore has put back in `held`.
+        self.raised = 0  # Errors, likewise.
+        self.lost = 0
+        self._updates = updates
+        self._updates_before = self._errors_before = 0  # Those before a restore.
+        self._counts = self.place.slot(RolloutCounts)
+        self._window = Window(node)
+        self._errors: list[tuple[int, Failure]] = []  # A heap, by their calls' numbers.
+        self._function = Function(self, node.call, concurrent=True)
+        most = min(node.most_under_way, limits.CONCURRENCY)
+        self._concurrency = self.place.setting("concurrency", node.concurrency, most)
+        self._concurrency.most = most
+        self.place.setting("buffer_size", node.most_under_way, 0)
+        self.place.role = Role.CALLS
+        self._queue = CallQueue(self._function, self._concurrency, self._updates_done)
+        self._finished = self._queue.finished = deque()
+        self._dispatcher = CallDispatcher(self._queue)
+        self._changed = Signal(self.host)
+        self._tasks: list[TaskHandle] = []
+        self._judging: dict[Call, tuple[TaskHandle, Any]] = {}  # With what `keep` has returned.
+        self._input_ended = False
+        updates.depth, updates.wake = self.place.depth, self._wake
+
+    def _updates_done(self) -> int:
+        return self._updates_before + self._updates.asked
+
+    def _next_batch(self) -> int:
+        """The number under which the consumer will get the next list, or a larger one."""
+        self.lost = max(self.lost, self._errors_before + self._updates.errors_ended - self.raised)
+        return self.given - self.lost
+
+    def _wake(self) -> None:
+        self.host.post(self._advance)
+
+    def _advance(self) -> None:
+        self._dispatcher.start_workers()
+        self._changed.notify()
+
+    async def _start(self) -> None:
+        fn = self._function.fn = for_stage(self.node.call.fn, self)
+        if self.node.call.resource is not None:
+            value = await self.enter_resource(self.node.call.resource)
+            self._function.fn = lambda element: fn(element, value)
+        self.place.holders.add(self)
+        self.place.retuned.add(self._wake)
+        self._tasks = [self.host.tasks.start(each) for each in (self._feed, self._collect)]
+        self._queue.waiting.extend(call for call in self._window.calls if call.unfinished)
+        self._advance()
+
+    # Issuing calls.
+
+    def _room(self) -> int:
+        run, window, node = self.ctx.run, self._window, self.node
+        if len(self._errors) >= min(node.most_under_way, run.max_read_ahead):
+            return 0
+        fitting = run.byte_limit(self.place) // (self.meter.element_bytes or 1)
+        return min(
+            window.room(self._next_batch(), self._updates_done()),
+            max(fitting, node.batch_size) - len(window.calls),
+            self._queue.limit - len(self._queue.waiting),
+        )
+
+    async def _feed(self) -> None:
+        while not self._input_ended:
+            if (room := self._room()) <= 0:
+                await self._changed.wait()
+                continue
+            try:
+                elements = await self.input.read(room)
+            except Failure as failure:
+                heappush(self._errors, (self.issued, failure))
+                self.issued += 1
+            else:
+                for element in elements:
+                    self._issue(self.admitted, element)
+                    self.admitted += 1
+                self._input_ended = self.input.finished
+            self._advance()
+
+    def _issue(self, position: int, element: Any, tries: int = 1) -> None:
+        call = Call(position, element, self.issued, tries)
+        self.issued += 1
+        self._window.calls[call] = None
+        self._queue.waiting.append(call)
+
+    # Collecting results.
+
+    async def _collect(self) -> None:
+        while not self.closed:  # `keep` may have swallowed the cancellation.
+            await self._queue.signal.collect(lambda: self._finished, linger=False)
+            while self._finished:
+                self._judge(cast(Call, self._finished.popleft()))
+            self._changed.notify()
+
+    def _judge(self, call: Call) -> None:
+        [result] = call.results
+        if call.cancelled:
+            if call.failed:  # Its input was issued again or dropped, so this is nobody's error.
+                result.delivered = True
+                self.meter.errors -= 1
+        elif call.failed:
+            self._note_failure(call, result)
+        elif self.node.keep is None:
+            self._window.keep(call)
+        else:
+            try:
+                if is_awaitable(verdict := self.node.keep(result)):
+                    task = self.host.tasks.start(partial(self._await_verdict, call, verdict))
+                    self._judging[call] = task, verdict
+                else:
+                    self._note_verdict(call, bool(verdict))
+            except BaseException as error:
+                self._keep_failed(call, error)
+
+    async def _await_verdict(self, call: Call, verdict: Awaitable[Any]) -> None:
+        try:
+            kept = bool(await verdict)
+        except BaseException as error:
+            if being_cancelled(error):
+                raise
+            if self._judging.pop(call, None):
+                self._keep_failed(call, error)
+        else:
+            if self._judging.pop(call, None):
+                self._note_verdict(call, kept)
+        self._changed.notify()
+
+    def _stop_judging(self, call: Call, pending: Pending) -> None:
+        task, verdict = self._judging.pop(call)
+        if task.task is None:
+            discard(verdict)
+        task.cancel(pending)
+
+    def _note_verdict(self, call: Call, kept: bool) -> None:
+        if kept:
+            self._window.keep(call)
+        else:
+            self._window.remove(call)
+            self._counts.rejected += 1
+
+    def _keep_failed(self, call: Call, error: BaseException) -> None:
+        self._note_failure(call, self.fail(error, call.position))
+
+    def _note_failure(self, call: Call, failure: Failure) -> None:
+        self._window.remove(call)
+        heappush(self._errors, (call.number, failure))
+
+    # Giving batches.
+
+    async def _read(self, n: int) -> list[Any]:
+        if not self._tasks:
+            await self._start()
+        window = self._window
+        while self._errors or window.calls or not self._input_ended:
+            batch = self._next_batch()
+            choice = window.choose(batch, self._updates_done(), self._input_ended)
+            if self._errors and self._error_is_due(choice):
+                self.raised += 1
+                self._changed.notify()
+                raise heappop(self._errors)[1]
+            if choice is not None:
+                return [self._give(choice, batch)]
+            await self._changed.wait()
+        return []
+
+    def _error_is_due(self, choice: Choice | None) -> bool:
+        """An error comes just before the batch that its result would have been in."""
+        calls = choice.batch if choice else islice(self._window.calls, self.node.batch_size)
+        return sum(call.number < self._errors[0][0] for call in calls) < self.node.batch_size
+
+    def _give(self, choice: Choice, batch: int) -> list[Any]:
+        for call in choice.batch:
+            self._window.remove(call)
+            self._counts.lags[batch - cast(int, call.began)] += 1
+        for call in choice.late:
+            self._window.remove(call)
+            self._queue.cancel(call)
+            if call in self._judging:
+                self._stop_judging(call, [])
+            if self.node.late == "retry":
+                self._counts.reissued += 1
+                self._issue(call.position, call.inputs[0], call.tries + 1)
+            else:
+                self.meter.dropped += 1
+        self.given += 1
+        self._advance()
+        return [call.results[0] for call in choice.batch]
+
+    def buffered_bytes(self) -> int:
+        return self._window.nbytes
+
+    def buffered_elements(self) -> int:
+        return len(self._window.calls)
+
+    def _close(self, pending: Pending) -> None:
+        for task in self._tasks:
+            task.cancel(pending)
+        for call in list(self._judging):
+            self._stop_judging(call, pending)
+        self.place.holders.discard(self)
+        self.place.retuned.discard(self._wake)
+        self._dispatcher.close(pending)
+        super()._close(pending)
+
+    # Saved state.
+
+    def _save(self, saved: Saved) -> None:
+        super()._save(saved)
+        saved.update(
+            received=self._updates_before + self.ctx.run.delivered(),
+            errors_ended=self._errors_before + self._updates.errors_ended,
+            errors=list(self._errors),
+            calls=[
+                (c.position, c.inputs[0], c.number, c.tries, c.results.copy(), c.began, c.kept)
+                for c in self._window.calls
+            ],
+        )
+
+    def _restore(self, saved: Saved) -> None:
+        super()._restore(saved)
+        self._updates_before, self._errors_before = saved["received"], saved["errors_ended"]
+        self._errors = saved["errors"]
+        for position, element, number, tries, results, began, kept in saved["calls"]:
+            call = Call(position, element, number, tries)
+            self._window.calls[call] = None
+            if results:
+                call.results, call.began = results, began
+                call.failed = isinstance(results[0], Failure)
+                self._queue.finish(call)
+                if kept:  # Or else `keep` has yet to see it.
+                    self._window.keep(cast(Call, self._finished.pop()))
