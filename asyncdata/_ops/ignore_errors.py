@@ -56,10 +56,14 @@ class IgnoreErrorsStage(UnaryStage[IgnoreErrors]):
                 self.meter.errors += 1
                 self.meter.truncated += failure.truncates
                 self.meter.dropped += not failure.truncates
+                if (updates := self.ctx.run.updates) is not None:
+                    updates.error_ended(self.place)
                 logger.info("ignored an error", exc_info=error)
 
     def _rewind(self, count: int) -> Saved | None:
         again = sum(at > self.position - count for at in self._ignored_at)
+        if again and (updates := self.ctx.run.updates) and updates.is_after_rollout(self.place):
+            return None  # The rollout has counted those errors, and would count them again.
         return self._with_input_rewound(count, ignored=self.ignored - again)
 
 
