@@ -13,6 +13,7 @@ from typing import Any, Generic, Self, TypeVar
 from asyncdata._base import checks, text
 from asyncdata._base.errors import EndOfSequence, cancelled_from_outside
 from asyncdata._dataset.dataset import Dataset
+from asyncdata._dataset.rollouts import refuse_rollout
 from asyncdata._runtime.stats import Stats
 from asyncdata._stored.state import StateDict
 
@@ -55,7 +56,8 @@ class Runner(Generic[T]):
     def __init__(
         self, ds: Dataset[T], state: StateDict | Sequence[StateDict] | None, epoch: int | None
     ) -> None:
-        self._iterator = checks.instance("ds", ds, Dataset).open(state, epoch)
+        refuse_rollout(checks.instance("ds", ds, Dataset)._node, type(self).__name__)
+        self._iterator = ds.open(state, epoch)
         self._session = self._iterator._session
         self._items: deque[T] = deque()
         self._consumers: list[ConsumerStats] = []

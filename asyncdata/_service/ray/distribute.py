@@ -12,6 +12,7 @@ from asyncdata._base.errors import Failure, StateError, WorkerDiedError
 from asyncdata._base.extras import check_installed
 from asyncdata._base.pickling import dumps
 from asyncdata._dataset.dataset import Dataset
+from asyncdata._dataset.rollouts import refuse_rollout
 from asyncdata._dataset.sources import from_items
 from asyncdata._plan.identity import setting
 from asyncdata._plan.node import Node, plan_node
@@ -192,7 +193,7 @@ def distribute(
     It holds two chunks of 4 MB for each. A lost worker's work is redone, so that every element of a
     deterministic pipeline arrives once; otherwise the loss is a `WorkerDiedError`.
     """
-    checks.instance("ds", ds, Dataset)
+    refuse_rollout(checks.instance("ds", ds, Dataset)._node, "distribute")
     checks.one_of("sharding", sharding, ("dynamic", "static", "off"))
     if actor_options is not None and not isinstance(actor_options, Mapping):
         raise TypeError(f"actor_options must be a dict, not {type(actor_options).__name__}")

@@ -14,6 +14,7 @@ from asyncdata._base.errors import EndOfSequence, Failure, StateError, WorkerDie
 from asyncdata._base.extras import check_installed
 from asyncdata._base.pickling import dumps, loads
 from asyncdata._dataset.dataset import Dataset
+from asyncdata._dataset.rollouts import refuse_rollout
 from asyncdata._elements.sizes import size_of
 from asyncdata._plan.node import Node, plan_node
 from asyncdata._plan.seeking import Saved
@@ -92,7 +93,7 @@ async def serve(
     With `num_consumers` that is a `RoundRobinTaskRunner`, and otherwise a first-come one, with their
     order, memory and errors. A reader that is left over at the end gets a `WorkerDiedError`.
     """
-    checks.instance("ds", ds, Dataset)
+    refuse_rollout(checks.instance("ds", ds, Dataset)._node, "serve")
     checks.instance("name", name, str)
     count = checks.optional_integer("num_consumers", num_consumers, 1)
     epoch, ds._next_epoch = ds._next_epoch, ds._next_epoch + 1
