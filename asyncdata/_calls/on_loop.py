@@ -164,10 +164,12 @@ class LoopExecutor:
         self.awaiting -= 1
         if self._queue.signal.interrupted:
             self._queue.idle.notify()
-        result = await wait
-        while self._host.run.paused:
-            await self._host.resumed.wait()
-        self.awaiting += 1
+        try:
+            result = await wait
+            while self._host.run.paused:
+                await self._host.resumed.wait()
+        finally:  # A rollout cancels single calls, and the count has to stay right.
+            self.awaiting += 1
         return result
 
     async def _timed_attempt(self, element: Any, result: Any) -> Outcome:
