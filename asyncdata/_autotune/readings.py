@@ -108,7 +108,8 @@ def _calls_knob(place: Place, run: Run) -> Knob | None:
         return None
     most = max(_MOST_CALLS[place.executor], setting.start)
     most = min(most, run.byte_limit(place) // max(place.meter.element_bytes, 1))
-    return Knob(setting.value, 1, max(1, _capped(setting, most)))
+    least = max(1, setting.least)
+    return Knob(setting.value, least, max(least, _capped(setting, most)))
 
 
 def _inputs_knob(place: Place, executor: str) -> Knob | None:

@@ -26,7 +26,9 @@ class Setting:
 
     def __init__(self, value: int, tunable: bool) -> None:
         self.value = self.start = value
-        self.least = 0  # The tuner's choice, for a buffer that also follows its reader's demand.
+        # For a buffer that also follows its reader's demand, the tuner's choice. For a concurrency,
+        # what the stage needs in bursts: the tuner goes lower only for a CPU budget or a limit.
+        self.least = 0
         self.most: int | None = None  # More would change nothing, or break a user's limit.
         self.tunable = tunable
 
