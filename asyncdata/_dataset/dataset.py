@@ -89,7 +89,7 @@ class RolloutArguments(TypedDict, total=False):
     resource: Callable[[], Any] | None
     retry: Retry | None
     timeout: float | None
-    limit: Any
+    limit: RateLimit | None
     name: str | None
 
 
@@ -295,7 +295,7 @@ class Dataset(Consumable[T]):
         resource: Callable[[], Any] | None = None,
         retry: Retry | None = None,
         timeout: float | None = None,
-        limit: Any = None,
+        limit: RateLimit | None = None,
         name: str | None = None,
     ) -> Dataset[list[Any]]:
         """Lists of `batch_size` results of `fn`, oldest call first, at most `max_lag` updates old.

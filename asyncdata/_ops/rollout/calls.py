@@ -3,81 +3,112 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
+from asyncdata._base.errors import Failure
 from asyncdata._calls.awaitables import discard
 from asyncdata._calls.dispatcher import Dispatcher
-from asyncdata._calls.executor import Executor
 from asyncdata._calls.function import Function
 from asyncdata._calls.job import Job
 from asyncdata._calls.job_queue import JobQueue
 from asyncdata._calls.on_loop import LoopExecutor
-from asyncdata._calls.slices import Slicer
+from asyncdata._elements.sizes import size_of
+from asyncdata._plan.call_spec import CallSpec
 from asyncdata._runtime.place import Setting
+from asyncdata._stages.stage import Stage
 
 
-class Call(Job):
+class Input:
+    """An element, with the number of updates that were done when its latest attempt began."""
+
+    __slots__ = ("began", "element")
+
+    def __init__(self, element: Any) -> None:
+        self.element = element
+        self.began: int | None = None  # Waiting for a worker or for `limit` makes it no older.
+
+
+class RolloutCall(Job):
     """The job of one input."""
 
-    __slots__ = ("began", "cancelled", "kept", "number", "scope", "tries")
+    __slots__ = ("cancelled", "input", "kept", "number", "scope", "tries")
 
-    def __init__(self, position: int, element: Any, number: int, tries: int = 1) -> None:
-        super().__init__(position, [element])
+    def __init__(self, position: int, element: Any, number: int, tries: int) -> None:
+        self.input = Input(element)
+        super().__init__(position, [self.input])
         self.number = number  # Calls are numbered as they are issued.
         self.tries = tries  # How often its input has been issued.
-        self.began: int | None = None  # The updates that were done when it began.
         self.kept = False  # It has a result, which `keep` has accepted.
         self.cancelled = False
         self.scope: asyncio.Timeout | None = None  # Around what a task awaits for it.
 
 
-class CallQueue(JobQueue):
-    def __init__(
-        self, function: Function, concurrency: Setting, updates: Callable[[], int]
-    ) -> None:
-        super().__init__(function, concurrency)
-        self.updates = updates
+class RolloutFunction(Function):
+    def __init__(self, stage: Stage[Any], spec: CallSpec) -> None:
+        super().__init__(stage, spec, concurrent=True)
+        self.element_of = attrgetter("element")
+        self.profile.movable = False  # A worker process could not tell when a call begins.
 
-    def next_job(self, first: bool, in_hand: int = 1) -> Job | None:
-        if isinstance(call := super().next_job(first, in_hand), Call):
-            call.began = self.updates()
-        return call
+    def bind(self, fn: Callable[..., Any], updates: Callable[[], int], *resource: Any) -> None:
+        def attempt(given: Input) -> Any:
+            # On a thread, the count can rise between reading it and storing it.
+            while given.began != (now := updates()):
+                given.began = now
+            return fn(given.element, *resource)
+
+        self.fn = attempt
+
+    def failure(self, call: RolloutCall, error: BaseException) -> Failure:
+        """For an error of `fn` or of `keep`."""
+        return self.stage.fail_call(error, call.position, call.input.element)
+
+    def give_up(self, job: Job, error: BaseException) -> None:
+        assert isinstance(job, RolloutCall)
+        job.failed = True
+        # A cancelled call's input was issued again or dropped, so nobody is owed its error.
+        job.results.append(None if job.cancelled else self.failure(job, error))
+
+
+class RolloutQueue(JobQueue):
+    def __init__(self, function: Function, concurrency: Setting, batch_size: int) -> None:
+        super().__init__(function, concurrency)
+        self.result_bytes = 0  # The latest result's size.
+        self._batch_size = batch_size
 
     def admit(self, job: Job, retry: bool = False) -> int:
-        return 0 if retry and isinstance(job, Call) and job.cancelled else super().admit(job, retry)
+        assert isinstance(job, RolloutCall)
+        return 0 if retry and job.cancelled else super().admit(job, retry)
 
-    def cancel(self, call: Call) -> None:
+    def finish(self, job: Job) -> None:
+        assert isinstance(job, RolloutCall) and self.finished is not None
+        if job.cancelled:
+            return
+        if not job.failed:
+            job.nbytes = self.result_bytes = size_of(job.results[0])
+            self._meter.element_bytes = job.nbytes * self._batch_size  # Its elements are lists.
+        self._meter.made += 1
+        self.finished.append(job)
+
+    def cancel(self, call: RolloutCall) -> None:
         """A call on a thread cannot be interrupted, and keeps its worker until it returns."""
         call.cancelled = True
         if call.scope is not None:
             call.scope.reschedule(0)
-        else:
+        elif call.unfinished:
             with suppress(ValueError):
                 self.waiting.remove(call)
 
 
 class _CancellableExecutor(LoopExecutor):
-    def __init__(self, queue: CallQueue, slicer: Slicer, choose: Callable[[], Executor]) -> None:
-        def choose_for_attempt() -> Executor:
-            # A wait for `limit` comes before this, and does not make the call any older.
-            if call := self._before_first_attempt.pop(asyncio.current_task(), None):
-                call.began = queue.updates()
-            return choose()
-
-        super().__init__(queue, slicer, choose_for_attempt)
-        self._before_first_attempt: dict[object, Call] = {}
-
     async def _call_one(self, job: Job) -> None:
-        assert isinstance(job, Call)
-        if job.cancelled:  # On its way here from a thread.
+        assert isinstance(job, RolloutCall)
+        if job.cancelled:  # It was on its way here from a thread.
             self.handed_over.discard(job)
             discard(job.pending)
         else:
-            task = asyncio.current_task()
-            if job.pending is None:
-                self._before_first_attempt[task] = job
             try:
                 async with asyncio.timeout(None) as job.scope:
                     await super()._call_one(job)
@@ -85,14 +116,20 @@ class _CancellableExecutor(LoopExecutor):
                 self.awaiting -= 1
             finally:
                 job.scope = None
-                self._before_first_attempt.pop(task, None)
         if job.cancelled:
-            job.results = job.results or [None]  # So that its worker goes on to the next.
+            job.results = [None]  # So that its worker goes on to the next.
             self._queue.idle.notify()
 
 
-class CallDispatcher(Dispatcher):
-    def __init__(self, queue: CallQueue) -> None:
+class RolloutDispatcher(Dispatcher):
+    def __init__(self, queue: RolloutQueue, wanted: Iterable[RolloutCall]) -> None:
+        """`wanted` is a live view of the calls that have not been cancelled."""
         super().__init__(queue, always_drains=False)
         self._loop = _CancellableExecutor(queue, self._slicer, self._choose)
         self._executors["inline"] = self._loop
+        self._wanted = wanted
+
+    def _has_calls_in_progress(self) -> bool:
+        """A save does not wait for a cancelled call that is still on its thread."""
+        running = (call.unfinished and call.input.began is not None for call in self._wanted)
+        return super()._has_calls_in_progress() and any(running)

@@ -12,8 +12,7 @@ from typing import Any, cast
 from asyncdata._base import limits
 from asyncdata._base.errors import Failure
 from asyncdata._calls.awaitables import discard, is_awaitable
-from asyncdata._calls.function import Function
-from asyncdata._ops.rollout.calls import Call, CallDispatcher, CallQueue
+from asyncdata._ops.rollout.calls import RolloutCall, RolloutDispatcher, RolloutFunction, RolloutQueue
 from asyncdata._ops.rollout.node import Rollout
 from asyncdata._ops.rollout.window import Choice, Window
 from asyncdata._plan.call_spec import for_stage
@@ -58,18 +57,19 @@ class RolloutStage(UnaryStage[Rollout]):
         self._counts = self.place.slot(RolloutCounts)
         self._window = Window(node)
         self._errors: list[tuple[int, Failure]] = []  # A heap, by their calls' numbers.
-        self._function = Function(self, node.call, concurrent=True)
+        self._function = RolloutFunction(self, node.call)
         most = min(node.most_under_way, limits.CONCURRENCY)
-        self._concurrency = self.place.setting("concurrency", node.concurrency, most)
-        self._concurrency.most = most
+        concurrency = self.place.setting("concurrency", node.concurrency, most)
+        # Each update lets in a batch of calls at once, so the average load understates the need.
+        concurrency.least = concurrency.most = most
         self.place.setting("buffer_size", node.most_under_way, 0)
         self.place.role = Role.CALLS
-        self._queue = CallQueue(self._function, self._concurrency, self._updates_done)
+        self._queue = RolloutQueue(self._function, concurrency, node.batch_size)
         self._finished = self._queue.finished = deque()
-        self._dispatcher = CallDispatcher(self._queue)
+        self._dispatcher = RolloutDispatcher(self._queue, self._window.calls)
         self._changed = Signal(self.host)
         self._tasks: list[TaskHandle] = []
-        self._judging: dict[Call, tuple[TaskHandle, Any]] = {}  # With what `keep` has returned.
+        self._judging: dict[RolloutCall, tuple[TaskHandle, Any]] = {}  # With what `keep` has returned.
         self._input_ended = False
         updates.depth, updates.wake = self.place.depth, self._wake
 
@@ -89,10 +89,9 @@ class RolloutStage(UnaryStage[Rollout]):
         self._changed.notify()
 
     async def _start(self) -> None:
-        fn = self._function.fn = for_stage(self.node.call.fn, self)
-        if self.node.call.resource is not None:
-            value = await self.enter_resource(self.node.call.resource)
-            self._function.fn = lambda element: fn(element, value)
+        spec = self.node.call
+        resource = () if spec.resource is None else (await self.enter_resource(spec.resource),)
+        self._function.bind(for_stage(spec.fn, self), self._updates_done, *resource)
         self.place.holders.add(self)
         self.place.retuned.add(self._wake)
         self._tasks = [self.host.tasks.start(each) for each in (self._feed, self._collect)]
@@ -105,7 +104,7 @@ class RolloutStage(UnaryStage[Rollout]):
         run, window, node = self.ctx.run, self._window, self.node
         if len(self._errors) >= min(node.most_under_way, run.max_read_ahead):
             return 0
-        fitting = run.byte_limit(self.place) // (self.meter.element_bytes or 1)
+        fitting = run.byte_limit(self.place) // (self._queue.result_bytes or 1)
         return min(
             window.room(self._next_batch(), self._updates_done()),
             max(fitting, node.batch_size) - len(window.calls),
@@ -130,7 +129,7 @@ class RolloutStage(UnaryStage[Rollout]):
             self._advance()
 
     def _issue(self, position: int, element: Any, tries: int = 1) -> None:
-        call = Call(position, element, self.issued, tries)
+        call = RolloutCall(position, element, self.issued, tries)
         self.issued += 1
         self._window.calls[call] = None
         self._queue.waiting.append(call)
@@ -140,17 +139,17 @@ class RolloutStage(UnaryStage[Rollout]):
     async def _collect(self) -> None:
         while not self.closed:  # `keep` may have swallowed the cancellation.
             await self._queue.signal.collect(lambda: self._finished, linger=False)
-            while self._finished:
-                self._judge(cast(Call, self._finished.popleft()))
+            self._judge_finished()
+
+    def _judge_finished(self) -> None:
+        while self._finished:
+            if not (call := cast(RolloutCall, self._finished.popleft())).cancelled:
+                self._judge(call)
             self._changed.notify()
 
-    def _judge(self, call: Call) -> None:
+    def _judge(self, call: RolloutCall) -> None:
         [result] = call.results
-        if call.cancelled:
-            if call.failed:  # Its input was issued again or dropped, so this is nobody's error.
-                result.delivered = True
-                self.meter.errors -= 1
-        elif call.failed:
+        if call.failed:
             self._note_failure(call, result)
         elif self.node.keep is None:
             self._window.keep(call)
@@ -164,7 +163,7 @@ class RolloutStage(UnaryStage[Rollout]):
             except BaseException as error:
                 self._keep_failed(call, error)
 
-    async def _await_verdict(self, call: Call, verdict: Awaitable[Any]) -> None:
+    async def _await_verdict(self, call: RolloutCall, verdict: Awaitable[Any]) -> None:
         try:
             kept = bool(await verdict)
         except BaseException as error:
@@ -177,23 +176,23 @@ class RolloutStage(UnaryStage[Rollout]):
                 self._note_verdict(call, kept)
         self._changed.notify()
 
-    def _stop_judging(self, call: Call, pending: Pending) -> None:
+    def _stop_judging(self, call: RolloutCall, pending: Pending) -> None:
         task, verdict = self._judging.pop(call)
         if task.task is None:
             discard(verdict)
         task.cancel(pending)
 
-    def _note_verdict(self, call: Call, kept: bool) -> None:
+    def _note_verdict(self, call: RolloutCall, kept: bool) -> None:
         if kept:
             self._window.keep(call)
         else:
             self._window.remove(call)
             self._counts.rejected += 1
 
-    def _keep_failed(self, call: Call, error: BaseException) -> None:
-        self._note_failure(call, self.fail(error, call.position))
+    def _keep_failed(self, call: RolloutCall, error: BaseException) -> None:
+        self._note_failure(call, self._function.failure(call, error))
 
-    def _note_failure(self, call: Call, failure: Failure) -> None:
+    def _note_failure(self, call: RolloutCall, failure: Failure) -> None:
         self._window.remove(call)
         heappush(self._errors, (call.number, failure))
 
@@ -203,7 +202,10 @@ class RolloutStage(UnaryStage[Rollout]):
         if not self._tasks:
             await self._start()
         window = self._window
-        while self._errors or window.calls or not self._input_ended:
+        while True:
+            self._judge_finished()  # So that no call counts as late that has in fact ended.
+            if self._input_ended and not (self._errors or window.calls):
+                return []
             batch = self._next_batch()
             choice = window.choose(batch, self._updates_done(), self._input_ended)
             if self._errors and self._error_is_due(choice):
@@ -213,7 +215,6 @@ class RolloutStage(UnaryStage[Rollout]):
             if choice is not None:
                 return [self._give(choice, batch)]
             await self._changed.wait()
-        return []
 
     def _error_is_due(self, choice: Choice | None) -> bool:
         """An error comes just before the batch that its result would have been in."""
@@ -223,7 +224,7 @@ class RolloutStage(UnaryStage[Rollout]):
     def _give(self, choice: Choice, batch: int) -> list[Any]:
         for call in choice.batch:
             self._window.remove(call)
-            self._counts.lags[batch - cast(int, call.began)] += 1
+            self._counts.lags[batch - cast(int, call.input.began)] += 1
         for call in choice.late:
             self._window.remove(call)
             self._queue.cancel(call)
@@ -231,7 +232,7 @@ class RolloutStage(UnaryStage[Rollout]):
                 self._stop_judging(call, [])
             if self.node.late == "retry":
                 self._counts.reissued += 1
-                self._issue(call.position, call.inputs[0], call.tries + 1)
+                self._issue(call.position, call.input.element, call.tries + 1)
             else:
                 self.meter.dropped += 1
         self.given += 1
@@ -262,22 +263,24 @@ class RolloutStage(UnaryStage[Rollout]):
             received=self._updates_before + self.ctx.run.delivered(),
             errors_ended=self._errors_before + self._updates.errors_ended,
             errors=list(self._errors),
-            calls=[
-                (c.position, c.inputs[0], c.number, c.tries, c.results.copy(), c.began, c.kept)
-                for c in self._window.calls
-            ],
+            calls=[self._saved_call(call) for call in self._window.calls],
         )
+
+    def _saved_call(self, call: RolloutCall) -> tuple[Any, ...]:
+        results = call.results.copy()  # Before `began`, which a thread may still set.
+        element = None if call.kept and self.node.late != "retry" else call.input.element
+        return call.position, element, call.number, call.tries, results, call.input.began, call.kept
 
     def _restore(self, saved: Saved) -> None:
         super()._restore(saved)
         self._updates_before, self._errors_before = saved["received"], saved["errors_ended"]
         self._errors = saved["errors"]
         for position, element, number, tries, results, began, kept in saved["calls"]:
-            call = Call(position, element, number, tries)
+            call = RolloutCall(position, element, number, tries)
             self._window.calls[call] = None
             if results:
-                call.results, call.began = results, began
+                call.results, call.input.began = results, began
                 call.failed = isinstance(results[0], Failure)
                 self._queue.finish(call)
                 if kept:  # Or else `keep` has yet to see it.
-                    self._window.keep(cast(Call, self._finished.pop()))
+                    self._window.keep(cast(RolloutCall, self._finished.pop()))
