@@ -10,11 +10,13 @@ from contextlib import asynccontextmanager
 
 import numpy as np
 from helpers import REWRITES, BoomError, Gauge, plain, rewriting
-from operators import OPERATORS, UNORDERED
+from operators import OPERATORS, ROLLOUTS, UNORDERED
 
 import asyncdata as ad
 
-ORDERED = sorted(OPERATORS.keys() - UNORDERED - {"split"})  # That refuses most shuffled plans.
+# `split` refuses most shuffled plans.
+ORDERED = sorted(OPERATORS.keys() - UNORDERED - ROLLOUTS - {"split"})
+CHOSEN = os.environ.get("CHAOS_OPERATOR")
 
 
 def as_int(element):
@@ -60,6 +62,8 @@ class Pipeline:
             ds = step(ds, rng, wild)
         if not self.ordered:
             ds = ds.map(work(0, 0.001, False), concurrency=4, deterministic=False)
+        if CHOSEN in ROLLOUTS or self.seed % 6 == 1:
+            ds = self._rollout(ds, rng, wild)
         return ds.with_options(rewriting() if wild is None else _options(wild))
 
     def _source(self, rng, wild):
@@ -95,8 +99,9 @@ class Pipeline:
         )
         return files.interleave(read, 2, concurrency=wild and wild.choice([None, 1, 2]))
 
-    def _map(self, ds, rng, wild, where=None):
+    def _map(self, ds, rng, wild, where=None, may_batch=True):
         fails, large, pure = rng.choice([0, 0, 11]), rng.random() < 0.3, rng.random() < 0.5
+        large = large and may_batch
         where = where or rng.choice(
             ["async", "async", "auto", "inline", "thread", "thread", "process"]
         )
@@ -121,9 +126,25 @@ class Pipeline:
         return ds.batch(rng.randint(1, 4)).map(lambda b: int(b[:, -1].sum())) if large else ds
 
     def _operator(self, ds, rng, wild):
-        return OPERATORS[os.environ.get("CHAOS_OPERATOR") or rng.choice(ORDERED)](ds).map(
-            as_int, executor="inline"
-        )
+        name = CHOSEN if CHOSEN and CHOSEN not in ROLLOUTS else rng.choice(ORDERED)
+        return OPERATORS[name](ds).map(as_int, executor="inline")
+
+    def _rollout(self, ds, rng, wild):
+        """Batches are fixed only with no lag or one call at a time, and errors may swap places."""
+        size, max_lag = (rng.randint(1, 4), rng.choice([0, 0, 2])) if self.ordered else (1, 3)
+        fails, keep = 0 if self.ordered else 11, rng.choice([None, lambda x: x % 4])
+        late = rng.choice(["wait", "retry", "drop" if self.ordered else "retry"])
+        fn, arguments = work(fails, 0, False), {"concurrency": 1}
+        if wild is not None:
+            fn = wild.choice([work(fails, 0.001, False), async_work(fails, 0.001, False, self.open)])
+            arguments = {
+                "concurrency": 1 if self.ordered and max_lag else wild.choice([2, ad.AUTOTUNE]),
+                "resource": wild.choice([None, self._resource]),
+                "timeout": wild.choice([None, 60]),
+            }
+        ds = ds.rollout(fn, size, max_lag=max_lag, keep=keep, late=late, **arguments).map(sum)
+        ds = self._map(ds, rng, wild, may_batch=False)
+        return ds.background() if wild and wild.random() < 0.3 else ds
 
     def _other(self, ds, rng, wild):
         def inner(x):

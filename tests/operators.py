@@ -88,6 +88,15 @@ OPERATORS = {
         records_in_blocks, 2, concurrency=2
     ),
     "lanes": lambda ds: ds.take(25).flat_map(in_lanes),
+    # A rollout's order is fixed only with no lag, or with one call at a time.
+    "rollout": lambda ds: ds.rollout(identity, 4, max_lag=0),
+    "rollout_threads": lambda ds: ds.rollout(int, 3, max_lag=0, keep=lambda x: identity(x % 5)),
+    "rollout_guarded": lambda ds: ds.rollout(int, 3, max_lag=0, timeout=60, retry=ad.Retry(2)),
+    "rollout_retry": lambda ds: ds.rollout(identity, 3, max_lag=2, concurrency=1, late="retry"),
+    "rollout_drop": lambda ds: ds.rollout(
+        int, 2, max_lag=1, concurrency=1, keep=lambda x: x % 5, late="drop"
+    ),
+    "rollout_unordered": lambda ds: ds.rollout(int, 1, max_lag=3, late="retry"),
     "transform": lambda ds: ds.transform(Pairs),
     "transform_async": lambda ds: ds.transform(AsyncTotal),
     "read_records": lambda ds: ds.flat_map(from_a_file),
@@ -170,4 +179,5 @@ OPERATORS = {
         lambda x: twice(x).parallel_interleave(async_pair, 2).background(), 2
     ),
 }
-UNORDERED = {"map_unordered", "map_unordered_threads", "interleave_sloppy"}
+UNORDERED = {"map_unordered", "map_unordered_threads", "interleave_sloppy", "rollout_unordered"}
+ROLLOUTS = {name for name in OPERATORS if name.startswith("rollout")}  # Few stages may follow.

@@ -41,6 +41,17 @@ def test_to_torch_shares_memory_and_leaves_other_values():
     )
 
 
+@pytest.mark.parametrize(("method", "kind"), [("to_torch", torch.Tensor), ("to_jax", jax.Array)])
+def test_a_rollout_keeps_its_bound_on_the_way_to_a_device(method, kind):
+    updates = 0
+    ds = ad.range(40).rollout(lambda _: {"began": np.array([updates], np.int32)}, 4, max_lag=1)
+    for batch in getattr(ds, method)().prefetch(8):
+        assert all(isinstance(each["began"], kind) for each in batch)
+        assert all(updates - each["began"].item() <= 1 for each in batch)
+        updates += 1
+    assert updates == 10
+
+
 def test_tensors_are_batched_and_padded_as_tensors():
     ds = ad.range(1, 3).map(torch.ones)
     assert next(iter(ds.padded_batch(2))).tolist() == [[1, 0], [1, 1]]

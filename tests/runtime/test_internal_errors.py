@@ -73,6 +73,10 @@ def processes():
     return ad.range(3).map(abs, executor="process")
 
 
+def rollouts():
+    return ad.range(20).rollout(slow, 2, max_lag=1, keep=identity)
+
+
 # What the loop, a task or a thread calls, and a pipeline that gets there.
 PLACES = {
     "_runtime.host:Host._turn": plain,
@@ -105,6 +109,10 @@ PLACES = {
     "_ops.interleave.parallel:ParallelInterleave._open_inputs": interleaved,
     "_ops.iterable.thread_reader:ThreadReader._returned": generator,
     "_ops.iterable.task_reader:TaskReader._drive": async_generator,
+    "_ops.rollout.stage:RolloutStage._feed": rollouts,
+    "_ops.rollout.stage:RolloutStage._collect": rollouts,
+    "_ops.rollout.stage:RolloutStage._await_verdict": rollouts,
+    "_ops.rollout.calls:RolloutQueue.finish": rollouts,
     "_ops.repeat:FillingRepeatStage._fill_next": lambda: plain().shuffle(15).repeat(2).map(slow),
     "_ops.cache:CacheStage._release": lambda: plain().cache("cache"),
     "_storage.local_file:LocalFile.close": reader,

@@ -73,6 +73,10 @@ async def chains() -> None:
     assert_type(numbers.interleave(opened), ad.Dataset[bytes])
     assert_type(numbers.parallel_interleave(ad.range, 2), ad.Dataset[int])
     assert_type(ad.list_files("*").interleave(ad.read_tfrecord), ad.Dataset[bytes])
+    assert_type(numbers.rollout(text, 4, max_lag=1), ad.Dataset[list[str]])
+    texts = numbers.map(text)
+    assert_type(texts.rollout(encoded, 4, max_lag=1, keep=is_short), ad.Dataset[list[bytes]])
+    assert_type(numbers.rollout(fetched, 4, max_lag=0, resource=object), ad.Dataset[list[float]])
     assert_type(numbers.window(2), ad.Dataset[list[int]])
     assert_type(numbers.batch(2, collate=list), ad.Dataset[list[int]])
     assert_type(ds.batch(2, collate=b"".join), ad.Dataset[bytes])
@@ -96,4 +100,5 @@ async def chains() -> None:
 
     count(numbers)
     numbers.map(encoded)  # type: ignore[arg-type]
+    numbers.rollout(text, 4)  # type: ignore[call-overload]
     numbers.map(text, concurency=2)  # type: ignore[call-overload]
