@@ -41,7 +41,8 @@ test-install: $(VENV)/.lint
 # About two hours. SEEDS=17:18 repeats one run.
 SEEDS ?= 0:10000
 soak: $(VENV)/.test
-	CHAOS_SEEDS=$(SEEDS) $(BIN)/python -m pytest -q tests/stages/test_chaos.py $(ARGS)
+	CHAOS_SEEDS=$(SEEDS) $(BIN)/python -m pytest -q tests/stages/test_chaos.py \
+		tests/ops/test_rollout_properties.py $(ARGS)
 	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -q --timeout 0 tests/optimizer/test_random_pipelines.py
 
 lint: $(VENV)/.lint
@@ -65,6 +66,7 @@ bench: $(VENV)/.test
 	$(if $(ARGS),,$(BIN)/python bench/parquet.py)
 	$(if $(ARGS),,$(BIN)/python bench/scaling.py)
 	$(if $(ARGS),,$(BIN)/python bench/feed.py)
+	$(if $(ARGS),,$(BIN)/python bench/rollouts.py)
 	$(if $(ARGS),,$(BIN)/python bench/rate_limits.py)
 
 clean:

@@ -1,66 +1,103 @@
-"""Rollouts race ahead of a learner, at most 16 of them, and the run survives a restart.
+"""A GRPO-style loop: rollouts overlap the updates, none is more than two updates old, and the run
+survives a restart. The policy learns remainders: to a prompt `n`, the right answer is `n % 4`.
 
-python examples/rl_loop.py
+python examples/rl_loop.py [--late wait|retry|drop]
 """
 
+import argparse
 import asyncio
 import pickle
+import random
 
 import numpy as np
 
 import asyncdata as ad
 
-EPISODES = 400
-PAYOUTS = np.array([0.2, 0.5, 0.8, 0.4])  # Of the four arms of a bandit.
+PROMPTS, ANSWERS = 800, 4
+GROUP_SIZE, BATCH_SIZE, MAX_LAG = 8, 8, 2
+LEARNING_RATE = 0.5
 
 
 class Learner:
     def __init__(self):
-        self.pulls = np.ones(len(PAYOUTS))
-        self.rewards = np.ones(len(PAYOUTS))
-        self.episodes = []
+        self.logits = np.zeros((ANSWERS, ANSWERS))  # A row for each kind of prompt.
+        self.updates = self.largest_lag = 0
+        self.prompts = []
 
-    async def rollout(self, episode, rng):
-        explore = rng.random() < 0.3
-        arm = rng.integers(len(PAYOUTS)) if explore else np.argmax(self.rewards / self.pulls)
-        await asyncio.sleep(rng.exponential(0.005))  # The environment answers when it likes.
-        return {"episode": episode, "arm": arm, "reward": float(rng.random() < PAYOUTS[arm])}
+    def policy(self):
+        weights = np.exp(self.logits)
+        return weights / weights.sum(axis=1, keepdims=True)
 
-    def learn(self, result):
-        self.pulls[result["arm"]] += 1
-        self.rewards[result["arm"]] += result["reward"]
-        self.episodes.append(result["episode"])
+    async def generate(self, prompt):
+        """One call makes one group. In a real loop, it asks an inference server."""
+        version, chances = self.updates, self.policy()[prompt % ANSWERS]
+        answers = np.random.default_rng(prompt).choice(ANSWERS, GROUP_SIZE, p=chances)
+        await asyncio.sleep(min(0.002 * random.paretovariate(1.2), 0.2))  # A few take very long.
+        return {
+            "prompt": prompt,
+            "version": version,
+            "answers": answers,
+            "chances": chances[answers],
+            "rewards": (answers == prompt % ANSWERS).astype(float),
+        }
+
+    async def update(self, groups):
+        policy, gradient = self.policy(), np.zeros_like(self.logits)
+        for group in groups:
+            row, answers, rewards = group["prompt"] % ANSWERS, group["answers"], group["rewards"]
+            advantages = (rewards - rewards.mean()) / rewards.std()
+            ratios = np.minimum(policy[row, answers] / group["chances"], 2)  # Corrects for the lag.
+            gradient[row] += (ratios * advantages) @ (np.eye(ANSWERS)[answers] - policy[row])
+            self.largest_lag = max(self.largest_lag, self.updates - group["version"])
+            self.prompts.append(group["prompt"])
+        await asyncio.sleep(0.002)  # The step on the accelerator, during which rollouts go on.
+        self.logits += LEARNING_RATE * gradient / (BATCH_SIZE * GROUP_SIZE)
+        self.updates += 1  # `generate` has the new weights before the next batch is asked for.
 
 
-def rollouts(learner):
-    # `buffer_size` and `max_read_ahead=1` together cap how stale a rollout's policy can be.
-    return (
-        ad.range(EPISODES)
-        .random_map(
-            learner.rollout, seed=0, concurrency=ad.AUTOTUNE, buffer_size=16, deterministic=False
-        )
-        .with_options(ad.Options(max_read_ahead=1))
+def has_signal(group):
+    """Where all rewards are equal, no answer is better than another."""
+    return group["rewards"].std() > 0
+
+
+def batches(learner, late):
+    prompts = ad.range(PROMPTS).global_shuffle(seed=0)
+    return prompts.rollout(
+        learner.generate, BATCH_SIZE, max_lag=MAX_LAG, keep=has_signal, late=late
     )
 
 
-async def train(learner, state=None, stop_at=None):
-    async with rollouts(learner).open(state) as results:
-        async for result in results:
-            learner.learn(result)
-            if len(learner.episodes) == stop_at:
+async def train(learner, late, state=None, stop_at=None):
+    """Returns a checkpoint, and the statistics."""
+    async with batches(learner, late).open(state) as it:
+        async for groups in it:
+            await learner.update(groups)
+            if learner.updates == stop_at:
                 break
-        # Without draining, rollouts in flight are not waited for: they run again on restore.
-        return pickle.dumps((learner, await results.state_dict(drain=False)))
+        # Without draining, calls in flight are not waited for: a restore makes them again.
+        return pickle.dumps((learner, await it.state_dict(drain=False))), it.stats()
 
 
-async def main():
-    checkpoint = await train(Learner(), stop_at=150)
+async def main(late):
+    learner = Learner()
+    before = learner.policy().diagonal().mean()
+    checkpoint, first = await train(learner, late, stop_at=10)
+
     learner, state = pickle.loads(checkpoint)
-    print(f"resuming after {len(learner.episodes)} episodes")
-    await train(learner, state)
-    print(f"{len(learner.episodes)} episodes, {len(set(learner.episodes))} distinct")
-    print(f"best arm: {np.argmax(learner.rewards / learner.pulls)}")
+    print(f"resuming after {learner.updates} updates")
+    _, second = await train(learner, late, state)
+
+    print(second)
+    stages = [first.stages[-1], second.stages[-1]]
+    print(
+        f"{len(learner.prompts)} groups trained on, {len(set(learner.prompts))} distinct, "
+        f"{sum(s.rejected for s in stages)} rejected, {sum(s.dropped for s in stages)} dropped"
+    )
+    print(f"largest lag: {learner.largest_lag}")
+    print(f"right answers: {before:.0%} before, {learner.policy().diagonal().mean():.0%} after")
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--late", choices=["wait", "retry", "drop"], default="wait")
+    asyncio.run(main(parser.parse_args().late))

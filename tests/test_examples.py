@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
@@ -17,5 +19,13 @@ def test_the_digits_model_learns():
     assert "read_tfrecord" in output
 
 
-def test_the_rl_loop_resumes_with_each_episode_once():
-    assert "400 episodes, 400 distinct" in run("rl_loop.py")
+@pytest.mark.parametrize("late", ["wait", "retry", "drop"])
+def test_the_rl_loop_learns_within_its_bound_and_resumes(late):
+    output = run("rl_loop.py", "--late", late)
+    counts = r"(\d+) groups trained on, (\d+) distinct, (\d+) rejected, (\d+) dropped"
+    trained, distinct, rejected, dropped = map(int, re.search(counts, output).groups())
+    assert trained == distinct == 800 - rejected - dropped
+    assert late == "drop" or not dropped
+    assert "resuming after 10 updates" in output
+    assert int(re.search(r"largest lag: (\d+)", output)[1]) <= 2
+    assert float(re.search(r"right answers: 25% before, (\d+)% after", output)[1]) >= 70
