@@ -136,7 +136,9 @@ class Pipeline:
         late = rng.choice(["wait", "retry", "drop" if self.ordered else "retry"])
         fn, arguments = work(fails, 0, False), {"concurrency": 1}
         if wild is not None:
-            fn = wild.choice([work(fails, 0.001, False), async_work(fails, 0.001, False, self.open)])
+            fn = wild.choice(
+                [work(fails, 0.001, False), async_work(fails, 0.001, False, self.open)]
+            )
             arguments = {
                 "concurrency": 1 if self.ordered and max_lag else wild.choice([2, ad.AUTOTUNE]),
                 "resource": wild.choice([None, self._resource]),

@@ -20,7 +20,6 @@ from helpers import (
     stage_named,
     stored,
     take,
-    until,
 )
 
 import asyncdata as ad
@@ -217,7 +216,9 @@ async def test_autotune_starts_at_all_that_may_be_under_way_and_keeps_that_for_b
 @pytest.mark.parametrize(("concurrency", "peak"), [(3, 3), (ad.AUTOTUNE, 200), (500, 200)])
 async def test_concurrency(concurrency, peak):
     learner = Learner(usually=0.01)
-    await learner.run(ad.range(300).rollout(learner.generate, 50, max_lag=3, concurrency=concurrency))
+    await learner.run(
+        ad.range(300).rollout(learner.generate, 50, max_lag=3, concurrency=concurrency)
+    )
     assert learner.running.peak == peak
 
 
@@ -666,6 +667,74 @@ async def test_a_state_fits_another_concurrency_but_no_other_rule(change):
         assert sorted(x for batch in await outcomes(it) for x in batch) == list(range(2, 9))
     with pytest.raises(ad.StateError, match=next(iter(change))):
         make(**change).open(state)
+
+
+# Writers.
+
+
+def rows_in(folder):
+    lines = [
+        line for part in sorted(folder.glob("*.jsonl")) for line in part.read_text().splitlines()
+    ]
+    return list(map(json.loads, lines))
+
+
+def as_row(batch):
+    if 13 in batch and len(batch) == 1:
+        raise BoomError(batch)
+    return {"results": batch}
+
+
+@pytest.mark.parametrize("max_lag", [0, 2])
+async def test_a_writer_records_each_failed_input_once(max_lag, tmp_path):
+    ds = ad.range(20).map(fail_on(2), name="load")
+    ds = ds.rollout(fail_on(5, 19), 1, max_lag=max_lag, keep=fail_on(7), name="play")
+    async with asyncio.timeout(20):
+        await ad.write_jsonl(ds.map(as_row), tmp_path / "rows", errors=tmp_path / "failed")
+    failed = {(row["stage"], str(row["input"])) for row in rows_in(tmp_path / "failed")}
+    assert failed == {("load", "2"), ("map(as_row)", "[13]")} | {
+        ("play", x) for x in ["5", "7", "19"]
+    }
+    written = sorted(x for row in rows_in(tmp_path / "rows") for x in row["results"])
+    assert written == sorted(set(range(1, 20)) - {2, 5, 7, 13, 19})
+
+
+@pytest.mark.parametrize("late", ["wait", "retry"])
+@pytest.mark.parametrize("max_lag", [0, 2])
+@pytest.mark.parametrize("follower", ["nothing", "many"])
+async def test_a_writers_next_run_makes_the_failed_calls_again(late, max_lag, follower, tmp_path):
+    class Service:
+        def __init__(self):
+            self.failing = {("load", 9), ("play", 4), ("play", 5), ("play", 29), ("keep", 17)}
+
+        def check(self, where, x):
+            if (where, x) in self.failing:
+                self.failing.remove((where, x))
+                raise BoomError(x)
+            return x
+
+    service = Service()
+    ds = ad.range(1, 30).map(lambda x: service.check("load", x))
+    ds = ds.rollout(
+        lambda x: service.check("play", x),
+        3,
+        max_lag=max_lag,
+        late=late,
+        keep=lambda x: service.check("keep", x),
+    )
+    ds = ds.map(lambda batch: {"results": batch})
+    ds = ds.prefetch(4).map(identity, concurrency=4) if follower == "many" else ds
+    stops = 0
+    async with asyncio.timeout(30):
+        while True:
+            try:
+                await ad.write_jsonl(ds, tmp_path)
+                break
+            except BoomError:
+                stops += 1
+                assert stops <= 5
+    assert stops
+    assert sorted(x for row in rows_in(tmp_path) for x in row["results"]) == list(range(1, 30))
 
 
 # Statistics.

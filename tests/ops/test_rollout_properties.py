@@ -62,7 +62,9 @@ class Trial:
 
     async def check_batch(self, batch):
         await asyncio.sleep(TICK * self.rng.choice([0, 0.5, 5]))
-        inputs = [x for x, _ in self.batches[batch]] if type(batch) is int else [x for x, _ in batch]
+        inputs = (
+            [x for x, _ in self.batches[batch]] if type(batch) is int else [x for x, _ in batch]
+        )
         faults = [self.fault[x] for x in inputs]
         if "ignored" in faults or "batch" in faults:
             self.lost_batches.add(tuple(inputs))

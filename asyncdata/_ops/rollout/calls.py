@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from operator import attrgetter
 from typing import Any
 
 from asyncdata._base.errors import Failure
@@ -49,7 +48,6 @@ class RolloutCall(Job):
 class RolloutFunction(Function):
     def __init__(self, stage: Stage[Any], spec: CallSpec) -> None:
         super().__init__(stage, spec, concurrent=True)
-        self.element_of = attrgetter("element")
         self.profile.movable = False  # A worker process could not tell when a call begins.
 
     def bind(self, fn: Callable[..., Any], updates: Callable[[], int], *resource: Any) -> None:

@@ -12,7 +12,13 @@ from typing import Any, cast
 from asyncdata._base import limits
 from asyncdata._base.errors import Failure
 from asyncdata._calls.awaitables import discard, is_awaitable
-from asyncdata._ops.rollout.calls import RolloutCall, RolloutDispatcher, RolloutFunction, RolloutQueue
+from asyncdata._ops.rollout.calls import (
+    Input,
+    RolloutCall,
+    RolloutDispatcher,
+    RolloutFunction,
+    RolloutQueue,
+)
 from asyncdata._ops.rollout.node import Rollout
 from asyncdata._ops.rollout.window import Choice, Window
 from asyncdata._plan.call_spec import for_stage
@@ -37,6 +43,7 @@ class RolloutStage(UnaryStage[Rollout]):
 
     kept = ("admitted", "issued", "given", "raised", "lost")
     timed_by_reads = False
+    reissues_calls = True
 
     def _input_context(self) -> Context:
         return self.ctx.replace(in_order=False)
@@ -56,7 +63,12 @@ class RolloutStage(UnaryStage[Rollout]):
         self._updates_before = self._errors_before = 0  # Those before a restore.
         self._counts = self.place.slot(RolloutCounts)
         self._window = Window(node)
-        self._errors: list[tuple[int, Failure]] = []  # A heap, by their calls' numbers.
+        # A heap, by their calls' numbers. The flag is false for an error that came from the input.
+        self._errors: list[tuple[int, Failure, bool]] = []
+        # Positions and inputs of failed calls that a writer's next run makes again.
+        self._again: deque[tuple[int, Any]] = deque()
+        # A writer has no weights to update, so each batch counts as asked for at once.
+        self._for_writer = self.open_failures is not None
         self._function = RolloutFunction(self, node.call)
         most = min(node.most_under_way, limits.CONCURRENCY)
         concurrency = self.place.setting("concurrency", node.concurrency, most)
@@ -69,16 +81,23 @@ class RolloutStage(UnaryStage[Rollout]):
         self._dispatcher = RolloutDispatcher(self._queue, self._window.calls)
         self._changed = Signal(self.host)
         self._tasks: list[TaskHandle] = []
-        self._judging: dict[RolloutCall, tuple[TaskHandle, Any]] = {}  # With what `keep` has returned.
+        self._judging: dict[
+            RolloutCall, tuple[TaskHandle, Any]
+        ] = {}  # With what `keep` has returned.
         self._input_ended = False
         updates.depth, updates.wake = self.place.depth, self._wake
 
+    def element_in(self, given: Any) -> Any:
+        return given.element if type(given) is Input else given
+
     def _updates_done(self) -> int:
-        return self._updates_before + self._updates.asked
+        return self.given if self._for_writer else self._updates_before + self._updates.asked
 
     def _next_batch(self) -> int:
         """The number under which the consumer will get the next list, or a larger one."""
-        self.lost = max(self.lost, self._errors_before + self._updates.errors_ended - self.raised)
+        if not self._for_writer:
+            ended = self._errors_before + self._updates.errors_ended
+            self.lost = max(self.lost, ended - self.raised)
         return self.given - self.lost
 
     def _wake(self) -> None:
@@ -116,17 +135,23 @@ class RolloutStage(UnaryStage[Rollout]):
             if (room := self._room()) <= 0:
                 await self._changed.wait()
                 continue
-            try:
-                elements = await self.input.read(room)
-            except Failure as failure:
-                heappush(self._errors, (self.issued, failure))
-                self.issued += 1
+            if self._again:
+                self._issue(*self._again.popleft())
             else:
-                for element in elements:
-                    self._issue(self.admitted, element)
-                    self.admitted += 1
-                self._input_ended = self.input.finished
+                await self._admit(room)
             self._advance()
+
+    async def _admit(self, count: int) -> None:
+        try:
+            elements = await self.input.read(count)
+        except Failure as failure:
+            heappush(self._errors, (self.issued, failure, False))
+            self.issued += 1
+        else:
+            for element in elements:
+                self._issue(self.admitted, element)
+                self.admitted += 1
+            self._input_ended = self.input.finished
 
     def _issue(self, position: int, element: Any, tries: int = 1) -> None:
         call = RolloutCall(position, element, self.issued, tries)
@@ -194,7 +219,7 @@ class RolloutStage(UnaryStage[Rollout]):
 
     def _note_failure(self, call: RolloutCall, failure: Failure) -> None:
         self._window.remove(call)
-        heappush(self._errors, (call.number, failure))
+        heappush(self._errors, (call.number, failure, True))
 
     # Giving batches.
 
@@ -209,9 +234,7 @@ class RolloutStage(UnaryStage[Rollout]):
             batch = self._next_batch()
             choice = window.choose(batch, self._updates_done(), self._input_ended)
             if self._errors and self._error_is_due(choice):
-                self.raised += 1
-                self._changed.notify()
-                raise heappop(self._errors)[1]
+                raise self._take_error()
             if choice is not None:
                 return [self._give(choice, batch)]
             await self._changed.wait()
@@ -220,6 +243,14 @@ class RolloutStage(UnaryStage[Rollout]):
         """An error comes just before the batch that its result would have been in."""
         calls = choice.batch if choice else islice(self._window.calls, self.node.batch_size)
         return sum(call.number < self._errors[0][0] for call in calls) < self.node.batch_size
+
+    def _take_error(self) -> Failure:
+        _, failure, is_own = heappop(self._errors)
+        if is_own and self.open_failures is not None:
+            self.open_failures.add(failure)
+        self.raised += 1
+        self._changed.notify()
+        return failure
 
     def _give(self, choice: Choice, batch: int) -> list[Any]:
         for call in choice.batch:
@@ -259,15 +290,24 @@ class RolloutStage(UnaryStage[Rollout]):
 
     def _save(self, saved: Saved) -> None:
         super()._save(saved)
+        errors, to_make = [], list(self._again)
+        for number, failure, is_own in self._errors:
+            if is_own and failure.call is not None:  # Only in a writer's run.
+                to_make.append(failure.call)
+            else:
+                errors.append((number, failure, is_own))
         saved.update(
             received=self._updates_before + self.ctx.run.delivered(),
             errors_ended=self._errors_before + self._updates.errors_ended,
-            errors=list(self._errors),
+            errors=sorted(errors),
+            to_make=to_make,
             calls=[self._saved_call(call) for call in self._window.calls],
         )
 
     def _saved_call(self, call: RolloutCall) -> tuple[Any, ...]:
         results = call.results.copy()  # Before `began`, which a thread may still set.
+        if self._for_writer and results and isinstance(results[0], Failure):
+            results = []
         element = None if call.kept and self.node.late != "retry" else call.input.element
         return call.position, element, call.number, call.tries, results, call.input.began, call.kept
 
@@ -275,6 +315,8 @@ class RolloutStage(UnaryStage[Rollout]):
         super()._restore(saved)
         self._updates_before, self._errors_before = saved["received"], saved["errors_ended"]
         self._errors = saved["errors"]
+        self._again.extend((position, given) for _, position, given in saved.get("again", ()))
+        self._again.extend(saved["to_make"])
         for position, element, number, tries, results, began, kept in saved["calls"]:
             call = RolloutCall(position, element, number, tries)
             self._window.calls[call] = None
