@@ -81,9 +81,8 @@ class RolloutStage(UnaryStage[Rollout]):
         self._dispatcher = RolloutDispatcher(self._queue, self._window.calls)
         self._changed = Signal(self.host)
         self._tasks: list[TaskHandle] = []
-        self._judging: dict[
-            RolloutCall, tuple[TaskHandle, Any]
-        ] = {}  # With what `keep` has returned.
+        # For an async `keep`: its task, and the awaitable that it has returned.
+        self._judging: dict[RolloutCall, tuple[TaskHandle, Any]] = {}
         self._input_ended = False
         updates.depth, updates.wake = self.place.depth, self._wake
 
