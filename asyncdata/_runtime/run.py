@@ -16,6 +16,7 @@ from asyncdata._runtime.journals import Journals
 from asyncdata._runtime.ledger import Ledger
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.sniffing import neutral_context
+from asyncdata._runtime.updates import Updates
 
 DEFAULT_READ_AHEAD = 1024
 _FEW = 256  # Elements in a share, below which a sudden growth can overrun it.
@@ -36,6 +37,7 @@ class Run:
         self.commits: dict[str, str] = {}  # For each revision of the Hub that it reads.
         self.plan = node  # As the user wrote it, once the session has started.
         self.delivered: Callable[[], int] = lambda: 0  # The elements that the consumer has taken.
+        self.updates: Updates | None = None  # If the consumer reads a `rollout`.
         self.paused = False
         self.ledger: Ledger | None = None  # Only a writer's run has one.
         self.journals = Journals()
