@@ -31,10 +31,12 @@ _WINDOW_SECONDS = 0.05
 _LANE_JOB_BYTES = 1 << 19
 
 
-def _first_concurrency(run: Run, waits: bool) -> int:
-    if waits:
-        return _FIRST_ASYNC_CONCURRENCY if run.autotune else _ASYNC_CONCURRENCY
-    return max(1, round(run.cpu_budget))
+def _first_concurrency(run: Run, function: Function) -> int:
+    if function.profile.awaits:
+        usual = _FIRST_ASYNC_CONCURRENCY if run.autotune else _ASYNC_CONCURRENCY
+    else:
+        usual = max(1, round(run.cpu_budget))
+    return max(usual, function.calls_to_fill_limit())
 
 
 class CallStage(UnaryStage[C]):
@@ -58,7 +60,7 @@ class CallStage(UnaryStage[C]):
         self.function.wants_truth = self.wants_truth
         self._concurrency: Setting | None = None
         if concurrency is not None:
-            start = _first_concurrency(self.ctx.run, self.function.profile.awaits)
+            start = _first_concurrency(self.ctx.run, self.function)
             self._concurrency = self.place.setting("concurrency", concurrency, start)
             self._concurrency.most = buffer_size if buffer_size != AUTOTUNE else None
             self.place.role = Role.CALLS
@@ -262,7 +264,7 @@ class CallStage(UnaryStage[C]):
     def _capacity(self) -> int:
         queue, run, concurrency = self._queue, self.ctx.run, self._concurrency
         if concurrency is not None and concurrency.tunable and self.function.profile.awaits:
-            start = _first_concurrency(run, waits=True)
+            start = _first_concurrency(run, self.function)
             if concurrency.start != start:  # A plain function has turned out to return awaitables.
                 concurrency.value = concurrency.start = start
         setting = self.place.setting("buffer_size", self._buffer_size, 0)

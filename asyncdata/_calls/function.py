@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
@@ -20,6 +21,8 @@ Where: TypeAlias = Literal["inline", "thread", "process"]
 
 _MESSAGE_SECONDS = 0.04  # Makes the trip to a process about 2% of its work.
 _MESSAGE_BYTES = 1 << 22
+_SERVICE_LATENCY = 4.0  # Seconds, until it has been measured.
+_MOST_FIRST_TASKS, _MOST_FIRST_THREADS = 256, 64
 
 
 class Function:
@@ -64,6 +67,14 @@ class Function:
     def is_sync_on_loop(self) -> bool:
         """Whether it can be called on many inputs in a row, with no task."""
         return not (self.profile.awaits or self.calls_from_tasks) and self.where() == "inline"
+
+    def calls_to_fill_limit(self) -> int:
+        """Where `AUTOTUNE` starts. The limit would go unused while the tuner doubled up to it."""
+        if self.spec.limit is None or self.where() == "process":
+            return 0
+        quota = self.spec.limit._quota
+        most = _MOST_FIRST_TASKS if self.profile.awaits else _MOST_FIRST_THREADS
+        return int(min((quota.calls or math.inf) / quota.per * _SERVICE_LATENCY, most))
 
     def calls_per_message(self) -> int:
         """How many inputs to send to a worker process at once."""
