@@ -160,3 +160,35 @@ def stage_named(iterator, prefix):
 
 def now():
     return round(asyncio.get_running_loop().time(), 6)
+
+
+class StatusError(Exception):
+    """Looks like an HTTP client's error."""
+
+    def __init__(self, status=429, retry_after=None):
+        super().__init__(status, retry_after)
+        self.status = status
+        self.headers = {} if retry_after is None else {"Retry-After": str(retry_after)}
+
+
+class Script:
+    """An async function that notes when it is called. It first raises the errors given for an input."""
+
+    def __init__(self, errors=None, latency=0.0):
+        self.errors = {x: iter(each) for x, each in (errors or {}).items()}
+        self.calls, self._latency, self._start = [], latency, now()
+
+    async def __call__(self, x):
+        self.calls.append((x, round(now() - self._start, 3)))
+        await asyncio.sleep(self._latency)
+        if (error := next(self.errors.get(x, iter(())), None)) is not None:
+            raise error
+        return x
+
+    def times(self, *inputs):
+        return [at for x, at in self.calls if not inputs or x in inputs]
+
+
+def unindexed(count):
+    """Like `range`, whose pipelines are saved as a count, with no wait for their calls."""
+    return ad.range(count).filter(lambda _: True, executor="inline")

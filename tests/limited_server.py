@@ -60,15 +60,16 @@ class Service:
     """The limits and the counts, with no socket and no clock, so that it also runs in virtual time.
 
     `retry_after` is a header's value, None for no header, or "exact" for the true wait, also as
-    `retry-after-ms`. `fault(text)` may give a status to fail with.
+    `retry-after-ms`. `fault(text)` may give a status to fail with. It answers the `refuses_first`
+    first calls with a 429, whatever its limits.
     """
 
     def __init__(
         self, calls=None, tokens=None, *, per=60.0, burst=1.0, kind=Bucket,
-        latency=0.0, retry_after="1", fault=lambda text: None,
+        latency=0.0, retry_after="1", refuses_first=0, fault=lambda text: None,
     ):  # fmt: skip
         self.limits = [each and kind(each, per, burst) for each in (calls, tokens)]
-        self.retry_after, self.fault = retry_after, fault
+        self.retry_after, self.refuses_first, self.fault = retry_after, refuses_first, fault
         self.accepted = []  # The time and the tokens of each call.
         self.refused = 0
         self.answered = Counter()  # By input text.
@@ -84,7 +85,7 @@ class Service:
         with self.lock:
             costs = [pair for pair in zip(self.limits, (1, tokens), strict=True) if pair[0]]
             wait = max((limit.wait(cost, now) for limit, cost in costs), default=0.0)
-            if wait <= 1e-9:
+            if wait <= 1e-9 and self.refused >= self.refuses_first:
                 for limit, cost in costs:
                     limit.take(cost, now)
                 self.accepted.append((now, tokens))

@@ -101,6 +101,8 @@ OPERATORS = {
     "map_async_concurrent": lambda ds: ds.map(identity, concurrency=4, buffer_size=5),
     "map_returning_awaitable": lambda ds: ds.map(lambda x: identity(x), concurrency=3),
     "map_guarded": lambda ds: ds.map(int, concurrency=2, timeout=60, retry=ad.Retry(2)),
+    "map_limited": lambda ds: ds.map(identity, concurrency=3, limit=ad.RateLimit(2, per=0.001)),
+    "map_limited_thread": lambda ds: ds.map(int, limit=ad.RateLimit(tokens=1e9, used=abs)),
     "map_unordered": lambda ds: ds.map(identity, concurrency=4, deterministic=False),
     "map_unordered_threads": lambda ds: ds.map(int, concurrency=4, deterministic=False),
     "filter": lambda ds: ds.filter(lambda x: x % 3),

@@ -41,6 +41,10 @@ def tuned():
     return ad.range(10**6).map(slow, concurrency=ad.AUTOTUNE)
 
 
+def limited():
+    return ad.range(20).map(identity, concurrency=2, limit=ad.RateLimit(1, per=0.05))
+
+
 def interleaved():
     return ad.range(20).interleave(lambda _: ad.range(3).map(identity), 4, concurrency=4)
 
@@ -94,6 +98,8 @@ PLACES = {
     "_calls.job_queue:JobQueue.finish": tasks,
     "_calls.on_threads:ThreadExecutor._work": threads,
     "_calls.on_loop:LoopExecutor._work": tasks,
+    "_calls.rates.limiter:Limiter._admit_in_order": limited,
+    "_calls.rates.limiter:Limiter.settle": limited,
     "_calls.processes.executor:ProcessExecutor._work": processes,
     "_calls.processes.pool:WorkerPool.close": processes,
     "_autotune.driver:Driver._tick": tasks,

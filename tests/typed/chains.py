@@ -93,6 +93,9 @@ async def chains() -> None:
     assert_type(ad.from_iterable(lambda: letters(1)), ad.Dataset[str])
     assert_type(await ad.FirstComeFirstServedTaskRunner(ds).get_next(), bytes)
     assert_type(await ad.Batcher(lengths).submit(""), int)
+    assert_type(ad.Batcher(lengths, cost=len, max_cost=9).stats().pending, int)
+    limit, retry = ad.RateLimit(9, 9, used=len), ad.Retry(2, when=is_short)
+    assert_type(numbers.map(text, limit=limit.using(estimate=abs), retry=retry), ad.Dataset[str])
 
     count(numbers)
     numbers.map(encoded)  # type: ignore[arg-type]

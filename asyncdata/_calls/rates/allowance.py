@@ -10,12 +10,15 @@ _BURST = (
     0.25  # Of a second's worth. The rest of a server's burst is left for jitter and bad estimates.
 )
 _SLOTS = 500  # Spending is remembered in about so many steps for a period.
+# The share of the window that a call waits to be free, at most: at first, and after a 429.
+_ROOM, _ROOM_ONCE_REFUSED = 0.03, 0.15
 _ROUNDING = 1e-9
 
 
 class Charge(NamedTuple):
     taken: float  # From the bucket.
     expected: float  # In the window. Estimates that are too high would leave part of it unused.
+    margin: float = 0.0  # By which the calls in flight may use more than is expected.
 
     def plus(self, other: Charge) -> Charge:
         return Charge(self.taken + other.taken, self.expected + other.expected)
@@ -37,8 +40,7 @@ class Allowance:
     A call may overdraw the bucket, so that one of any size can go. Later calls wait for the debt.
     """
 
-    def __init__(self, amount: float, per: float, exact: bool) -> None:
-        self._headroom = 1 if exact else 2  # Calls in flight may use more than is expected.
+    def __init__(self, amount: float, per: float) -> None:
         self.rate = amount / per
         self.spent = 0.0  # That the server has accepted, since it was last set to 0.
         self._amount = amount
@@ -47,6 +49,7 @@ class Allowance:
         # A little longer than the server's, since calls take unequal times to get there.
         self._window = per + min(0.01 * per, 0.1)
         self._share = 1.0
+        self._most_room = _ROOM
         self._level = _BURST * self._second
         self._now = 0.0
         self._slots: deque[Slot] = deque()
@@ -67,7 +70,7 @@ class Allowance:
         needed = min(max(0.0, charge.taken - (1 - _BURST) * second), _BURST * second)
         seconds = (needed + ahead.taken - self._level) / (self.rate * self._share)
         # A large call may overdraw the window too, or much of each period could go unused.
-        room = min(charge.expected * self._headroom, self._amount / 33)
+        room = min(charge.expected + charge.margin, self._most_room * self._amount)
         over = self._in_window + ahead.expected + room - self._amount
         for slot in self._slots:
             if over <= _ROUNDING * self._amount:
@@ -97,4 +100,5 @@ class Allowance:
     def refused(self, charge: Charge) -> None:
         """The server's own bucket is empty, and it has not counted this."""
         self.spent -= charge.expected
+        self._most_room = _ROOM_ONCE_REFUSED
         self._level = min(self._level, 0.0)

@@ -75,8 +75,8 @@ class Limiter:
         self._now = self._offset = 0.0  # Its own time, which begins with its first call.
         self._began = False
         self._backoff = Backoff(0.0)
-        self._calls = Allowance(quota.calls, quota.per, exact=True) if quota.calls else None
-        self._tokens = Allowance(quota.tokens, quota.per, exact=False) if quota.tokens else None
+        self._calls = Allowance(quota.calls, quota.per) if quota.calls else None
+        self._tokens = Allowance(quota.tokens, quota.per) if quota.tokens else None
         self._allowances = [each for each in (self._calls, self._tokens) if each is not None]
 
     def _advance(self, host: Host) -> None:
@@ -193,7 +193,7 @@ class Limiter:
         with self._lock:
             if succeeded:
                 self._backoff.succeeded()
-            if attempt.tokens != (tokens, tokens):
+            if not attempt.tokens.taken == attempt.tokens.expected == tokens:
                 self._correct(attempt, Charge(tokens, tokens))
         if tokens < attempt.tokens.taken and self._lines:
             self._wake_lines(attempt.host)

@@ -2,35 +2,19 @@
 
 from __future__ import annotations
 
-from collections import deque
 from typing import Any
 
 from asyncdata._base import checks
 from asyncdata._calls.http_errors import is_too_many_requests, retry_after
 from asyncdata._calls.profile import LimitWaits
 from asyncdata._calls.rates.allowance import Charge
+from asyncdata._calls.rates.estimates import Estimates
 from asyncdata._calls.rates.limiter import Attempt, limiter_of
 from asyncdata._plan.rate_limit import RateLimit
 from asyncdata._stages.stage import Stage
 
 _DEFAULT_PAUSE = 1.0
 _FIRST_CALLS = 10  # A second, while nothing is known of their tokens.
-
-
-class Shortfall:
-    """A place's slot: the tokens by which estimates are typically too low; negative if too high.
-
-    They are taken before a call too. Otherwise all calls in flight would overdraw the limit together.
-    """
-
-    def __init__(self, guess: float) -> None:
-        self.tokens = guess
-        self._recent: deque[float] = deque(maxlen=63)
-
-    def see(self, tokens: float) -> None:
-        self._recent.append(tokens)
-        recent = sorted(self._recent)
-        self.tokens = recent[(len(recent) - 1) // 2]
 
 
 class StageLimit:
@@ -44,7 +28,7 @@ class StageLimit:
         self._estimate = limit._estimate if quota.tokens else None
         self._used = limit._used if quota.tokens else None
         guess = self._most / quota.per / _FIRST_CALLS if self._estimate is None else 0.0
-        self._shortfall = stage.place.slot(Shortfall, lambda: Shortfall(guess))
+        self._estimates = stage.place.slot(Estimates, lambda: Estimates(guess, self._most))
 
     def call(self, element: Any) -> LimitedCall:
         if self._estimate is None:
@@ -58,8 +42,8 @@ class StageLimit:
         return LimitedCall(self, estimate)
 
     def charge(self, estimate: float) -> Charge:
-        expected = min(max(0.0, estimate + self._shortfall.tokens), self._most)
-        return Charge(max(estimate, expected), expected)
+        in_flight = self._stage.meter.workers.now - self.waits.calls.now
+        return self._estimates.charge(estimate, max(0, in_flight))
 
     def used(self, result: Any, estimate: float) -> float:
         if self._used is None:
@@ -74,7 +58,7 @@ class StageLimit:
                 "such calls count as estimated",
             )
             return self.charge(estimate).taken
-        self._shortfall.see(used - estimate)
+        self._estimates.see(estimate, used)
         return used
 
 
