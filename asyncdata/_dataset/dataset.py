@@ -78,6 +78,7 @@ class MapArguments(TypedDict, total=False):
     timeout: float | None
     retry: Retry | None
     limit: RateLimit | None
+    journal: str | os.PathLike[str] | None
     name: str | None
 
 
@@ -149,6 +150,7 @@ class Dataset(Consumable[T]):
         timeout: float | None = None,
         retry: Retry | None = None,
         limit: RateLimit | None = None,
+        journal: str | os.PathLike[str] | None = None,
         name: str | None = None,
     ) -> Dataset[Any]:
         """Calls `fn` on each element. An error takes its element's place, and the stage goes on.
@@ -167,10 +169,11 @@ class Dataset(Consumable[T]):
         """
         if not isinstance(vectorized, bool):
             checks.function("vectorized", vectorized)
+        folder = None if journal is None else checks.local_folder("journal", journal)
         return self._then(
             Map(
                 self._node,
-                CallSpec(fn, executor, pure, resource, timeout, retry, limit=limit),
+                CallSpec(fn, executor, pure, resource, timeout, retry, limit=limit, journal=folder),
                 checks.concurrency(concurrency, executor),
                 checks.optional_tunable("buffer_size", buffer_size),
                 checks.optional_instance("deterministic", deterministic, bool),
@@ -857,18 +860,26 @@ class Dataset(Consumable[T]):
         return self._then(Cache(self._node, store, key))
 
     def ignore_errors(
-        self, *types: type[BaseException], max_errors: int | None = None
+        self,
+        *types: type[BaseException],
+        max_errors: int | None = None,
+        on_error: Callable[[Any, Any], object] | None = None,
     ) -> Dataset[T]:
         """Drops earlier stages' errors of these types, by default any `Exception`, and counts them.
 
         A failed generator or file is finished, and counts as truncated. After `max_errors` in a
         pass, errors are raised again. The order stays, and it holds nothing.
+
+        `on_error(error, element)` gets each dropped error, with the input of the stage that failed,
+        or None for a source. It runs on the event loop, and an error of its own is raised.
         """
         from asyncdata._ops.ignore_errors import IgnoreErrors
 
         kinds = exception_types("types", types or Exception)
         limit = checks.optional_integer("max_errors", max_errors, 0)
-        return self._then(IgnoreErrors(self._node, kinds, limit))
+        if on_error is not None:
+            checks.function("on_error", on_error)
+        return self._then(IgnoreErrors(self._node, kinds, limit, on_error))
 
     def throttle(self, per_second: float) -> Dataset[T]:
         """The same elements and errors, evenly paced at no more than `per_second`.
