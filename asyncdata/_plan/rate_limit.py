@@ -26,7 +26,7 @@ _quotas: WeakValueDictionary[str, Quota] = WeakValueDictionary()
 
 
 class RateLimit:
-    """Spreads at most `calls` attempts, and `tokens` tokens, evenly over each `per` seconds.
+    """Spreads `calls` attempts, and `tokens` tokens, evenly over each `per` seconds.
 
     All stages of this process that are given it share it, in the order in which their calls come.
     `estimate(element)` tokens are taken before a call, and `used(result)` settles them after it.
