@@ -20,7 +20,8 @@ CORE := tests/calls tests/dataset/test_iteration.py tests/dataset/test_signals.p
 	tests/runtime/test_internal_errors.py tests/service/test_batcher.py \
 	tests/service/test_runners.py tests/stages tests/stored tests/test_docs.py tests/test_examples.py
 # The other suites that call a dependency.
-FORMATS := tests/cli tests/formats tests/plan tests/service/test_ray.py tests/storage
+FORMATS := tests/cli tests/formats tests/plan tests/service/test_ray.py tests/storage \
+	tests/jobs/test_parts.py tests/jobs/test_writers.py
 
 # In an environment like a user's, with its packages imported first.
 test-neighbours: $(NEIGHBOURS)/.installed
@@ -68,6 +69,7 @@ bench: $(VENV)/.test
 	$(if $(ARGS),,$(BIN)/python bench/feed.py)
 	$(if $(ARGS),,$(BIN)/python bench/rollouts.py)
 	$(if $(ARGS),,$(BIN)/python bench/rate_limits.py)
+	$(if $(ARGS),,$(BIN)/python bench/jobs.py)
 
 clean:
 	rm -rf $(VENV) $(NEIGHBOURS) $(OLDEST) $(AZURITE) bench/.work

@@ -19,7 +19,7 @@ import httpx
 
 import asyncdata as ad
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 from limited_server import Bucket, Service, Window, serving_limited
 
 WORDS = (20, 180)  # Of a row.

@@ -270,7 +270,10 @@ SCHEDULERS = {
 GUARDED = {
     "_storage/concurrently.py": 1,  # Its caller gets the error.
     "_cli/profile.py": 1,
-    "_dataset/session.py": 1,
+    "_dataset/session.py": 2,  # They only close files, and log.
+    "_jobs/output.py": 2,  # The job raises a commit's error.
+    "_jobs/progress.py": 1,  # No error of the bar's ends a job.
+    "_jobs/threads.py": 1,
     "_dataset/sync_iterator.py": 1,
     "_runtime/task_pool.py": 1,
     "_runtime/host.py": 2,

@@ -449,8 +449,6 @@ class Walk:
             return MISSING
         if self._is_written([value, *kind.__mro__], name):
             return MISSING
-        if type(own) is bool:  # On an object, it tells a state, such as that it is connected.
-            return MISSING
         if own is not MISSING and (owner.is_code or (own is not None and constant(own) is MISSING)):
             found = own
         elif shared is MISSING and own is MISSING:
@@ -460,7 +458,8 @@ class Walk:
         else:
             found = shared
         is_counter = name in self._facts.updated and type(found) in (int, float)
-        return MISSING if is_counter else found
+        is_flag = type(found) is bool and value is not kind  # Such as `self.connected`.
+        return MISSING if is_counter or is_flag else found
 
 
 def _class_of(value: Any) -> type:

@@ -200,3 +200,12 @@ def serving_limited(service, port=0):
         finally:
             server.shutdown()
             thread.join()
+
+
+if __name__ == "__main__":
+    service = Service(
+        12_000, 1_000_000, latency=0.1, fault=lambda _: 400 * (random.random() < 0.01)
+    )
+    with serving_limited(service, 8000) as url, suppress(KeyboardInterrupt):
+        print(f"Serving {url}. One request in a hundred fails.")
+        threading.Event().wait()
