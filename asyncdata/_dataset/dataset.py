@@ -179,7 +179,8 @@ class Dataset(Consumable[T]):
         seconds for each attempt, not counting time that the loop was blocked. `random` passes a
         fresh draw as the second argument. `vectorized` is True if `fn` also works on a whole
         batch, or else the function that does. `journal` is a local folder that keeps each result
-        until a writer has committed it, so that a later run need not pay for it again. Every attempt first waits for `limit`, a `RateLimit`.
+        until a writer has committed it, so that a later run need not pay for it again.
+        Every attempt first waits for `limit`, a `RateLimit`.
         """
         if not isinstance(vectorized, bool):
             checks.function("vectorized", vectorized)
