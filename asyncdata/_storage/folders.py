@@ -14,6 +14,7 @@ from asyncdata._storage.access import File
 from asyncdata._storage.listing import (
     Entry,
     entries_of,
+    entries_under,
     folders_in,
     sized_matches,
 )
@@ -53,6 +54,10 @@ def read_small(path: str, storage: Storage) -> bytes | None:
 def all_files(path: str, storage: Storage, hidden: str = ".") -> list[str]:
     patterns, remote = local_matches(path, storage, True, hidden), Remote(storage, _here)
     return [each.path for each in _wait(entries_of(patterns, remote, hidden))]
+
+
+def everything_in(url: str, storage: Storage) -> tuple[str, list[Entry]]:
+    return _wait(entries_under(_requests(url, storage)))
 
 
 def sized_files(patterns: Sequence[str], storage: Storage, hidden: str) -> list[Entry]:

@@ -114,6 +114,14 @@ async def folders_in(requests: Requests) -> list[str]:
     return sorted(folder.rpartition("/")[2] for folder in listing.folders)
 
 
+async def entries_under(requests: Requests) -> tuple[str, list[Entry]]:
+    """The folder's URL with a final slash, and all files in it, hidden or not. It takes no glob."""
+    await requests.pin()
+    folder = requests.key.strip("/")
+    url = f"{requests.base}/{folder}".rstrip("/") + "/"
+    return url, [each for each in await _Listing(requests).all(folder) if each.path.startswith(url)]
+
+
 async def _alternatives(pattern: str, remote: Remote) -> list[str]:
     """An object of exactly that name wins."""
     if not can_be_listed(pattern) or len(several := alternatives(pattern)) == 1:
@@ -148,6 +156,11 @@ class _Listing:
         if not keys:
             raise FileNotFoundError(f"no file matches {requests.name!r}")
         return [Entry(f"{requests.base}/{each}", *self._files[each]) for each in sorted(keys)]
+
+    async def all(self, folder: str) -> list[Entry]:
+        await self.add(folder, recursive=True)
+        keys = await self._without_markers(list(self._files))
+        return [Entry(f"{self._requests.base}/{each}", *self._files[each]) for each in keys]
 
     def _matching(self, pattern: list[str], hidden: str) -> list[str]:
         return [key for key in self._files if fits_glob(key.split("/"), pattern, hidden)]
