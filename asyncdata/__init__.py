@@ -36,6 +36,8 @@ _LATE = {
     "parse_sequence_example": "_formats.example.sequence",
     "list_files": "_formats.files",
     "read_files": "_formats.files",
+    "decode_image": "_formats.images.decoder",
+    "image_folder": "_formats.images.folder",
     "read_jsonl": "_formats.jsonl",
     "read_parquet": "_formats.parquet",
     "read_text": "_formats.text",
@@ -68,6 +70,8 @@ if _typing.TYPE_CHECKING:
     from asyncdata._formats.example.parse import parse_example
     from asyncdata._formats.example.sequence import parse_sequence_example
     from asyncdata._formats.files import list_files, read_files
+    from asyncdata._formats.images.decoder import decode_image
+    from asyncdata._formats.images.folder import image_folder
     from asyncdata._formats.jsonl import read_jsonl
     from asyncdata._formats.parquet import read_parquet
     from asyncdata._formats.text import read_text
@@ -127,6 +131,7 @@ __all__ = [
     "WorkerDiedError",
     "choose_from",
     "connect",
+    "decode_image",
     "distribute",
     "encode_example",
     "even_splits",
@@ -134,6 +139,7 @@ __all__ = [
     "from_items",
     "from_iterable",
     "from_source",
+    "image_folder",
     "lanes",
     "list_files",
     "mix",

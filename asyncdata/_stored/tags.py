@@ -24,6 +24,8 @@ _TAGS = {
     "_formats.example.parse": "ExampleParser",
     "_formats.example.sequence": "SequenceExampleParser",
     "_formats.files": "FileList Listing _Loader",
+    "_formats.images.decoder": "ImageDecoder",
+    "_formats.images.folder": "ImageFolder",
     "_formats.jsonl": "JsonLines",
     "_formats.parquet": "Parquet",
     "_formats.parquet.summary": "FooterFormat",
