@@ -1,4 +1,4 @@
-"""Writes the benchmarks' files: `python build_data.py jpeg|records DIR`."""
+"""Writes the benchmarks' files: `python build_data.py jpeg|jpeg_large|records DIR`."""
 
 import io
 import random
@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import workloads as w
+
+LARGE_N = 300
 
 
 def _varint(n):
@@ -84,6 +86,25 @@ def build_jpeg(data):
                     tar.addfile(info, io.BytesIO(payload))
 
 
+def build_jpeg_large(data):
+    """Mosaics of 4 by 4 photos. One photo enlarged would be smooth, and too cheap to decode."""
+    from PIL import Image
+
+    rng, photos = random.Random(0), _photos()
+    Path(data, "jpeg_large").mkdir(parents=True, exist_ok=True)
+    for i in range(LARGE_N):
+        tile = rng.randint(390, 410), rng.randint(292, 308)
+        mosaic = Image.new("RGB", (4 * tile[0], 4 * tile[1]))
+        for cell in range(16):
+            photo = rng.choice(photos)
+            scale = min(photo.width / tile[0], photo.height / tile[1], 1.3) * rng.uniform(0.8, 0.99)
+            width, height = tile[0] * scale, tile[1] * scale
+            x, y = rng.uniform(0, photo.width - width), rng.uniform(0, photo.height - height)
+            corner = cell % 4 * tile[0], cell // 4 * tile[1]
+            mosaic.paste(photo.resize(tile, box=(x, y, x + width, y + height)), corner)
+        mosaic.save(Path(data, "jpeg_large", f"{i:05d}.jpg"), quality=90)
+
+
 def build_records(data):
     values = np.random.default_rng(0).random((w.RECORDS_N, 16))
     examples = [
@@ -93,4 +114,5 @@ def build_records(data):
 
 
 if __name__ == "__main__":
-    {"jpeg": build_jpeg, "records": build_records}[sys.argv[1]](Path(sys.argv[2]))
+    builders = {"jpeg": build_jpeg, "jpeg_large": build_jpeg_large, "records": build_records}
+    builders[sys.argv[1]](Path(sys.argv[2]))
