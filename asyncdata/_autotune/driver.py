@@ -147,7 +147,7 @@ class Driver:
 
     def _found_gil_bound(self, place: Place, tuner: Tuner) -> None:
         profile, meter = place.slot(CallProfile), place.meter
-        if profile.gil_bound or place.role is Role.INPUTS:
+        if profile.gil_bound or profile.releases_gil or place.role is Role.INPUTS:
             return
         each = meter.cpu / max(meter.timed, 1)
         if each < 0.5 * meter.latency(0.02):

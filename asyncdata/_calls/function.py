@@ -50,6 +50,7 @@ class Function:
         self._inline = spec.executor == "inline"
         self._movable = spec.executor == "auto" and spec.pure and not self.calls_from_tasks
         self.profile.movable = self._movable and spec.resource is None and concurrent
+        self.profile.releases_gil = isinstance(spec.fn, PureFunction) and spec.fn._releases_gil
         if is_async(spec.fn):
             self.profile.awaits = True
         elif concurrent:

@@ -20,6 +20,7 @@ class CallProfile:
         self.cheap = False
         self.movable = False  # It is pure, and the user has left its executor to us.
         self.gil_bound = False
+        self.releases_gil = False  # If its threads get only one core, other programs have the rest.
         self.stays = False  # It must stay in this process.
         self.cost = 0.0  # Seconds a call, smoothed; 0 until one has returned.
         self.call_each = new_call_loop()

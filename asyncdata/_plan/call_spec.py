@@ -56,6 +56,7 @@ class PureFunction:
     """Marks the library's own functions as free of side effects."""
 
     _only_computes = False  # It waits for nothing but the GIL.
+    _releases_gil = False  # For nearly all of its work, so processes would gain nothing.
 
     def _outline(self) -> Any:
         """The arguments that have to be the same for a saved state to fit."""
