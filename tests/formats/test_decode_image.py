@@ -6,13 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import outcomes, plain, resumed, run_program
+from helpers import outcomes, plain, resumed, run_program, stage_named
 from hypothesis import given
 from hypothesis import strategies as st
 from pictures import PATTERNS, by_pillow, decibels, encoded, picture
 from PIL import Image, ImageFile
 
 import asyncdata as ad
+from asyncdata._autotune.tuner import Tuner
 from asyncdata._formats.images import boxes, jpeg, pillow, resize
 from asyncdata._formats.images.boxes import Size
 
@@ -299,6 +300,21 @@ def test_results_depend_on_the_epoch_and_not_on_the_workers():
     assert plain(list(augmented(concurrency=2).batch(4).unbatch())) == expected
     with augmented().open_sync(epoch=1) as iterator:
         assert plain(list(iterator)) != expected
+
+
+def test_it_stays_on_threads_when_they_get_only_one_core(monkeypatch):
+    readings = []
+
+    def all_seem_gil_bound(_, reading):
+        readings.append(reading)
+        return [stage.key for stage in reading.stages if stage.executor == "thread"]
+
+    monkeypatch.setattr(Tuner, "gil_bound", all_seem_gil_bound)
+    files = ad.from_items([encoded(picture(500, 375))]).repeat()
+    with files.map(ad.decode_image(8), concurrency=2).open_sync() as iterator:
+        while len(readings) < 4:
+            next(iterator)
+        assert stage_named(iterator, "map").executor == "thread"
 
 
 def test_threads_share_one_function():

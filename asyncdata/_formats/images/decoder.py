@@ -33,6 +33,7 @@ def _to_array() -> Callable[..., Any]:
 @dataclasses.dataclass(frozen=True)
 class ImageDecoder(PureFunction):
     __name__ = "decode_image"
+    _releases_gil = True
 
     size: tuple[int, int] | None = None
     crop: str | None = None
