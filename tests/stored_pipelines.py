@@ -25,6 +25,11 @@ STOP = 3
 
 def lay_out_files():
     """In the current folder, since a cache's key has their paths and times."""
+    for x in range(6):
+        Path("images", "ab"[x % 2]).mkdir(parents=True, exist_ok=True)
+        Path("images", "ab"[x % 2], f"{x}.pgm").write_bytes(
+            b"P5 9 9 255\n" + bytes(range(x, x + 81))
+        )
     Path("a.txt").write_text("".join(f"line {x}\n" for x in range(9)))
     Path("a.jsonl").write_text("".join(f'{{"x": {x}}}\n' for x in range(9)))
     Path("a.csv").write_text("x;y\n" + "".join(f"{x};b\n" for x in range(9)))
@@ -103,6 +108,9 @@ SAVED = {
         3,
         global_batch_size=6,
         num_shards=2,
+    ),
+    "images": lambda: ad.image_folder("images").random_map(
+        ad.decode_image(2, crop="random", flip=True, field="path", mode="L"), seed=0
     ),
     "no seed": lambda: ad.range(20).shuffle(5).repeat(2),
     "large permutation": lambda: ad.range(10**9).global_shuffle(seed=0).take(9),
