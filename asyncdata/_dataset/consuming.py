@@ -74,6 +74,17 @@ class Consumable(Plan, Generic[T]):
         """How many elements a pass has if none fails: an int, `INFINITE` or `UNKNOWN`."""
         return self._node.cardinality()
 
+    def __len__(self) -> int:
+        if not isinstance(count := self.cardinality(), int):
+            raise TypeError(
+                f"the dataset has no length: its cardinality is {count!r}. If you know the number of "
+                "its elements, declare that with assert_cardinality"
+            )
+        return count
+
+    def __bool__(self) -> bool:
+        return True
+
     def __aiter__(self) -> AsyncDatasetIterator[T]:
         return self.open()
 

@@ -51,7 +51,7 @@ from asyncdata._ops.take import Take
 from asyncdata._ops.unbatch import Unbatch
 from asyncdata._plan.bases import UnaryNode
 from asyncdata._plan.call_spec import CallSpec, ExecutorName, Retry, exception_types
-from asyncdata._plan.node import INFINITE, Node
+from asyncdata._plan.node import INFINITE, UNKNOWN, Node
 from asyncdata._plan.options import DEFAULT_OPTIONS, Options, merge
 from asyncdata._plan.random_arguments import RandomGenerator, RandomPredicate, RandomUniform
 from asyncdata._plan.randomness import Seed
@@ -888,6 +888,18 @@ class Dataset(Consumable[T]):
         from asyncdata._ops.pad_to import PadTo
 
         return self._then(PadTo(self._node, checks.integer("count", count, 0), value))
+
+    def assert_cardinality(self, count: int) -> Dataset[T]:
+        """Declares the number of elements, for `len`. A pass with more or fewer is a `ValueError`.
+
+        It is raised where the difference shows, or at once if the plan tells another number.
+        """
+        from asyncdata._ops.assert_cardinality import AssertCardinality
+
+        count, known = checks.integer("count", count, 0), self.cardinality()
+        if known is not UNKNOWN and known != count:
+            raise ValueError(f"assert_cardinality({count}) follows a cardinality of {known!r}")
+        return self._then(AssertCardinality(self._node, count))
 
     # Buffers, caches, devices and options.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from time import perf_counter
 from typing import Any
@@ -30,7 +30,7 @@ from asyncdata._runtime.run import Run
 from asyncdata._runtime.stats import Stats
 from asyncdata._runtime.updates import Updates
 from asyncdata._stages.read_ahead import ReadAhead
-from asyncdata._stages.stage import open_stage
+from asyncdata._stages.stage import open_stage, unread
 from asyncdata._stored.state import State, StateDict
 
 _READ_AHEAD_SECONDS = 0.001
@@ -67,6 +67,7 @@ class Session:
         self._restored: Saved = {} if state is None else state.stage
         self._counts_positions = any_layout_fits  # Until an error shifts them.
         self._saving = asyncio.Lock()
+        self._unread: list[Any] = []
         self._extendable = is_extendable(node, self._restored)
         self._seeds: dict[int, int] = {}
         self._files: list[tuple[Owner, str, str]] | None = None
@@ -223,14 +224,47 @@ class Session:
         self.read_ahead.buffer.items.appendleft(element)
         self._counts_positions = False
 
+    def seek(self, count: int) -> bool:
+        """Before the start: passes over that many elements, if the plan is addressed by index."""
+        if can_seek := self._is_addressed():
+            self._restored = self.node.advanced(self._restored, count)[0]
+        return can_seek
+
+    def _is_addressed(self) -> bool:
+        return self._counts_positions and self.node.addressed(
+            self.run.options.deterministic is not False
+        )
+
+    @contextmanager
+    def as_if_unread(self, latest: list[Any]) -> Iterator[None]:
+        """A state that is saved meanwhile gives these elements again."""
+        self._unread = latest
+        try:
+            yield
+        finally:
+            self._unread = []
+
+    def _stage_state(self) -> Saved:
+        return unread(self.read_ahead.stage, [*self._unread, *self.read_ahead.buffer.contents()])
+
+    def state_without_waiting(self) -> StateDict | None:
+        """On the host's loop, with calls in flight to be made again. None if it would have to wait."""
+        if (state := self.state_at_hand()) is not None or not self.started:
+            return state
+        saving = self.state_when_paused(drain=False)
+        try:
+            saving.send(None)
+        except StopIteration as done:
+            state = done.value
+        saving.close()
+        return state
+
     def state_at_hand(self) -> StateDict | None:
         """The state, if it can be told without stopping the pipeline."""
         if self.run.aborted is not None:
             raise StateError("cannot save a pipeline that has failed") from self.run.aborted
-        if self._counts_positions and self.node.addressed(
-            self.run.options.deterministic is not False
-        ):
-            delivered = self.read_ahead.buffer.taken() if self.started else 0
+        if self._is_addressed():
+            delivered = self.read_ahead.buffer.taken() - len(self._unread) if self.started else 0
             cursor = (
                 self.node.advanced(self._restored, delivered)[0] if delivered else self._restored
             )
@@ -250,7 +284,7 @@ class Session:
             return await while_paused(
                 self.host,
                 drain,
-                lambda: self.state_at_hand() or self._state(self.read_ahead.save()),
+                lambda: self.state_at_hand() or self._state(self._stage_state()),
             )
 
     def _state(self, stage: Saved, is_cursor: bool = False) -> StateDict:

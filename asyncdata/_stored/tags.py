@@ -37,6 +37,7 @@ _TAGS = {
     "_formats.tfds.splits": "EvenSplit",
     "_formats.tfrecord": "TFRecord",
     "_formats.webdataset": "WebDataset at_first_dot",
+    "_ops.assert_cardinality": "AssertCardinality",
     "_ops.background": "Background",
     "_ops.batch": "Batch _indices_of_batch",
     "_ops.batch_by_size": "BatchBySize Sizes",

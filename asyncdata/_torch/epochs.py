@@ -1,0 +1,207 @@
+"""Numbering a loader's passes, iterating over one, and saving and restoring where it stands."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from asyncdata._base.errors import StateError
+from asyncdata._runtime.stats import Stats
+from asyncdata._torch.lightning import batches_held_by_caller
+from asyncdata._torch.passes import END, DirectCalls, Pass, Resume, Source
+from asyncdata._torch.ranks import current_ranks, ranks_with_a_batch
+from asyncdata._torch.state import LoaderState
+
+
+class NextEpoch:
+    """What the loader and its iterators share. Holding no iterator, it makes no reference cycle."""
+
+    def __init__(self) -> None:
+        self.number = 0
+        self.is_chosen = False  # By `set_epoch`, since the restore.
+        self.resume: Resume | None = None
+
+
+class BatchIterator:
+    def __init__(self, source: Source, following: NextEpoch, uneven: str | None) -> None:
+        self.epoch: int | None = None  # Until the first read.
+        self.batches = 0
+        self.ended = False
+        self.latest: list[Any] = []  # The latest batch, which Lightning may not have used yet.
+        self.before = source.save()
+        self._source, self._following, self._uneven = source, following, uneven
+        self._has_run_out = False
+        self.running: Pass | None = None
+        if following.resume is None:  # torch's loader draws now, not at the first read.
+            self.running = source.open(isinstance(self, AsyncBatches), None)
+
+    def _begin(self) -> None:
+        following, resume = self._following, self._following.resume
+        epoch, following.resume = following.number, None
+        if resume is not None:
+            state, has_moved_on = resume.state, self._source.has_moved_on(resume.state)
+            if state.at_last_batch and epoch == state.epoch - 1:  # Nothing is left of that epoch.
+                self.epoch, self.ended, following.number = epoch, True, state.epoch
+                return
+            if state.within is None or epoch != state.epoch or has_moved_on:
+                epoch += bool(has_moved_on and state.within is not None and not following.is_chosen)
+                resume = None
+            self.running = self._source.open(isinstance(self, AsyncBatches), resume)
+            self.batches = 0 if resume is None else state.batches
+        assert self.running is not None
+        self.running.start(epoch)
+        self.epoch, following.number = epoch, epoch + 1
+
+    def _is_last_step(self, ranks: int) -> bool:
+        """`ranks` is the number that still have a batch."""
+        return ranks < current_ranks().world_size if self._uneven == "stop" else not ranks
+
+    def _end(self) -> None:
+        self.ended = True
+        if self._following.number == self.epoch:  # It was set to this epoch after the first read.
+            self._following.number += 1
+
+    def _deliver(self, batch: Any) -> Any:
+        self.batches += 1
+        batch = None if batch is END else batch
+        if "lightning" in sys.modules or "pytorch_lightning" in sys.modules:
+            self.latest = [] if self._has_run_out else [batch]
+        return batch
+
+
+class SyncBatches(BatchIterator):
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if self.epoch is None:
+            self._begin()
+        if self.ended or self.running is None:
+            raise StopIteration
+        try:
+            batch = END if self._has_run_out else self.running.next()
+        except Exception:
+            self.batches += 1
+            raise
+        self._has_run_out = batch is END
+        count = ranks_with_a_batch(batch is not END) if self._uneven else batch is not END
+        if self._is_last_step(count):
+            self._end()
+            self.running.close()
+            raise StopIteration
+        return self._deliver(batch)
+
+
+
+class AsyncBatches(BatchIterator):
+    _agreeing: tuple[Any, asyncio.Future[int]] | None = None  # It outlasts a cancelled read.
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        if self.epoch is None:
+            self._begin()
+        if self.ended or self.running is None:
+            raise StopAsyncIteration
+        if self._agreeing is None:
+            try:
+                batch = END if self._has_run_out else await self.running.anext()
+            except Exception:
+                self.batches += 1
+                raise
+            self._has_run_out, count = batch is END, int(batch is not END)
+            if self._uneven:
+                loop = asyncio.get_running_loop()
+                self._agreeing = batch, loop.run_in_executor(None, ranks_with_a_batch, bool(count))
+        if self._agreeing is not None:
+            batch, count = self._agreeing[0], await asyncio.shield(self._agreeing[1])
+            self._agreeing = None
+        if self._is_last_step(count):
+            self._end()
+            await self.running.aclose()
+            raise StopAsyncIteration
+        return self._deliver(batch)
+
+
+class Epochs:
+    """It keeps the latest iterator, so that a state can be saved after a `break`."""
+
+    def __init__(self, source: Source, uneven: str | None) -> None:
+        self.source = source
+        self.uneven = uneven
+        self._following = NextEpoch()
+        self._latest: BatchIterator | None = None
+
+    def __iter__(self) -> SyncBatches:
+        self._latest = None  # Its pipeline closes first, and gives back its workers.
+        self._latest = batches = SyncBatches(self.source, self._following, self.uneven)
+        return batches
+
+    def __aiter__(self) -> AsyncBatches:
+        self._latest = None
+        self._latest = batches = AsyncBatches(self.source, self._following, self.uneven)
+        return batches
+
+    def set_epoch(self, epoch: int) -> None:
+        self._following.number, self._following.is_chosen = epoch, True
+        self.source.set_epoch(epoch)
+
+    def stats(self) -> Stats:
+        latest = self._latest
+        has_run = latest is not None and latest.epoch is not None
+        return latest.running.stats() if has_run and latest and latest.running else DirectCalls().stats()
+
+    def state(self) -> LoaderState:
+        source, latest, following = self.source, self._latest, self._following
+        if following.resume is not None:
+            return following.resume.state
+        where: dict[str, Any] = {"epoch": following.number, "batches": 0}
+        if latest is not None and latest.epoch is None:
+            where["source"] = latest.before
+        elif latest is not None and latest.running is not None and latest.epoch is not None:
+            held = min(batches_held_by_caller(), latest.batches, 1)
+            is_over = latest.ended or (latest.running.has_given_all and not self._waits_for_ranks())
+            if held or not is_over:
+                within = latest.running.save(latest.latest[:held])
+                where = {"epoch": latest.epoch, "batches": latest.batches - held, "within": within}
+            elif not latest.ended:
+                where.update(epoch=latest.epoch + 1, at_last_batch=True)
+        where.setdefault("source", source.save())
+        ranks = current_ranks()._asdict()
+        return LoaderState(kind=source.kind, outline=source.outline(), **ranks, **where)
+
+    def _waits_for_ranks(self) -> bool:
+        return self.uneven is not None and current_ranks().world_size > 1
+
+    def restore(self, states: Sequence[LoaderState]) -> None:
+        resume = self._chosen_from(states)
+        state, ours = resume.state, self.source.outline()
+        if state.kind != self.source.kind:
+            raise StateError(f"the state is of {state.kind}, and this loader has {self.source.kind}")
+        for name, was in state.outline.items() if state.within is not None else ():
+            if ours[name] != was:
+                raise StateError(
+                    f"the state was saved within an epoch, with {name}={was!r}, and this loader has "
+                    f"{ours[name]!r}"
+                )
+        self.source.restore(resume)
+        self._latest, following = None, self._following
+        following.number, following.is_chosen, following.resume = state.epoch, False, resume
+
+    def _chosen_from(self, states: Sequence[LoaderState]) -> Resume:
+        (world_size, rank), first = current_ranks(), states[0]
+        if first.world_size == world_size or first.within is None:
+            own = [each for each in states if (each.world_size, each.rank) == (world_size, rank)]
+            return Resume(own[0] if own else first, bool(own))
+        pipelines = [(each.within or {}).get("pipeline") for each in states]
+        if len(states) != first.world_size or None in pipelines:
+            raise StateError(
+                f"the state was saved within an epoch on {first.world_size} ranks, and now there are "
+                f"{world_size}. That needs an asyncdata Dataset, and the list of all ranks' states"
+            )
+        within = {"pipeline": pipelines, "given": float("nan")}
+        return Resume(replace(first, within=within, world_size=world_size, rank=rank), True)

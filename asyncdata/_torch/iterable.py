@@ -1,0 +1,136 @@
+"""An epoch over an `IterableDataset`: each worker has its own iterator, and they take turns."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import count, takewhile
+from typing import Any
+
+from asyncdata._dataset import sources
+from asyncdata._dataset.dataset import Dataset
+from asyncdata._runtime.stats import Stats
+from asyncdata._torch.fetching import IterableFetch
+from asyncdata._torch.global_generators import drawing_from
+from asyncdata._torch.passes import END, DirectCalls, Pass, Reader, Resume
+from asyncdata._torch.torch_source import TorchSource, TunedWorkers, pinning
+
+_passes = count(1)
+
+
+class IterableSource(TorchSource):
+    kind = "an IterableDataset"
+
+    @property
+    def workers(self) -> int:
+        """Their number decides the batches, so it cannot be tuned."""
+        return 1 if isinstance(given := self.given.num_workers, TunedWorkers) else int(given)
+
+    def open(self, is_async: bool, resume: Resume | None) -> Pass:
+        return IterablePass(self, is_async, resume)
+
+    def outline(self) -> dict[str, Any]:
+        return {"batch_size": self.given.batch_size, "num_workers": self.workers}
+
+    def set_epoch(self, epoch: int) -> None:
+        if hasattr(self.given.dataset, "set_epoch"):
+            self.given.dataset.set_epoch(epoch)
+
+
+def _each_batch(fetch: IterableFetch, this_pass: tuple[int, int]) -> Iterator[list[Any]]:
+    return takewhile(len, (fetch((this_pass, step)) for step in count()))
+
+
+class IterablePass(Pass):
+    """A restore reads the epoch again from its start, and drops the batches before the saved one."""
+
+    def __init__(self, source: IterableSource, is_async: bool, resume: Resume | None) -> None:
+        self._source, self._is_async = source, is_async
+        self._reader: Reader | None = None
+        self._direct = DirectCalls()
+        self._step = 0
+        self._to_skip = 0 if resume is None else resume.state.batches
+        self._at_start: dict[str, Any] = {}
+        if resume is not None and source.shares_seed(resume):
+            assert resume.state.within is not None
+            self._seed, self._at_start = resume.state.within["seed"], resume.state.within["at_start"]
+        else:
+            with source.generators.in_use():
+                self._seed = source.draw_base_seed()
+
+    def start(self, epoch: int) -> None:
+        source, given = self._source, self._source.given
+        self._at_start = self._at_start or source.generators.states()
+        this_pass, arguments = (next(_passes), self._seed), source.fetch_arguments(source.workers)
+        copy = 0 if given.persistent_workers else this_pass[0]
+        ahead, timeout = max(1, given.prefetch_factor or 1), given.timeout or None
+
+        def fetch_of(number: int) -> IterableFetch:
+            return IterableFetch(*arguments, given.batch_size, given.drop_last, number, copy)
+
+        steps = sources.range(sys.maxsize).map(lambda step: (this_pass, step), executor="inline")
+
+        def batches_of(number: int) -> Dataset[Any]:
+            pool = source.pool(number)
+            settings = {"concurrency": 1, "buffer_size": ahead, "timeout": timeout}
+            made = steps.map(fetch_of(number), executor=pool, name="dataset", **settings)  # type: ignore[call-overload]
+            return made.take_while(len)  # type: ignore[no-any-return]
+
+        self._fetch, self._pass, self._pin = fetch_of(0), this_pass, None
+        if workers := source.workers:
+            batches = sources.range(workers).interleave(batches_of, workers, concurrency=workers)
+        elif self._is_async:
+            batches = sources.from_iterable(partial(_each_batch, self._fetch, this_pass))
+        else:
+            self._pin = pinning(given.pin_memory)
+            return
+        self._reader = Reader(source.with_pinning(batches), self._is_async, epoch=epoch)
+
+    def _fetch_here(self) -> Any:
+        self._step += 1
+        made = self._direct(self._fetch, (self._pass, self._step - 1))
+        return made and (made if self._pin is None else self._pin(made))
+
+    def _read(self) -> Any:
+        made = self._fetch_here() if self._reader is None else self._reader.next()
+        return END if made is END or not made else made[0]
+
+    def next(self) -> Any:
+        if self._to_skip:
+            with drawing_from(dict(self._at_start)):
+                while self._to_skip:
+                    with suppress(Exception):  # It was raised before the save.
+                        self._read()
+                    self._to_skip -= 1
+        try:
+            with self._source.generators.in_use():
+                return self._read()
+        except Exception as error:
+            raise self._source.as_torch_raises(error)  # noqa: B904
+
+    async def anext(self) -> Any:
+        assert self._reader is not None
+        while self._to_skip:
+            with suppress(Exception):
+                await self._reader.anext()
+            self._to_skip -= 1
+        try:
+            return END if (made := await self._reader.anext()) is END else made[0]
+        except Exception as error:
+            raise self._source.as_torch_raises(error)  # noqa: B904
+
+    def save(self, unused: list[Any]) -> dict[str, Any]:
+        return {"seed": self._seed, "at_start": self._at_start}
+
+    def stats(self) -> Stats:
+        return self._source.in_its_words((self._reader or self._direct).stats())
+
+    def close(self) -> None:
+        if self._reader is not None:
+            self._reader.close()
+
+    async def aclose(self) -> None:
+        if self._reader is not None:
+            await self._reader.aclose()

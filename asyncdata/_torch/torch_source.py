@@ -1,0 +1,130 @@
+"""What indexed and iterable torch datasets share: the loader's arguments, draws and workers."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch.utils.data._utils.pin_memory import pin_memory
+
+from asyncdata._calls.processes.pool import ProcessPool
+from asyncdata._dataset.dataset import Dataset
+from asyncdata._runtime.stats import Stats
+from asyncdata._torch.attributes import Attributes, samplers_in
+from asyncdata._torch.global_generators import GlobalGenerators
+from asyncdata._torch.passes import Resume, Source
+from asyncdata._torch.ranks import current_ranks
+from asyncdata._torch.state import LoaderState
+
+
+class TunedWorkers(int):
+    """`num_workers=AUTOTUNE`, as a count that a framework can hand on to torch's own loader."""
+
+
+class TimedOutError(RuntimeError, TimeoutError):
+    """torch raises a RuntimeError."""
+
+
+def pinning(wanted: bool) -> Callable[[Any], Any] | None:
+    if wanted and torch.cuda.is_available():
+        return partial(_pinned, torch.cuda.current_device())
+    if wanted:
+        warnings.warn("pin_memory has no effect, since there is no CUDA device", stacklevel=2)
+    return None
+
+
+def _pinned(device: int, batch: Any) -> Any:
+    torch.cuda.set_device(device)  # A new thread starts on device 0, and would take memory there.
+    return pin_memory(batch)
+
+
+class TorchSource(Source):
+    """`given` has the loader's attributes. It is not the loader, which can thus be dropped."""
+
+    def __init__(self, given: SimpleNamespace) -> None:
+        self.given = given
+        self.generators = GlobalGenerators()
+        self.sampler = given.sampler if given.batch_sampler is None else given.batch_sampler
+        self.is_batched = given.batch_sampler is not None
+        self.samplers = dict(samplers_in(self.sampler))
+        holder = SimpleNamespace(generator=given.generator)
+        self.attributes = Attributes({"loader": holder, **self.samplers})
+        self._pools: list[ProcessPool] = []
+
+    def pool(self, number: int = 0) -> ProcessPool:
+        while len(self._pools) <= number:
+            self._pools.append(ProcessPool())
+        return self._pools[number]
+
+    def draw_base_seed(self) -> int:
+        """torch draws this for each pass, which moves the generator that a sampler then uses."""
+        drawn = torch.empty((), dtype=torch.int64, device="cpu")
+        return int(drawn.random_(generator=self.given.generator))
+
+    def fetch_arguments(self, workers: int) -> tuple[Any, ...]:
+        given, ranks = self.given, current_ranks()
+        return given.dataset, given.collate_fn, self.is_batched, workers, given.worker_init_fn, ranks
+
+    def with_pinning(self, batches: Dataset[Any]) -> Dataset[Any]:
+        pin = pinning(self.given.pin_memory)
+        return batches if pin is None else batches.map(pin, concurrency=1, name="pin_memory")
+
+    def save(self) -> dict[str, Any]:
+        return {
+            "generators": self.generators.states(),
+            "seed": self.generators.seed(),
+            "attributes": self.attributes.snapshot(),
+            "epochs": self.attributes.epochs(),
+        }
+
+    def shares_seed(self, resume: Resume) -> bool:
+        """Whether the saved global generators hold for this rank."""
+        return resume.is_own or bool(resume.state.source["seed"] == self.generators.seed())
+
+    def restore(self, resume: Resume) -> None:
+        saved = resume.state.source
+        if self.shares_seed(resume):
+            self.generators.restore(saved["generators"], saved["seed"])
+        if resume.is_own or self.attributes.began_alike(saved["attributes"]):
+            self.attributes.load(saved["attributes"])
+        else:
+            self._replay_epochs(resume.state.epoch)
+        self.attributes.load(saved["epochs"])
+
+    def _replay_epochs(self, count: int) -> None:
+        """Brings this rank's own generators to where they were after that many epochs."""
+        for _ in range(count):
+            self.draw_base_seed()
+
+    def has_moved_on(self, state: LoaderState) -> bool:
+        return bool(self.attributes.epochs() != state.source["epochs"])
+
+    def in_its_words(self, stats: Stats) -> Stats:
+        """The engine's advice names arguments that a loader lacks."""
+        workers, advice = self.given.num_workers, stats.advice
+        share = stats.consumer_wait / (stats.elapsed or 1)
+        if not stats.elapsed:
+            return stats
+        if share <= 0.1:
+            advice = "the loader keeps up: only a faster training step would help"
+        elif not workers:
+            advice = f"loading takes {share:.0%} of the time: set num_workers=AUTOTUNE"
+        elif "CPU budget" in advice:
+            advice = "the dataset uses all the cores: make __getitem__ or collate_fn cheaper"
+        elif not isinstance(workers, TunedWorkers):
+            advice = f"the dataset is held to num_workers={workers}: raise that, or use AUTOTUNE"
+        elif re.search(r"prefetch\(\)|background\(\)|buffer_size", advice):
+            advice = f"the loop waits for the dataset {share:.0%} of the time: raise prefetch_factor"
+        return replace(stats, advice=advice)
+
+    def as_torch_raises(self, error: Exception) -> Exception:
+        is_ours = type(error) is TimeoutError and error.__cause__ is None
+        if not (is_ours and self.given.timeout and self.given.num_workers):
+            return error
+        return TimedOutError(f"DataLoader timed out after {self.given.timeout} seconds")
