@@ -25,9 +25,17 @@ class Journals:
         self._mutex = threading.Lock()
 
     def opened(self, spec: CallSpec) -> Journal | None:
+        from asyncdata._stored.same_function import same_function
+
         journal, owner = self._open.get(spec.journal or "", (None, spec))
         if owner.identity != spec.identity:
             raise ValueError(f"two stages name the journal {spec.journal}: each needs its own")
+        if not same_function(owner.fn, spec.fn):  # One would get the other's results.
+            raise ValueError(
+                f"functions that hold different values name the journal {spec.journal}, which "
+                "finds a result by its input alone. Make those values part of the element, or give "
+                "each function its own journal"
+            )
         return journal
 
     def open(self, spec: CallSpec) -> Journal:
