@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import product
 from typing import Any
 
 from asyncdata._base import credentials
@@ -32,19 +33,32 @@ def known_secrets() -> list[str]:
     return [*credentials.given.copy(), *named]
 
 
+def _with_causes(error: BaseException) -> Iterable[BaseException]:
+    """An error that the user raises in place of the client's often quotes it."""
+    found: dict[int, BaseException] = {}
+    waiting: list[BaseException | None] = [error]
+    while waiting:
+        if (each := waiting.pop()) is not None and id(each) not in found:
+            found[id(each)] = each
+            waiting += [each.__cause__, each.__context__]
+            waiting += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+    return found.values()
+
+
 def _secrets_of_request(error: BaseException) -> Iterator[str]:
-    for name in ("request", "request_info"):
+    for each, name in product(_with_causes(error), ("request", "request_info")):
         with suppress(Exception):  # httpx raises if it has none.
-            headers: Mapping[str, str] = getattr(error, name).headers
+            headers: Mapping[str, str] = getattr(each, name).headers
             for header, value in headers.items():
                 if _SECRET_NAME.search(header):
                     yield value.split()[-1]
 
 
 def _without(secrets: list[str], text: str) -> str:
-    for secret in secrets:
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, _HIDDEN)
+    for secret in sorted(secrets, key=len, reverse=True):  # One may be a part of another.
+        if _SHORTEST_SECRET <= len(secret) <= len(text):
+            for form in (json.dumps(secret, ensure_ascii=False)[1:-1], repr(secret)[1:-1], secret):
+                text = text.replace(form, _HIDDEN)
     return text
 
 
@@ -74,7 +88,7 @@ def error_row(failure: Failure, secrets: list[str]) -> dict[str, Any]:
     except (TypeError, ValueError):
         line = as_json(_text_of(repr, failure.input))
     given = json.loads(line)
-    if _without(secrets, line) != line:
+    if "\\" in line or _without(secrets, line) != line:  # Escapes may hide one from the search.
         given = _hidden_in(given, secrets)
     kind, message = type(failure.error).__name__, _message(failure.error, secrets)
     error = f"{kind}: {message}" if message else kind
@@ -83,7 +97,7 @@ def error_row(failure: Failure, secrets: list[str]) -> dict[str, Any]:
 
 def _hidden_in(value: Any, secrets: list[str]) -> Any:
     if isinstance(value, dict):
-        return {name: _hidden_in(each, secrets) for name, each in value.items()}
+        return {_without(secrets, name): _hidden_in(each, secrets) for name, each in value.items()}
     if isinstance(value, list):
         return [_hidden_in(each, secrets) for each in value]
     return _without(secrets, value) if isinstance(value, str) else value

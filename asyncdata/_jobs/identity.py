@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from asyncdata._base.errors import StateError
+from asyncdata._base.text import printable
 from asyncdata._formats.file_lists import ReadsFiles, have_changed, versions_of
 from asyncdata._formats.files import Listing
 from asyncdata._jobs.record import Record
@@ -55,17 +56,26 @@ def state_to_resume(plan: Node, saved: Record, ours: Record, allow_changes: bool
     if saved.extension != ours.extension:
         raise StateError(f"its parts are .{saved.extension} files, not .{ours.extension}")
     state, mine = State.from_dict(saved.state, plan), fingerprint(plan)
-    if allow_changes:
-        state = replace(state, fingerprint=_with_names_of(mine, state.fingerprint))
+    before = state.fingerprint
+    state = replace(state, fingerprint=_with_names_of(mine, before))
     check_fingerprint(state.fingerprint, mine)
     for was, now in zip(saved.inputs, ours.inputs, strict=False):
         if None not in (was["names"], now["names"]) and (
             was["names"] != now["names"] or have_changed(was["versions"], now["versions"])
         ):
             raise StateError(f"the files of {now['stage']} have changed")
-    if not allow_changes and (change := changed_code(saved.code, ours.code)):
+    if not allow_changes and (
+        change := _renamed(before, mine) or changed_code(saved.code, ours.code)
+    ):
         raise StateError(f"{change}. To go on with the new code, pass allow_changes=True")
     return state
+
+
+def _renamed(saved: Fingerprint, ours: Fingerprint) -> str | None:
+    for was, now in zip(saved, ours, strict=False):
+        if was["stage"] != now["stage"]:
+            return printable(f"{was['stage']} has changed to {now['stage']}")
+    return None
 
 
 def _with_names_of(ours: Fingerprint, saved: Fingerprint) -> Fingerprint:

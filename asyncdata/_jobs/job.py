@@ -79,7 +79,8 @@ class Job:
             add_note(
                 error,
                 f"{self._name} has stopped after {len(self.failures)} failures in a row. It has "
-                "recorded none of them, and the next run tries them again",
+                "recorded none of them, and the next run tries them again. If the rows are at "
+                "fault, or a stage such as filter hides the successes, raise max_consecutive_errors",
             )
             await self._stop(can_commit=True)
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import datetime
+import os
+import re
 import shutil
 import sys
 from collections import deque
@@ -36,6 +38,20 @@ def progress_line(rows: int, errors: int, total: int | None, rate: float) -> str
     return ", ".join(parts)
 
 
+def fitted(line: str, width: int) -> str:
+    """The numbers count for more than the bar."""
+    if len(line) > width:
+        line = re.sub(r"\[[#-]+\] ", "", line)
+    return line[:width]
+
+
+def _columns() -> int:
+    with suppress(OSError, ValueError):  # shutil asks standard output, which may go to a file.
+        if columns := os.get_terminal_size(sys.stderr.fileno()).columns:
+            return columns
+    return shutil.get_terminal_size().columns
+
+
 class _Bar:
     def __init__(self, name: str, counts: Callable[[], tuple[int, int]]) -> None:
         self._name, self._counts = printable(name), counts
@@ -63,7 +79,7 @@ class _Bar:
         line = f"{self._name}: {progress_line(rows, errors, self._total, rate)}"
         if self._redraws:
             if is_terminal():  # A line that wraps could not be drawn over.
-                line = line[: shutil.get_terminal_size().columns - 1]
+                line = fitted(line, _columns() - 1)
             line, self._width = "\r" + line.ljust(self._width), len(line)
         with suppress(OSError, ValueError):  # A closed terminal is no reason to end the job.
             print(line, end="\n" * (last or not self._redraws), file=sys.stderr, flush=True)

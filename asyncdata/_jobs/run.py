@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from asyncdata._base.errors import StateError
+from asyncdata._base.errors import StateError, logger
 from asyncdata._jobs.commits import Commits
 from asyncdata._jobs.identity import identity_of, known_inputs, state_to_resume
 from asyncdata._jobs.job import Job
@@ -25,6 +25,7 @@ from asyncdata._plan.node import Plan
 from asyncdata._storage.output_folder import output_folder
 from asyncdata._storage.paths import Path
 from asyncdata._storage.stores import Storage
+from asyncdata._storage.urls import is_url
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,21 @@ class Settings:
     storage: Storage
 
 
+def _check_apart(folder: str, errors: str) -> None:
+    outer, inner = (
+        os.path.normpath(each) if is_url(each) else os.path.realpath(each)
+        for each in (folder, errors)
+    )
+    if inner == outer:
+        raise ValueError("errors must be another folder than the output")
+    if inner.startswith(outer + os.sep) and inner[len(outer) + 1] not in "_.":
+        logger.warning(
+            "errors is inside the output folder, so readers of %s will take its parts for rows, or "
+            "fail on them. Put it beside the output",
+            folder,
+        )
+
+
 class WriterRun:
     def __init__(self, ds: Plan, format: PartFormat, settings: Settings) -> None:
         self._ds, self._format, self._settings = ds, format, settings
@@ -57,8 +73,8 @@ class WriterRun:
         open_folder = partial(output_folder, storage=settings.storage, off_loop=self._threads.run)
         folder = open_folder(settings.folder)
         errors = None if settings.errors is None else open_folder(settings.errors)
-        if errors and os.path.normpath(errors.location) == os.path.normpath(folder.location):
-            raise ValueError("errors must be another folder than the output")
+        if errors:
+            _check_apart(folder.location, errors.location)
         self._commits = Commits(settings.name, folder, errors, open_folder)
 
     async def run(self) -> Written:

@@ -4,7 +4,7 @@ import pytest
 from helpers import fail_on, identity
 
 import asyncdata as ad
-from asyncdata._jobs.progress import progress_line
+from asyncdata._jobs.progress import fitted, progress_line
 from asyncdata._jobs.total import total_of
 
 pytestmark = pytest.mark.one_loop
@@ -15,6 +15,15 @@ def test_a_line_has_the_rows_the_rate_the_errors_and_the_time_left():
         "[#####---------------] 25% 4,990/20,000 rows, 4.0/s, 10 errors, 1:02:30 left"
     )
     assert progress_line(7, 0, None, 0.0) == "7 rows, 0.0/s, 0 errors"
+
+
+def test_a_narrow_terminal_loses_the_bar_before_the_numbers():
+    line = f"part: {progress_line(499_000, 1000, 2_000_000, 80.0)}"
+    assert fitted(line, 120) == line
+    assert (
+        fitted(line, 79) == "part: 25% 499,000/2,000,000 rows, 80.0/s, 1,000 errors, 5:12:30 left"
+    )
+    assert fitted(line, 9) == "part: 25%"
 
 
 @pytest.mark.parametrize(

@@ -345,3 +345,62 @@ async def test_bad_arguments_are_refused_before_anything_is_made(
     with pytest.raises((TypeError, ValueError), match=message):
         await ad.write_jsonl(ad.range(1), "out", **arguments)
     assert not names(tmp_path)
+
+
+async def test_the_keys_of_a_request_are_hidden_in_an_error_that_quotes_its_error(tmp_path):
+    def ask(_):
+        request = httpx.Request("GET", "https://example.invalid", headers={"x-api-key": "k" * 20})
+        try:
+            raise httpx.ConnectError(f"bad key {'k' * 20}", request=request)
+        except httpx.HTTPError as error:
+            raise RuntimeError(f"no answer: {error}") from None
+
+    await ad.write_jsonl(ad.range(1).map(ask), tmp_path / "out", errors=tmp_path / "errors")
+    assert lines(tmp_path / "errors")[0]["error"] == "RuntimeError: no answer: bad key ***"
+
+
+@pytest.mark.parametrize("secret", ['with"a\\quote', "two\nlines of it", "a-short-one-and-more"])
+async def test_a_secret_is_hidden_however_it_is_written(tmp_path, monkeypatch, secret):
+    monkeypatch.setenv("A_KEY", "a-short-one")
+    monkeypatch.setenv("B_PASSWORD", secret)
+
+    def ask(_):
+        raise KeyError(secret)
+
+    ds = ad.from_items([{"a": secret}, {secret: 1}, [secret, b""]]).map(ask)
+    await ad.write_jsonl(ds, tmp_path / "out", errors=tmp_path / "errors")
+    found = lines(tmp_path / "errors")
+    assert [each["input"] for each in found] == [{"a": "***"}, {"***": 1}, "['***', b'']"]
+    assert {each["error"] for each in found} == {"KeyError: '***'"}
+
+
+@pytest.mark.parametrize(
+    ("errors", "warns"), [("out/e", True), ("out/__e", False), ("out2", False)]
+)
+async def test_errors_inside_the_output_get_a_warning(tmp_path, caplog, errors, warns):
+    await ad.write_jsonl(ad.range(1), tmp_path / "out", errors=tmp_path / errors)
+    assert ("inside the output folder" in caplog.text) == warns
+
+
+async def test_errors_cannot_be_a_link_to_the_output(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path)
+    with pytest.raises(ValueError, match="another folder"):
+        await ad.write_jsonl(ad.range(1), tmp_path, errors=tmp_path / "link")
+
+
+async def test_a_stop_for_failures_names_the_argument_that_gets_past_them(tmp_path):
+    ds = ad.range(9).map(fail_on(1, 3, 5)).filter(lambda x: x == 8)
+    folders = {"folder": tmp_path / "out", "errors": tmp_path / "errors"}
+    with pytest.raises(BoomError, match="raise max_consecutive_errors"):
+        await ad.write_jsonl(ds, **folders, max_consecutive_errors=3)
+    written = await ad.write_jsonl(ds, **folders, max_consecutive_errors=4)
+    assert (written.rows, written.errors) == (1, 3)
+
+
+async def test_a_function_of_another_name_is_changed_code(tmp_path):
+    await ad.write_jsonl(ad.range(2).map(str), tmp_path)
+    with pytest.raises(
+        ad.StateError, match=r"map\(str\) has changed to map\(repr\).*allow_changes"
+    ):
+        await ad.write_jsonl(ad.range(2).map(repr), tmp_path)
+    assert (await ad.write_jsonl(ad.range(2).map(repr), tmp_path, allow_changes=True)).rows == 2
