@@ -2,20 +2,20 @@
 
     python bench/rate_limits.py [--virtual] [--seconds 40] [words in a case's name]
 
-The server is on loopback, and called with httpx. With `--virtual`, its limits run on a virtual clock.
+The server is on loopback. With `--virtual`, its limits run on a virtual clock.
 "Of limit" is the time that the true limit needs for the rows, over the time from open to close.
 """
 
 import argparse
 import asyncio
+import json
 import random
 import sys
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import NamedTuple
-
-import httpx
+from urllib.parse import urlsplit
 
 import asyncdata as ad
 
@@ -50,17 +50,19 @@ CASES = [
     Case(kind=Window),
     Case("tokens", noise=0.3),
     Case("tokens", Window),
+    Case("tokens", Window, noise=0.3, per=10.0),
     Case(given=2.0),
     Case(kind=Window, given=2.0),
     Case("tokens", given=2.0, noise=0.3, retry_after=None),
     Case("tokens", Window, given=2.0),
 ]
-# These would take an hour of real time.
+# These would take over an hour of real time.
 VIRTUAL_CASES = [
     *(Case("tokens", estimates=factor, noise=0.3) for factor in (0.5, 2.0, None)),
     Case(
         "tokens", Window, noise=0.3, has_target=False
     ),  # Too many calls of a period are unsettled.
+    *(Case("tokens", kind, rate=20.0) for kind in (Bucket, Window)),
     Case(given=2.0, retry_after="exact"),
     *(Case(kind=kind, given=given) for kind in (Bucket, Window) for given in (1.1, 3.0)),
     *(
@@ -97,14 +99,22 @@ async def simulated(service):
 
 @asynccontextmanager
 async def over_http(service):
+    """By hand, since httpx would take most of a core at this rate."""
+
     async def call(row):
-        reply = await client.post(f"{url}/embeddings", json={"input": "a " * row["words"]})
-        return row["id"], reply.raise_for_status().json()["usage"]["total_tokens"]
+        body = json.dumps({"input": "a " * row["words"]})
+        head = f"POST /v1/embeddings HTTP/1.0\r\nContent-Length: {len(body)}"
+        reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(url).port)
+        with closing(writer):
+            writer.write(f"{head}\r\n\r\n{body}".encode())
+            head, body = (await reader.read()).decode().split("\r\n\r\n")
+        status, *headers = head.split("\r\n")
+        if status.split()[1] == "429":
+            raise RefusedError(dict(line.split(": ", 1) for line in headers))
+        return row["id"], json.loads(body)["usage"]["total_tokens"]
 
     with serving_limited(service) as url:
-        pool = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-        async with httpx.AsyncClient(limits=pool, timeout=60, trust_env=False) as client:
-            yield call
+        yield call
 
 
 async def measure(case, seconds, connect):

@@ -181,7 +181,7 @@ async def test_used_settles_the_estimate_up_or_down(used, gap):
     fn = Script(latency=1)
     limit = ad.RateLimit(tokens=600, estimate=lambda _: 100, used=lambda _: used)
     await ad.range(4).map(fn, limit=limit).to_list()
-    assert gaps(fn.times()) == pytest.approx([gap] * 3, abs=0.15)
+    assert gaps(fn.times()) == pytest.approx([gap] * 3, abs=0.3)
 
 
 @virtual

@@ -1,6 +1,7 @@
 """What a 429 does to a `RateLimit` and to its call."""
 
 import asyncio
+import random
 from itertools import repeat
 from types import SimpleNamespace
 
@@ -248,3 +249,18 @@ async def test_httpx(executor):
         *map(answer_to, texts)
     ]
     assert service.refused == 3 and service.answered == dict.fromkeys(texts, 1)
+
+
+@virtual
+async def test_uneven_trips_to_a_strict_window_cost_few_429s():
+    service, trips = Service(50, per=1, kind=Window), random.Random(0)
+
+    async def ask(x):
+        await asyncio.sleep(trips.uniform(0, 0.05))
+        if service.admit(1, now()) is not None:
+            raise StatusError
+
+    start = now()
+    await ad.range(3000).map(ask, concurrency=16, limit=ad.RateLimit(50, per=1)).to_list()
+    assert 0 < service.refused < 10
+    assert 60 / (now() - start) > 0.9

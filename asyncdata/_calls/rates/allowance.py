@@ -10,8 +10,8 @@ _BURST = (
     0.25  # Of a second's worth. The rest of a server's burst is left for jitter and bad estimates.
 )
 _SLOTS = 500  # Spending is remembered in about so many steps for a period.
-# The share of the window that a call waits to be free, at most: at first, and after a 429.
-_ROOM, _ROOM_ONCE_REFUSED = 0.03, 0.15
+# The most of the window that a call waits to be free: for itself, with its margin, and after a 429.
+_ROOM, _ROOM_WITH_MARGIN, _ROOM_ONCE_REFUSED = 0.1, 0.03, 0.2
 _ROUNDING = 1e-9
 
 
@@ -47,9 +47,9 @@ class Allowance:
         self._per = per
         self._second = min(per, 1.0) * self.rate
         # A little longer than the server's, since calls take unequal times to get there.
-        self._window = per + min(0.01 * per, 0.1)
+        self._window = per + min(0.01 * per, 0.25)
         self._share = 1.0
-        self._most_room = _ROOM
+        self._most_room = _ROOM_WITH_MARGIN
         self._level = _BURST * self._second
         self._now = 0.0
         self._slots: deque[Slot] = deque()
@@ -71,6 +71,7 @@ class Allowance:
         seconds = (needed + ahead.taken - self._level) / (self.rate * self._share)
         # A large call may overdraw the window too, or much of each period could go unused.
         room = min(charge.expected + charge.margin, self._most_room * self._amount)
+        room = max(room, min(charge.expected, _ROOM * self._amount))
         over = self._in_window + ahead.expected + room - self._amount
         for slot in self._slots:
             if over <= _ROUNDING * self._amount:
@@ -98,7 +99,8 @@ class Allowance:
             self._in_window += by
 
     def refused(self, charge: Charge) -> None:
-        """The server's own bucket is empty, and it has not counted this."""
+        """The server's bucket is empty, and it has not counted this. The window gets wider margins."""
         self.spent -= charge.expected
         self._most_room = _ROOM_ONCE_REFUSED
+        self._window = max(self._window, self._per + 0.06 * min(self._per, 1.0))
         self._level = min(self._level, 0.0)
