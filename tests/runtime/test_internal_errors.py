@@ -77,6 +77,10 @@ def processes():
     return ad.range(3).map(abs, executor="process")
 
 
+def rollouts():
+    return ad.range(20).rollout(slow, 2, max_lag=1, keep=identity)
+
+
 # What the loop, a task or a thread calls, and a pipeline that gets there.
 PLACES = {
     "_runtime.host:Host._turn": plain,
@@ -111,6 +115,10 @@ PLACES = {
     "_ops.interleave.parallel:ParallelInterleave._open_inputs": interleaved,
     "_ops.iterable.thread_reader:ThreadReader._returned": generator,
     "_ops.iterable.task_reader:TaskReader._drive": async_generator,
+    "_ops.rollout.stage:RolloutStage._feed": rollouts,
+    "_ops.rollout.stage:RolloutStage._collect": rollouts,
+    "_ops.rollout.stage:RolloutStage._await_verdict": rollouts,
+    "_ops.rollout.calls:RolloutQueue.finish": rollouts,
     "_ops.repeat:FillingRepeatStage._fill_next": lambda: plain().shuffle(15).repeat(2).map(slow),
     "_ops.cache:CacheStage._release": lambda: plain().cache("cache"),
     "_storage.local_file:LocalFile.close": reader,
@@ -262,7 +270,10 @@ SCHEDULERS = {
 GUARDED = {
     "_storage/concurrently.py": 1,  # Its caller gets the error.
     "_cli/profile.py": 1,
-    "_dataset/session.py": 1,
+    "_dataset/session.py": 2,  # They only close files, and log.
+    "_jobs/output.py": 2,  # The job raises a commit's error.
+    "_jobs/progress.py": 1,  # No error of the bar's ends a job.
+    "_jobs/threads.py": 1,
     "_dataset/sync_iterator.py": 1,
     "_runtime/task_pool.py": 1,
     "_runtime/host.py": 2,
