@@ -35,6 +35,8 @@ async def embed(row, client):
 async def main(arguments):
     job = arguments.job
     if arguments.only_failed:
+        if not any(job.glob("failed/*.jsonl")):
+            raise SystemExit("No row has failed.")
         rows = ad.read_jsonl(job / "failed").map(lambda failure: failure["input"])
         name, errors = "retry", job / "failed-again"
     else:

@@ -113,6 +113,8 @@ class CallStage(UnaryStage[C]):
         if self.node.call.resource is not None and self.function.where() != "process":
             value = await self.enter_resource(self.node.call.resource)
             self.function.fn = lambda element: fn(element, value)
+        if self.open_failures is not None and self.node.has_effects:
+            self.function.protect_inputs()
         if self.node.call.journal is not None:
             from asyncdata._calls.journaling import open_journal
 

@@ -10,6 +10,7 @@ from asyncdata._calls.awaitables import needs_loop
 from asyncdata._calls.job import Job
 from asyncdata._calls.profile import CallProfile
 from asyncdata._elements.batch_arrays import BatchArrays
+from asyncdata._elements.copying import copies
 from asyncdata._elements.sizes import size_of
 from asyncdata._plan.call_spec import CallSpec, PureFunction, is_async
 from asyncdata._runtime.host import SLICE
@@ -64,6 +65,12 @@ class Function:
             return "inline"
         moves = profile.gil_bound and self._movable and profile.movable and not profile.stays
         return "process" if moves else "thread"
+
+    def protect_inputs(self) -> None:
+        """A writer stores the inputs of running and failed calls, which the function may change."""
+        if not self.asks_for_processes:
+            fn = self.fn
+            self.fn = lambda given: fn(copies([given])[0])
 
     def is_sync_on_loop(self) -> bool:
         """Whether it can be called on many inputs in a row, with no task."""

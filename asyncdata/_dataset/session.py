@@ -251,6 +251,8 @@ class Session:
         """On the host's loop, with calls in flight to be made again. None if it would have to wait."""
         if (state := self.state_at_hand()) is not None or not self.started:
             return state
+        if asyncio._get_running_loop() is not self.host.loop:
+            return None
         saving = self.state_when_paused(drain=False)
         try:
             saving.send(None)

@@ -13,7 +13,7 @@ from asyncdata._dataset.rollouts import refuse_rollout
 from asyncdata._elements import arrays, nest, tables
 from asyncdata._elements.collate import is_numeric
 from asyncdata._ops.indexed import Arrays, Indices, Items, Range
-from asyncdata._ops.iterable import FromIterable, is_iterable
+from asyncdata._ops.iterable import FromIterable, check_has_set_epoch, is_iterable
 from asyncdata._ops.map import Map
 from asyncdata._plan.call_spec import CallSpec, ExecutorName
 
@@ -128,19 +128,27 @@ def from_source(
 
 def from_iterable(
     obj: Iterable[T] | AsyncIterable[T] | Callable[[], Iterable[T] | AsyncIterable[T]],
+    *,
+    set_epoch: bool = False,
 ) -> Dataset[T]:
     """The items of a sync or async iterable, or of the one that a function returns for each pass.
 
     One thread, or one task, starts, advances and closes it, and reads only on demand. An error
     ends the pass. A second pass over a one-shot iterator, such as a generator, is an error.
+
+    With `set_epoch`, the object's `set_epoch(k)` is called before each pass. `k` is the epoch, and
+    under a `repeat` a new number for each pass, the same on every rank and after a restore.
     """
+    checks.flag("set_epoch", set_epoch)
     if isinstance(obj, Dataset):
         refuse_rollout(obj._node, "from_iterable")
     if callable(obj) and (isinstance(obj, type) or not is_iterable(obj)):
-        return Dataset(FromIterable(None, obj))
+        return Dataset(FromIterable(None, obj, set_epoch=set_epoch))
     if not is_iterable(obj):
         raise TypeError(f"obj must be an iterable or a function, not {type(obj).__name__}")
-    return Dataset(FromIterable(obj))
+    if set_epoch:
+        check_has_set_epoch(obj)
+    return Dataset(FromIterable(obj, set_epoch=set_epoch))
 
 
 def _has_random_access(value: object) -> bool:

@@ -139,7 +139,7 @@ class RepeatStage(SequenceStage[Repeat]):
         if index == count:
             return None
         begun, self._upcoming = self._upcoming, None
-        return begun or self.build(self.node.input, ctx=self.ctx.at(index))
+        return begun or self.build(self.node.input, ctx=self.ctx.at_pass(index, self.node.count))
 
     def _close(self, pending: Pending) -> None:
         if self._upcoming is not None:
@@ -154,7 +154,7 @@ class RepeatStage(SequenceStage[Repeat]):
         super()._restore(saved)
         if saved.get("upcoming"):
             index = self.index + (self.current is not None)
-            self._upcoming = self.build(self.node.input, ctx=self.ctx.at(index))
+            self._upcoming = self.build(self.node.input, ctx=self.ctx.at_pass(index, self.node.count))
             self._upcoming.restore(saved["upcoming"])
 
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from asyncdata._plan.options import FileCache
 from asyncdata._plan.randomness import DrawContext
 from asyncdata._runtime.host import Host
+
+_UNCOUNTED_PASSES = 1_000_000
 
 
 class Context(DrawContext):
@@ -18,6 +21,7 @@ class Context(DrawContext):
     )
     counts_errors = False  # A later stage gives an error a position, as `enumerate` and `zip` do.
     file_cache: FileCache | None = None
+    pass_counts: Mapping[int, int | None] = {}  # Of the repeats around it, by their place in `path`.
     ignored: tuple[type[BaseException], ...] = ()  # What a later `ignore_errors` drops.
 
     def __init__(self, host: Host, restored_seeds: dict[int, int]) -> None:
@@ -40,6 +44,19 @@ class Context(DrawContext):
         other = Context.__new__(Context)
         other.__dict__ = {**self.__dict__, "path": (*self.path, step)}
         return other
+
+    def at_pass(self, index: int, count: int | None) -> Context:
+        """For a pass of a repeat that makes `count`."""
+        other = self.at(index)
+        other.pass_counts = {**self.pass_counts, len(self.path): count}
+        return other
+
+    def pass_number(self) -> int:
+        """The epoch, or another number for each pass within it. It fits any library's seed."""
+        number = self.epoch
+        for depth, step in enumerate(self.path):
+            number = number * (self.pass_counts.get(depth) or _UNCOUNTED_PASSES) + step
+        return number % (2**31 - 1)
 
     def ordered(self, deterministic: bool | None) -> bool:
         return self.in_order or (self.deterministic if deterministic is None else deterministic)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 from asyncdata._base.errors import StateError
 from asyncdata._runtime.stats import Stats
-from asyncdata._torch.lightning import batches_held_by_caller
+from asyncdata._torch.trainers import batches_held_by_lightning, may_be_under_lightning
 from asyncdata._torch.passes import END, DirectCalls, Pass, Resume, Source
 from asyncdata._torch.ranks import current_ranks, ranks_with_a_batch
 from asyncdata._torch.state import LoaderState
@@ -67,7 +66,7 @@ class BatchIterator:
     def _deliver(self, batch: Any) -> Any:
         self.batches += 1
         batch = None if batch is END else batch
-        if "lightning" in sys.modules or "pytorch_lightning" in sys.modules:
+        if may_be_under_lightning():
             self.latest = [] if self._has_run_out else [batch]
         return batch
 
@@ -163,7 +162,7 @@ class Epochs:
         if latest is not None and latest.epoch is None:
             where["source"] = latest.before
         elif latest is not None and latest.running is not None and latest.epoch is not None:
-            held = min(batches_held_by_caller(), latest.batches, 1)
+            held = min(batches_held_by_lightning(), latest.batches, 1)
             is_over = latest.ended or (latest.running.has_given_all and not self._waits_for_ranks())
             if held or not is_over:
                 within = latest.running.save(latest.latest[:held])

@@ -21,6 +21,7 @@ from asyncdata._torch.pipeline import PipelineSource
 from asyncdata._torch.ranks import current_ranks
 from asyncdata._torch.state import LoaderState
 from asyncdata._torch.torch_source import TorchSource, TunedWorkers
+from asyncdata._torch.trainers import epoch_of_hugging_face_trainer
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -47,6 +48,8 @@ class Batches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self.epochs = Epochs(self.source, uneven)
 
     def __iter__(self) -> SyncBatches:
+        if (epoch := epoch_of_hugging_face_trainer()) is not None:
+            self.set_epoch(epoch)
         return iter(self.epochs)
 
     def __len__(self) -> int:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from asyncdata._calls.processes.pool import ProcessPool
+from asyncdata._plan.process_pool import ProcessPool
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._runtime.stats import Stats
 from asyncdata._torch.attributes import Attributes, samplers_in

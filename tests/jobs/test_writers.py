@@ -126,6 +126,22 @@ async def test_errors_have_the_input_the_error_and_the_stage(tmp_path):
     assert (written.rows, written.errors) == (2, 2)
 
 
+async def test_a_function_may_change_its_input(tmp_path):
+    async def ask(chat):
+        chat["messages"].append("question")
+        service.call(chat["id"])
+        return chat
+
+    service = Service(lambda x: x == 1 or x >= 4)
+    ds = ad.range(8).map(lambda x: {"id": x, "messages": []}).map(ask, retry=ad.Retry(2, backoff=0))
+    with pytest.raises(DownError):
+        await ad.write_jsonl(ds, tmp_path / "out", errors=tmp_path / "e", max_consecutive_errors=3)
+    service.recover()
+    await ad.write_jsonl(ds, tmp_path / "out", errors=tmp_path / "e")
+    assert [each["messages"] for each in lines(tmp_path / "out")] == [["question"]] * 7
+    assert inputs(tmp_path / "e") == [{"id": 1, "messages": []}]
+
+
 async def test_a_bad_record_is_an_error_with_no_input(tmp_path):
     (tmp_path / "in.jsonl").write_text("1\n{oops\n3\n")
     ds = ad.read_jsonl(tmp_path / "in.jsonl").map(identity, concurrency=2)

@@ -475,6 +475,7 @@ REFUSED = {
     "map": lambda ds: ds.map(list, concurrency=2, deterministic=False),
     "pack": lambda ds: ds.pack(4),
     "pad_to": lambda ds: ds.pad_to(9),
+    "assert_cardinality": lambda ds: ds.assert_cardinality(5),
     "padded_batch": lambda ds: ds.padded_batch(2),
     "parallel_interleave": lambda ds: ds.parallel_interleave(list, 2),
     "partition": lambda ds: ds.partition(2, 0),

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import field
 from typing import Any
 
 from asyncdata._base.errors import Failure, StateError
+from asyncdata._calls.awaitables import is_awaitable
 from asyncdata._calls.opener import Opener, Raised
 from asyncdata._ops.iterable import hugging_face
 from asyncdata._ops.iterable.reader import IterableReader, is_stateful
@@ -38,12 +40,18 @@ def is_iterator(value: object) -> bool:
     return hasattr(type(value), "__next__") or hasattr(type(value), "__anext__")
 
 
+def check_has_set_epoch(source: object) -> None:
+    if not callable(getattr(source, "set_epoch", None)):
+        raise TypeError(f"set_epoch=True needs that method, which {type(source).__name__} lacks")
+
+
 @plan_node
 class FromIterable(Node):
     kind = "from_iterable"
     can_rewind = False
     source: Any
     factory: Callable[[], Any] | None = None  # In place of `source`.
+    set_epoch: bool = field(default=False, kw_only=True)
     # An interleave's function made `source`, and can do so again.
     reopens: bool = setting(default=False)
     thread: WorkerThread | None = setting(default=None)  # The thread that made `source`.
@@ -54,7 +62,9 @@ class FromIterable(Node):
     resumed: list[int] = setting(default_factory=list)
 
     def outline(self) -> dict[str, Any]:
-        return {"source": name_of(self.factory or self.source)}
+        return {"source": name_of(self.factory or self.source)} | (
+            {"set_epoch": True} if self.set_epoch else {}
+        )
 
     @property
     def has_effects(self) -> bool:
@@ -170,6 +180,10 @@ class IterableStage(Stage[FromIterable]):
                 raise TypeError(
                     f"the function must return an iterable, not {type(source).__name__}"
                 )
+        if node.set_epoch:
+            check_has_set_epoch(source)
+            if is_awaitable(result := source.set_epoch(self.ctx.pass_number())):
+                await result
         if is_iterator(source) and not (node.reopens or self._source_state):
             if any(source is used for used in node.latest):
                 raise RuntimeError(
