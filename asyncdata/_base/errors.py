@@ -72,6 +72,8 @@ class Failure(Exception):  # noqa: N818
     # In a writer's run: the position and input of the call that a saved state would make again.
     call: tuple[int, Any] | None = None
     is_reissued = False  # It comes from a state that makes its call again, so it is passed over.
+    # It comes from a worker's state, and the worker's reader has it: its call is not made again.
+    was_sent = False
     stored_error: Callable[[BaseException], Any] = staticmethod(portable)
 
     def __init__(
@@ -91,6 +93,8 @@ class Failure(Exception):  # noqa: N818
             "stage": self.stage,
             "input": self.input if survives(self.input) else None,
         }
+        if self.was_sent:
+            fields["was_sent"] = True
         return Failure, (self.stored_error(self.error),), fields
 
     @classmethod

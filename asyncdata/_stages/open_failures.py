@@ -87,6 +87,13 @@ class OpenFailures:
     def saved(self) -> list[Reissue]:
         return [Reissue(each) for each in self._failures if each.call is not None]
 
+    def restore(self, again: Sequence[Reissued]) -> list[Reissued]:
+        """Those whose calls are to be made now. The others stay open, if they were."""
+        for failure, _, _ in again:
+            if failure.was_sent:
+                self.add(failure)
+        return [each for each in again if not each[0].was_sent]
+
 
 class CountedFailures:
     """For a stage that gives errors positions: its latest rows, as long as all have failed.

@@ -304,6 +304,8 @@ class Stage(Generic[N]):
         self.ended = saved["ended"]
         self.hold(saved["held"])
         self.earliest = self.position + len(saved["held"])
+        if self.open_failures is not None and "again" in saved:
+            saved = {**saved, "again": self.open_failures.restore(saved["again"])}
         if not self.ended or self.ctx.extendable:
             self._restore(saved)
 
