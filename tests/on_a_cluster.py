@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import threading
 import time
 
 import numpy as np
@@ -119,7 +120,10 @@ async def test_a_killed_actor_loses_nothing(gate):
 
 
 async def test_a_killed_actor_that_cannot_be_replayed_is_an_error(gate):
-    async with ad.distribute(gate.dataset(concurrency=2, deterministic=False), 1).open() as it:
+    ds = gate.dataset(concurrency=2, deterministic=False)
+    # Its state cannot be pickled, so a replacement would have to make the same order again.
+    ds = ds.map(lambda row: (row, threading.Lock())).shuffle(2).map(lambda pair: pair[0])
+    async with ad.distribute(ds, 1).open() as it:
         kill((await anext(it))[1])
         gate.open()
         assert (await outcomes(it))[-1] == "WorkerDiedError"

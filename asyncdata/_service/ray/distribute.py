@@ -2,43 +2,28 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Mapping
 from typing import Any, Literal, TypeVar
 
 from asyncdata._base import checks
-from asyncdata._base.errors import Failure, StateError, WorkerDiedError
+from asyncdata._base.errors import Failure
 from asyncdata._base.extras import check_installed
-from asyncdata._base.pickling import dumps
+from asyncdata._base.text import short_hash
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._dataset.sources import from_items
-from asyncdata._plan.identity import setting
+from asyncdata._ops.interleave.node import Interleave
+from asyncdata._plan.bases import CallNode
+from asyncdata._plan.fingerprint import fingerprint
+from asyncdata._plan.identity import entry_text, setting
 from asyncdata._plan.node import Node, plan_node
 from asyncdata._plan.options import Options
 from asyncdata._plan.randomness import digest
 from asyncdata._plan.seeking import Saved
-from asyncdata._runtime.place import Place
-from asyncdata._runtime.resource import Scope
 from asyncdata._runtime.task_pool import Pending
-from asyncdata._runtime.threads import call_on_thread
-from asyncdata._service.ray.cluster import (
-    actor_class,
-    answer,
-    beside_the_caller,
-    losses,
-    started_ray,
-    unpacked,
-)
-from asyncdata._service.ray.pieces import Assignment, Coordinator
-from asyncdata._service.ray.worker import Worker
-from asyncdata._stages.stage import Stage, open_stage, runs
+from asyncdata._service.ray.driver import Driver
+from asyncdata._service.ray.progress import Progress
+from asyncdata._stages.stage import Stage, runs
 
 T = TypeVar("T")
-
-_LOSSES_IN_A_ROW = 3
-_TIME_TO_START = 300.0
-_TIME_TO_CLOSE = 3.0
 
 
 @plan_node
@@ -51,7 +36,18 @@ class Distributed(Node):
     actor_options: Mapping[str, Any] = setting()
 
     def outline(self) -> dict[str, Any]:
-        return {"workers": self.workers, "sharding": self.sharding}
+        """It leaves out `workers`. A mismatch is reported by these names."""
+        stages = enumerate(fingerprint(self.plan), 1)
+        return {"sharding": self.sharding, **{f"inner stage {at}": each for at, each in stages}}
+
+    @property
+    def description(self) -> str:
+        return entry_text({"stage": self.kind, "workers": self.workers, "sharding": self.sharding})
+
+    def files_checksum(self, fresh: bool) -> str | None:
+        written = (node.written for node in self.plan.walk() if node.written)
+        checksums = [each for node in written if (each := node.files_checksum(fresh))]
+        return short_hash(checksums) if checksums else None
 
     @property
     def unseeded(self) -> bool:
@@ -61,121 +57,63 @@ class Distributed(Node):
         for node in self.plan.walk():
             given = getattr(node, "deterministic", None)
             unordered = (self.options.deterministic if given is None else given) is False
-            if (unordered and getattr(node, "concurrency", None)) or getattr(
-                node, "max_wait", None
-            ) is not None:
+            timed = getattr(node, "max_wait", None) is not None or isinstance(node, Distributed)
+            if (unordered and getattr(node, "concurrency", None)) or timed:
                 return f"the order of {node.label} depends on timing"
         return None
+
+    def can_be_redone(self) -> bool:
+        """Whether a worker is known to give the same outputs again, and at no cost but time."""
+        unknown = (node.has_effects or isinstance(node, Interleave) for node in self.plan.walk())
+        return self.why_not_repeatable() is None and not any(unknown)
 
 
 @runs(Distributed)
 class DistributedStage(Stage[Distributed]):
-    """An unordered interleave of each worker's chunks."""
+    """Gives the workers' chunks as they come."""
+
+    has_state_before_cut = True
 
     def _setup(self, node: Distributed) -> None:
-        self._epoch = (
-            digest(self.ctx.epoch, self.ctx.path) >> 65 if any(self.ctx.path) else self.ctx.epoch
+        ctx = self.ctx
+        epoch = digest(ctx.epoch, ctx.path) >> 65 if any(ctx.path) else ctx.epoch
+        seeds = [ctx.restored_seeds.get(seed, seed) for seed in node.plan.drawn_seeds()]
+        self._progress = Progress(
+            node.plan, node.workers, node.sharding, node.can_be_redone(), seeds
         )
-        chunks = from_items(range(node.workers)).interleave(
-            self._chunks,
-            node.workers,
-            concurrency=node.workers,
-            deterministic=False,
-            buffer_output_elements=1,
-            prefetch_input_elements=0,
-            resource=self._cluster,
-        )
-        self._scope = Scope()
-        own = self.ctx.replace(scope=self._scope, extendable=False)
-        self._input = open_stage(chunks._node, own, Place(chunks._node))
-
-    @asynccontextmanager
-    async def _cluster(self) -> AsyncIterator[tuple[Any, bytes, Any]]:
-        ray, node, coordinator = await self._off_loop(started_ray), self.node, None
-        plan = await self._off_loop(lambda: dumps((node.plan, node.options)))
-        if node.sharding == "dynamic":
-            kind = await self._off_loop(
-                lambda: actor_class(Coordinator).options(
-                    scheduling_strategy=beside_the_caller(), max_task_retries=10
-                )
-            )
-            coordinator = kind.remote(node.workers)
-        try:
-            yield ray, plan, coordinator
-        finally:
-            if coordinator is not None:
-                ray.kill(coordinator)
-
-    async def _off_loop(self, function: Callable[[], Any]) -> Any:
-        return await call_on_thread(self.host, self.place, function)
-
-    async def _chunks(
-        self, worker: int, cluster: tuple[Any, bytes, Any]
-    ) -> AsyncIterator[list[Any]]:
-        node, (ray, plan, coordinator) = self.node, cluster
-        assignment = Assignment(worker, node.workers, coordinator)
-        kind = await self._off_loop(lambda: actor_class(Worker).options(**node.actor_options))
-        state, since_state, failures = None, 0, 0
-        failed: set[int] = set()  # Which of the outputs since the state were errors.
-        while True:
-            actor = kind.remote()
-            try:
-                try:
-                    await asyncio.wait_for(actor.__ray_ready__.remote(), _TIME_TO_START)
-                except TimeoutError:
-                    raise TimeoutError(
-                        f"Ray has found no room for worker {worker}: see actor_options"
-                    ) from None
-                await actor.start.remote(
-                    plan,
-                    assignment,
-                    node.sharding != "off",
-                    self._epoch,
-                    state,
-                    since_state,
-                    failed,
-                )
-                coming = actor.pull.remote()
-                while True:
-                    data, ended, checkpoint = await answer(actor, coming)
-                    coming = None if ended else actor.pull.remote()
-                    outputs, failures = unpacked(data), 0
-                    failed |= {
-                        at
-                        for at, each in enumerate(outputs, since_state)
-                        if isinstance(each, Failure)
-                    }
-                    since_state += len(outputs)
-                    if checkpoint:
-                        state, since_state, failed = checkpoint, 0, set()
-                    yield outputs
-                    if ended:
-                        return
-            except losses() as error:
-                failures += 1
-                obstacle = node.why_not_repeatable() if since_state else None
-                if failures > _LOSSES_IN_A_ROW or obstacle:
-                    why = obstacle or f"that has happened {failures} times in a row"
-                    raise WorkerDiedError(
-                        f"worker {worker} was lost, and its work cannot be redone: {why}"
-                    ) from error
-                self.meter.retries += 1
-            finally:
-                with suppress(Exception):
-                    await asyncio.wait_for(actor.close.remote(), _TIME_TO_CLOSE)
-                ray.kill(actor)
+        self._driver = Driver(self, self._progress, epoch)
+        self._started = False
 
     async def _read(self, n: int) -> list[Any]:
-        while not self.held and (chunks := await self._input.read(1)):
-            self.hold(chunks[0])
-        return []
+        driver, progress = self._driver, self._progress
+        if not self._started:
+            self._started = True
+            driver.start()
+        await driver.changed.until(lambda: progress or not driver.working)
+        if not progress:
+            return []
+        queued, taken = progress.queued.total(), progress.take(n)
+        if progress.queued.total() < queued:
+            driver.changed.notify()
+        if not isinstance(taken, Failure):
+            return taken
+        if self.open_failures is not None and taken is not self.open_failures.cut:
+            self.open_failures.add(taken)
+        raise taken
 
     def _close(self, pending: Pending) -> None:
-        self._input.close(pending)
-        self._scope.close(pending)
+        self._driver.close(pending)
 
     def _save(self, saved: Saved) -> None:
-        raise StateError("cannot save stage distribute: its workers' positions are not kept")
+        saved.update(self._progress.saved() or {})
+
+    def _rewind(self, count: int) -> Saved | None:
+        return self._progress.saved(count)
+
+    def _restore(self, saved: Saved) -> None:
+        self._progress.restore(saved)
+        self.hold(saved["outputs"])
+        self.earliest += len(saved["outputs"])
 
 
 def distribute(
@@ -189,8 +127,9 @@ def distribute(
 
     With `"dynamic"`, workers take pieces of the source as they become free; with `"static"` each has a
     fixed shard; with `"off"` each runs it all. Operators from the first function on act per worker.
-    It holds two chunks of 4 MB for each. A lost worker's work is redone, so that every element of a
-    deterministic pipeline arrives once; otherwise the loss is a `WorkerDiedError`.
+    It holds two chunks of 4 MB for each. A lost worker's work is redone, so that every element arrives
+    once; where that cannot be done, the loss is a `WorkerDiedError`. Its iterator can be saved, and
+    restored with any number of `workers`.
     """
     checks.instance("ds", ds, Dataset)
     checks.one_of("sharding", sharding, ("dynamic", "static", "off"))
@@ -203,5 +142,11 @@ def distribute(
             "actor_options must not restart or retry: distribute replaces lost workers itself"
         )
     workers = checks.integer("workers", workers, 1)
+    for node in ds._node.walk():
+        if isinstance(node, CallNode) and node.call.journal is not None:
+            raise ValueError(
+                f"{node.label} has a journal, which is for one process, so it cannot be inside "
+                "distribute. Leave journal out: a saved state or a writer keeps the job's position"
+            )
     check_installed("ray", "ray")
     return Dataset(Distributed(ds._node, workers, sharding, ds._options, options))

@@ -1,8 +1,8 @@
-"""How a worker comes by its pieces of a source, and keeps to them."""
+"""How a worker keeps to its pieces of a source."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,42 +10,37 @@ from asyncdata._base.errors import Failure
 from asyncdata._plan.bases import PassThrough, UnaryNode
 from asyncdata._plan.identity import setting
 from asyncdata._plan.node import plan_node
+from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.place import Place
-from asyncdata._stages.stage import Stage, open_stage, runs
+from asyncdata._service.ray.dealing import RECENT_CLAIMS, Claims, Piece
+from asyncdata._stages.stage import MAX_READ, Stage, open_stage, runs
 from asyncdata._stages.unary import UnaryStage
-
-
-class Coordinator:
-    """An actor. It gives the same answer again, so a worker's replacement gets the same pieces."""
-
-    def __init__(self, workers: int) -> None:
-        self._workers = workers
-        self._assigned: dict[Hashable, list[list[int]]] = {}
-
-    async def piece(self, source: Hashable, worker: int, turn: int) -> int:
-        # Each starts with a piece of its own, so that none finds a pass empty and ends its `repeat`.
-        assigned = self._assigned.setdefault(source, [[each] for each in range(self._workers)])
-        if turn == len(assigned[worker]):
-            assigned[worker].append(sum(map(len, assigned)))
-        return assigned[worker][turn]
 
 
 @dataclass(frozen=True)
 class Assignment:
-    worker: int
+    share: int
+    first_workers: int  # When the pass began. A restore on more workers adds shares after theirs.
     workers: int
-    coordinator: Any  # None for a fixed share.
+    claims: Claims | None  # None for a fixed share.
+    listings: dict[str, Any]  # What the shares have found in stores, which has to be the same.
 
 
 @plan_node
 class Pieces(UnaryNode):
-    """Every worker goes through the same input, and keeps its own runs of `size` elements."""
+    """Every worker goes through the same input, and keeps its own runs of elements."""
 
     kind = "pieces"
     number: int
-    size: int
+    first_size: int = setting()  # Of the piece that each of the first shares starts with.
+    size: int = setting()
     assignment: Assignment = setting()
+
+    @property
+    def deals_anew(self) -> bool:  # type: ignore[override]
+        """A share that was added finds nothing left of the passes that are over."""
+        return self.assignment.share >= self.assignment.first_workers
 
 
 @runs(Pieces)
@@ -58,22 +53,31 @@ class PiecesStage(UnaryStage[Pieces]):
 
     def _setup(self, node: Pieces) -> None:
         self.seen = self.turn = self.start = self.stop = 0
+        # For each recent read: the stage's position and its `kept` values before it.
+        self._marks: deque[tuple[int, int, int, int, int]] = deque(maxlen=MAX_READ)
+
+    async def _next_piece(self) -> Piece | None:
+        node, given = self.node, self.node.assignment
+        # Each starts with a piece of its own, so that none finds a pass empty and ends its `repeat`.
+        if given.claims is None or (not self.turn and given.share < given.first_workers):
+            start = (self.turn * given.first_workers + given.share) * node.first_size
+            return start, start + node.first_size
+        start = max(self.stop, given.first_workers * node.first_size)
+        try:
+            source = (node.number, self.ctx.path[1:])
+            return await given.claims.piece(source, self.turn, start, node.size)
+        except Exception as error:
+            self.ended = True
+            self.ctx.run.abort(error)  # No state may take this for the end of the source.
+            raise
 
     async def _read(self, n: int) -> list[Any]:
-        node, assignment = self.node, self.node.assignment
-        if self.seen == self.stop:
-            piece = self.turn * assignment.workers + assignment.worker
-            if assignment.coordinator is not None and self.turn:
-                try:
-                    piece = await assignment.coordinator.piece.remote(
-                        (node.number, self.ctx.path[1:]), assignment.worker, self.turn
-                    )
-                except Exception:
-                    self.ended = True
-                    raise
-            self.turn += 1
-            self.start, self.stop = piece * node.size, (piece + 1) * node.size
         while True:
+            if self.seen == self.stop:
+                if (piece := await self._next_piece()) is None:
+                    return []
+                self.turn += 1
+                self.start, self.stop = piece
             ours = self.seen >= self.start
             try:
                 items = await self.input.read(
@@ -83,23 +87,42 @@ class PiecesStage(UnaryStage[Pieces]):
                 self.seen += not failure.truncates
                 if ours or failure.truncates:
                     raise
+                self.ctx.run.dropped(failure)
                 continue
+            if ours and items:
+                self._marks.append((self.position, self.seen, self.turn, self.start, self.stop))
             self.seen += len(items)
             if ours or not items:
                 return items
 
+    def _rewind(self, count: int) -> Saved | None:
+        target = self.position - count
+        mark = next((each for each in reversed(self._marks) if each[0] <= target), None)
+        if mark is None:
+            return None
+        position, seen, turn, start, stop = mark
+        seen += target - position
+        back = self.seen - seen
+        if self.node.assignment.claims is not None and self.turn - turn > RECENT_CLAIMS // 4:
+            return None
+        if self.input.failed_at >= self.input.position - back:
+            return None
+        return self._with_input_rewound(back, seen=seen, turn=turn, start=start, stop=stop)
+
 
 @plan_node
-class WorkerDraws(PassThrough):
-    """Gives each worker random draws of its own."""
+class InWorker(PassThrough):
+    """Gives each share random draws of its own, and tells it what follows `distribute`."""
 
     kind = "worker"
-    worker: int
+    number: int
+    ignored: tuple[type[BaseException], ...]
 
     def addressed(self, deterministic: bool | None) -> bool:
         return False
 
 
-@runs(WorkerDraws)
-def _open(node: WorkerDraws, ctx: Context, place: Place) -> Stage[Any]:
-    return open_stage(node.input, ctx.at(node.worker + 1), place.child(0, node.input))
+@runs(InWorker)
+def _open(node: InWorker, ctx: Context, place: Place) -> Stage[Any]:
+    ctx = ctx.at(node.number + 1).replace(ignored=node.ignored)
+    return open_stage(node.input, ctx, place.child(0, node.input))
