@@ -2,10 +2,14 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 import pickle
+import random
 import signal
+import subprocess
 import sys
+import textwrap
 import threading
 import time
 from collections import Counter
@@ -16,10 +20,11 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import outcomes, take
 from ray_on_loopback import loopback_only
+from store_fixtures import KEYS, s3  # noqa: F401
 
 import asyncdata as ad
 
-pytestmark = [pytest.mark.one_loop, pytest.mark.timeout(300)]
+pytestmark = [pytest.mark.one_loop, pytest.mark.timeout(75)]
 
 ROWS = 2400
 
@@ -188,11 +193,12 @@ async def test_errors_arrive_once_with_their_inputs():
         return slowly(ad.range(1000)).map(lambda x: x + 0 // (x % 9))
 
     seen, state = [], None
-    for workers, count in ((2, 300), (1, 300), (3, 288)):
+    for workers, count in ((2, 300), (1, 300), (3, None)):
         ds = ad.distribute(make(), workers).ignore_errors(on_error=lambda _, x: failed.append(x))
         async with ds.open(state) as it:
-            seen += await take(it, count) if workers < 3 else await outcomes(it)
-            state = await it.state_dict()
+            seen += await outcomes(it, count)
+            state, reported = await it.state_dict(), len(failed)
+        del failed[reported:]  # It has read on since the save.
     assert sorted(failed) == list(range(0, 1000, 9))
     assert sorted(seen + failed) == list(range(1000))
 
@@ -207,3 +213,216 @@ async def test_a_worker_that_cannot_be_saved_says_why():
         with pytest.raises(ad.StateError, match="in a worker: cannot pickle what the pipeline"):
             await it.state_dict()
         assert len(await take(it, 500)) == 500
+
+
+async def test_a_state_has_no_credential_and_notices_other_files(s3, prompts):  # noqa: F811
+    for file in prompts.iterdir():
+        s3(f"prompts/{file.name}", file.read_bytes())
+    endpoint = f"http://127.0.0.1:{s3.port}"
+    options = {**KEYS, "endpoint": endpoint, "allow_http": True}
+    signed = [f"{endpoint}/bucket/prompts/{f.name}?token=dummy-signed" for f in prompts.iterdir()]
+    for paths in (signed, "s3://bucket/prompts"):
+
+        def make(paths=paths):
+            rows = ad.read_parquet(paths, storage_options=None if paths is signed else options)
+            return slowly(rows.map(lambda row: row["id"]))
+
+        runs, (state,) = await in_runs(make, [1, 2], 300)
+        assert joined(runs) == list(range(ROWS))
+        assert b"dummy-" not in pickle.dumps(state) and b"ActorHandle" not in pickle.dumps(state)
+    s3("prompts/00a.parquet", (prompts / "00.parquet").read_bytes())
+    seen = await outcomes(ad.distribute(make(), 2).open(state))
+    assert seen.count("StateError") == 2
+    numbers = runs[0] + [x for x in seen if x != "StateError"]
+    assert len(numbers) == len(set(numbers))
+
+
+# Writers.
+
+
+def ids_in(folder):
+    return sorted(row["id"] for row in ad.read_jsonl(folder))
+
+
+def errors_in(folder):
+    return list(ad.read_jsonl(folder)) if list(folder.glob("*.jsonl")) else []
+
+
+def labels(prompts, down, every=50):
+    """The service fails on each `every`-th row. While the file `down` exists, it fails on all."""
+
+    async def label(row):
+        await asyncio.sleep(0.002 + row["id"] * 7919 % 13 / 500)
+        if os.path.exists(down):
+            raise ConnectionError("the service is down")
+        if every and row["id"] % every == every - 1:
+            raise ValueError("a bad row")
+        return {"id": row["id"], "pid": os.getpid()}
+
+    return ad.read_parquet(prompts).map(label, concurrency=8, deterministic=False)
+
+
+def calling_at(counts, action):
+    """For a `map` after `distribute`."""
+    seen = itertools.count(1)
+
+    async def watch(row):
+        if next(seen) in counts:
+            action(row)
+        return row
+
+    return watch
+
+
+def check_job(tmp_path, every=50):
+    bad = list(range(every - 1, ROWS, every)) if every else []
+    errors = errors_in(tmp_path / "errors")
+    assert sorted(row["input"]["id"] for row in errors) == bad
+    assert {(e["stage"], e["error"]) for e in errors} <= {("map(label)", "ValueError: a bad row")}
+    assert ids_in(tmp_path / "out") == sorted(set(range(ROWS)) - set(bad))
+
+
+@pytest.mark.parametrize("sharding", ["dynamic", "static"])
+async def test_a_writer_records_each_error_once_though_workers_are_killed(
+    prompts, tmp_path, sharding
+):
+    ds = ad.distribute(labels(prompts, tmp_path / "down", 5), 2, sharding=sharding)
+    ds = ds.map(calling_at({200, 700, 1200}, lambda row: kill(row["pid"])))
+    await ad.write_jsonl(ds, tmp_path / "out", errors=tmp_path / "errors", part_seconds=0.2)
+    check_job(tmp_path, 5)
+
+
+@pytest.mark.parametrize(
+    ("sharding", "most", "records"),
+    [("dynamic", 100, True), ("static", 100, True), ("dynamic", 1, False)],
+)
+async def test_after_an_outage_the_next_run_does_those_rows(
+    prompts, tmp_path, sharding, most, records
+):
+    down = tmp_path / "down"
+
+    def job(workers, counts):
+        ds = ad.distribute(labels(prompts, down, None), workers, sharding=sharding)
+        ds = ds.map(calling_at(counts, lambda _: down.touch()))
+        errors = tmp_path / "errors" if records else None
+        return ad.write_jsonl(ds, tmp_path / "out", errors=errors, max_consecutive_errors=most)
+
+    for workers, counts in ((2, {500}), (1, set())):  # It is still down in the second run.
+        with pytest.raises(ConnectionError, match="the service is down"):
+            await job(workers, counts)
+        assert 500 <= len(ids_in(tmp_path / "out")) < ROWS
+    down.unlink()
+    written = await job(3, set())
+    assert (written.rows, written.errors) == (ROWS, 0)
+    check_job(tmp_path, None)
+
+
+async def test_failures_at_the_end_of_a_share_are_recorded_or_made_again(tmp_path):
+    down = tmp_path / "down"
+
+    def label(x):
+        if x >= 90 and os.path.exists(down):
+            raise ConnectionError("the service is down")
+        return {"id": x}
+
+    def job(folder, most):
+        ds = ad.distribute(ad.range(100).map(label), 2, sharding="static")
+        errors = tmp_path / f"{folder}-errors"
+        return ad.write_jsonl(ds, tmp_path / folder, errors=errors, max_consecutive_errors=most)
+
+    down.touch()
+    written = await job("recorded", 11)
+    assert (written.rows, written.errors) == (90, 10)
+    with pytest.raises(ConnectionError):
+        await job("again", 5)
+    down.unlink()
+    await job("again", 5)
+    failed = [row["input"] for row in errors_in(tmp_path / "again-errors")]
+    assert sorted(ids_in(tmp_path / "again") + failed) == list(range(100))
+    assert len(failed) < 5
+
+
+async def test_a_source_that_is_cut_short_ends_the_job_and_the_next_run_reads_on(tmp_path):
+    down = tmp_path / "down"
+
+    def rows(file):
+        for x in range(file * 100, file * 100 + 100):
+            if x == 350 and os.path.exists(down):
+                raise ConnectionError("the store is down")
+            yield {"id": x}
+
+    def job(workers):
+        ds = ad.distribute(ad.range(8).flat_map(rows), workers)
+        return ad.write_jsonl(ds, tmp_path / "out", errors=tmp_path / "errors")
+
+    down.touch()
+    with pytest.raises(ConnectionError, match="the store is down"):
+        await job(2)
+    assert 349 in ids_in(tmp_path / "out")
+    down.unlink()
+    assert (await job(1)).errors == 0
+    assert ids_in(tmp_path / "out") == list(range(800))
+
+
+async def test_a_job_notices_changes_inside_distribute(prompts, tmp_path):
+    def first(row):
+        return row
+
+    def second(row):
+        return dict(row)
+
+    def job(fn, **options):
+        ds = ad.distribute(ad.read_parquet(prompts).map(fn), 1)
+        return ad.write_jsonl(ds, tmp_path / "out", **options)
+
+    await job(first)
+    assert (await job(second, allow_changes=True)).rows == ROWS
+    second.__name__ = "first"
+    with pytest.raises(ad.StateError, match="has changed"):
+        await job(second)
+    pq.write_table(pa.table({"id": [0]}), prompts / "00.parquet")
+    with pytest.raises(ad.StateError, match="the files of read_parquet have changed"):
+        await job(first)
+
+
+JOB = """
+    import asyncio, sys
+    import asyncdata as ad
+
+    async def label(row):
+        await asyncio.sleep(0.01 + row["id"] * 7919 % 13 / 200)
+        if row["id"] % 50 == 49:
+            raise ValueError("a bad row")
+        return row
+
+    folder, workers = sys.argv[1], int(sys.argv[2])
+    ds = ad.read_parquet(f"{folder}/prompts").map(label, concurrency=8, deterministic=False)
+    ds = ad.distribute(ds, workers)
+    asyncio.run(ad.write_jsonl(ds, f"{folder}/out", errors=f"{folder}/errors", part_seconds=0.1))
+"""
+
+
+def test_a_killed_job_goes_on_in_a_new_process_and_on_a_new_cluster(prompts, tmp_path):
+    import ray
+
+    def start(workers, address):
+        command = [sys.executable, "-c", textwrap.dedent(JOB), tmp_path, str(workers)]
+        return subprocess.Popen(command, env={**os.environ, "RAY_ADDRESS": address})
+
+    def parts():
+        return len(list(tmp_path.glob("out/*.jsonl")))
+
+    delays = random.Random(0)
+    for workers in (2, 3, 1, 2):
+        before = parts()
+        with start(workers, ray.get_runtime_context().gcs_address) as job:
+            try:
+                while parts() < before + 2 and job.poll() is None:
+                    time.sleep(0.01)
+                time.sleep(delays.uniform(0, 0.2))
+            finally:
+                job.kill()
+        assert job.returncode == -signal.SIGKILL
+    with start(3, "local") as job:
+        assert job.wait() == 0
+    check_job(tmp_path)

@@ -27,7 +27,7 @@ _FUNCTION_NAME = re.compile(r"\(.*\)$")
 
 async def identity_of(plan: Node, extension: str, off_loop: OffLoop) -> Record:
     """The record of a job that has not begun."""
-    readers = [node for node in plan.walk() if isinstance(node, ReadsFiles | Listing)]
+    readers = [node for node in plan.walk_with_remote() if isinstance(node, ReadsFiles | Listing)]
     inputs = [await _files_of(node, Remote(node.storage, off_loop)) for node in readers]
     return Record(extension=extension, code=digest_of_plan(plan), inputs=inputs)
 
@@ -74,10 +74,14 @@ def _with_names_of(ours: Fingerprint, saved: Fingerprint) -> Fingerprint:
     def kind(entry: dict[str, Any]) -> str:
         return _FUNCTION_NAME.sub("()", entry["stage"])
 
-    renamed = [
-        {**was, "stage": now["stage"]} if kind(was) == kind(now) else was
-        for was, now in zip(saved, ours, strict=False)
-    ]
+    def with_name_of(now: Any, was: Any) -> Any:
+        """An entry of `distribute` has those of its own plan as values."""
+        is_entry = all(isinstance(e, dict) and isinstance(e.get("stage"), str) for e in (now, was))
+        if not is_entry or kind(was) != kind(now):
+            return was
+        return {**{k: with_name_of(now.get(k), v) for k, v in was.items()}, "stage": now["stage"]}
+
+    renamed = list(map(with_name_of, ours, saved))
     return (*renamed, *saved[len(renamed) :])
 
 

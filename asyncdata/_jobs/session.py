@@ -22,7 +22,7 @@ from asyncdata._stages.stage import unread
 from asyncdata._stored.state import State
 
 # A state could not make a failed call again in the stages that these rewrites make.
-_UNJOINED = Options(
+UNJOINED = Options(
     optimization=OptimizationOptions(
         filter_fusion=False,
         filter_with_random_uniform_fusion=False,
@@ -38,7 +38,7 @@ _UNJOINED = Options(
 
 class JobSession(Session):
     def __init__(self, ds: Plan, state: State | None, records_errors: bool) -> None:
-        super().__init__(ds._node, merge(ds._options, _UNJOINED), 0, state)
+        super().__init__(ds._node, merge(ds._options, UNJOINED), 0, state)
         if self._refusal is not None:
             raise self._refusal
         self._counts_positions = self._extendable = False

@@ -30,9 +30,17 @@ async def total_of(node: Node, unbatched: bool = False) -> int | None:
     if isinstance(node, Take) and node.count >= 0:
         total = None if unbatched else await total_of(node.input)
         return None if total is None else min(total, node.count)
+    if node.remote_plan is not None:
+        return None if unbatched else await _total_of_workers(node, node.remote_plan)
     if node.inputs_per_output == 1 or isinstance(node, Shuffle):
         return await total_of(node.inputs[0], unbatched)
     return None
+
+
+async def _total_of_workers(node: Any, plan: Node) -> int | None:
+    """Each worker has its own `take` count and last short batch."""
+    per_worker = any(isinstance(each, Take | Batch) for each in plan.walk())
+    return None if per_worker or node.sharding == "off" else await total_of(plan)
 
 
 async def _records_in(node: ReadsFiles) -> int | None:

@@ -72,6 +72,17 @@ class Node(Identity, Seeking):
             yield from node.walk()
         yield self
 
+    @property
+    def remote_plan(self) -> Node | None:
+        """The plan that it runs in other processes, which is not among its inputs."""
+        return None
+
+    def walk_with_remote(self) -> Iterator[Node]:
+        for node in self.walk():
+            if node.remote_plan is not None:
+                yield from node.remote_plan.walk_with_remote()
+            yield node
+
     # What is known about the elements.
 
     def cardinality(self) -> Cardinality:

@@ -6,11 +6,14 @@ import pytest
 from helpers import run_program
 from ray_on_loopback import loopback_only
 
+import asyncdata as ad
 
-@pytest.mark.timeout(600)
-def test_on_a_cluster():
+
+@pytest.mark.timeout(1500)
+@pytest.mark.parametrize("file", ["on_a_cluster.py", "saved_on_ray.py"])
+def test_on_a_cluster(file):
     """Apart, since Ray's processes, threads and warnings would fail the other tests' leak checks."""
-    tests = Path(__file__).parents[1] / "on_a_cluster.py"
+    tests = Path(__file__).parents[1] / file
     command = [
         sys.executable,
         "-m",
@@ -36,3 +39,27 @@ def test_a_ray_that_distribute_starts_lasts_for_later_epochs():
     """
     with loopback_only():
         assert run_program(program).endswith("[True, True]\n")
+
+
+async def test_a_state_from_before_the_first_read_needs_no_ray_and_fits_only_its_plan(tmp_path):
+    (file := tmp_path / "a.txt").write_text("1\n")
+
+    def plan(fn=int, workers=2, **options):
+        return ad.distribute(ad.read_text(file).map(fn), workers, **options)
+
+    async with plan().open() as it:
+        state = await it.state_dict()
+    async with plan(workers=5).open(state) as it:
+        assert (await it.state_dict())["fingerprint"] == state["fingerprint"]
+    with pytest.raises(ad.StateError, match="differ in inner stage 2"):
+        plan(float).open(state)
+    with pytest.raises(ad.StateError, match="differ in sharding"):
+        plan(sharding="static").open(state)
+    file.write_text("1\n2\n")
+    with pytest.raises(ad.StateError, match="a file of distribute has changed"):
+        await anext(plan().open(state))
+
+
+def test_a_journal_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"map\(abs\) has a journal, which is for one process"):
+        ad.distribute(ad.range(3).map(abs, journal=tmp_path / "journal").batch(2), 2)

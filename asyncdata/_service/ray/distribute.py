@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal, TypeVar
 
 from asyncdata._base import checks
@@ -21,9 +23,12 @@ from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.task_pool import Pending
 from asyncdata._service.ray.driver import Driver
 from asyncdata._service.ray.progress import Progress
+from asyncdata._service.ray.shares import Chunk
 from asyncdata._stages.stage import Stage, runs
 
 T = TypeVar("T")
+
+_TIME_TO_ARRIVE = 1.0
 
 
 @plan_node
@@ -34,6 +39,10 @@ class Distributed(Node):
     sharding: str
     options: Options = setting()
     actor_options: Mapping[str, Any] = setting()
+
+    @property
+    def remote_plan(self) -> Node:
+        return self.plan
 
     def outline(self) -> dict[str, Any]:
         """It leaves out `workers`. A mismatch is reported by these names."""
@@ -89,10 +98,9 @@ class DistributedStage(Stage[Distributed]):
         if not self._started:
             self._started = True
             driver.start()
-        await driver.changed.until(lambda: progress or not driver.working)
-        if not progress:
+        if (chunk := await self._next_chunk()) is None:
             return []
-        queued, taken = progress.queued.total(), progress.take(n)
+        queued, taken = progress.queued.total(), progress.take(chunk, n)
         if progress.queued.total() < queued:
             driver.changed.notify()
         if not isinstance(taken, Failure):
@@ -100,6 +108,27 @@ class DistributedStage(Stage[Distributed]):
         if self.open_failures is not None and taken is not self.open_failures.cut:
             self.open_failures.add(taken)
         raise taken
+
+    async def _next_chunk(self) -> Chunk | Failure | None:
+        """A writer records failures once a success follows, which must not be an older one.
+
+        So a worker's last failures wait until what the others had made by then has had time to come.
+        """
+        driver, progress, ledger = self._driver, self._progress, self.ctx.run.ledger
+        records_errors = ledger is not None and ledger.records_errors
+        while True:
+            chunk, delay = progress.next_chunk(records_errors), None
+            if not driver.working:
+                return chunk
+            if chunk is not None:
+                may_wait = records_errors and driver.working > 1
+                if not (may_wait and isinstance(chunk, Chunk)) or progress.has_element(chunk.share):
+                    return chunk
+                if (delay := chunk.arrived_at + _TIME_TO_ARRIVE - self.host.clock()) <= 0:
+                    return chunk
+            with suppress(TimeoutError):
+                async with asyncio.timeout(delay):
+                    await driver.changed.wait()
 
     def _close(self, pending: Pending) -> None:
         self._driver.close(pending)

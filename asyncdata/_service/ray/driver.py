@@ -11,6 +11,8 @@ from typing import Any
 
 from asyncdata._base.errors import Failure, StateError, WorkerDiedError
 from asyncdata._base.pickling import dumps
+from asyncdata._jobs.session import UNJOINED
+from asyncdata._plan.options import merge
 from asyncdata._runtime.resource import Scope
 from asyncdata._runtime.signal import Signal
 from asyncdata._runtime.task_pool import Pending, TaskHandle
@@ -93,7 +95,8 @@ class Driver:
         node, progress, ledger = self._node, self._progress, self._ledger
         ray, coordinator = await self._off_loop(started_ray), None
         writer = ledger and (ledger.records_errors, ledger.stored_error)
-        parts = (node.plan, node.options, self._stage.ctx.ignored, writer)
+        options = node.options if ledger is None else merge(node.options, UNJOINED)
+        parts = (node.plan, options, self._stage.ctx.ignored, writer)
         plan = await self._off_loop(lambda: dumps(parts))
         workers = await self._off_loop(lambda: actor_class(Worker).options(**node.actor_options))
         if node.sharding == "dynamic":
@@ -237,7 +240,7 @@ class Driver:
         if pulled.state is not None:
             share.refusal = pulled.state if isinstance(pulled.state, StateError) else None
         state = None if isinstance(pulled.state, StateError) else pulled.state
-        self._progress.add(share, outputs, pulled.claims, state, pulled.found)
+        self._progress.add(share, outputs, pulled.claims, state, pulled.found, self._host.clock())
         share.ended = pulled.ended
         self.changed.notify()
         if fatal is not None:

@@ -35,9 +35,9 @@ class Progress:
         self._made = 0  # The shares so far, with those that have ended.
         self._latest_workers = 0  # Of the latest run that has read anything.
         self._chunks: deque[Chunk | Failure] = deque()
-
-    def __bool__(self) -> bool:
-        return bool(self._chunks)
+        self._latest: Chunk | Failure | None = (
+            None  # The one in `_chunks` that was last taken from.
+        )
 
     def shares_to_run(self, run: Run) -> tuple[list[Share], set[int]]:
         """Fits the shares to the workers. Also gives the numbers of those that take no new pieces."""
@@ -72,13 +72,14 @@ class Progress:
         claims: Sequence[Claim],
         state: StateDict | None,
         found: Found,
+        now: float,
     ) -> None:
         for claim in claims:
             self.dealt.add(share.number, claim)
         self.found.listings.update(found.listings)
         self.found.commits.update(found.commits)
         if outputs:
-            self._chunks.append(Chunk(share, outputs, claims))
+            self._chunks.append(Chunk(share, outputs, claims, now))
             self.queued[share] += 1
         elif earlier := self._chunks_of(share):
             earlier[-1].claims = [*earlier[-1].claims, *claims]
@@ -91,11 +92,22 @@ class Progress:
         """One that is no share's output, and that a state leaves out."""
         self._chunks.append(failure)
 
-    def take(self, n: int) -> list[Any] | Failure:
-        chunk = self._chunks[0]
+    def next_chunk(self, elements_first: bool) -> Chunk | Failure | None:
+        """With `elements_first`, a share that has only failures to give comes after the others."""
+        for chunk in self._chunks if elements_first else ():
+            if isinstance(chunk, Chunk) and chunk.has_element:
+                return self._chunks_of(chunk.share)[0]
+        return self._chunks[0] if self._chunks else None
+
+    def has_element(self, share: Share) -> bool:
+        return any(chunk.has_element for chunk in self._chunks_of(share))
+
+    def take(self, chunk: Chunk | Failure, n: int) -> list[Any] | Failure:
         taken = chunk if isinstance(chunk, Failure) else chunk.take(n)
+        self._latest = chunk
         if isinstance(chunk, Failure) or chunk.taken == len(chunk.outputs):
-            self._chunks.popleft()
+            self._chunks.remove(chunk)
+            self._latest = None
             if isinstance(chunk, Chunk):
                 self.queued[chunk.share] -= 1
         return taken
@@ -115,13 +127,13 @@ class Progress:
 
     def saved(self, back: int = 0) -> Saved | None:
         """As it was `back` elements ago, or None if that cannot be told."""
-        first = self._chunks[0] if self._chunks else None
-        if back and not (isinstance(first, Chunk) and back <= first.taken):
+        latest = self._latest
+        if back and not (isinstance(latest, Chunk) and back <= latest.taken):
             return None
         shares, outputs = [], []
         for share in self._shares:
             chunks = self._chunks_of(share)
-            taken = chunks[0].taken - back * (chunks[0] is first) if chunks else 0
+            taken = chunks[0].taken - back * (chunks[0] is latest) if chunks else 0
             if (position := self._position_before(share, chunks, taken)) is None:
                 rest = [each for chunk in chunks for each in chunk.outputs][taken:]
                 outputs += [e for e in rest if not (isinstance(e, Failure) and e.call is not None)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from asyncdata._base.errors import Failure, StateError
@@ -51,12 +52,21 @@ class Share:
 class Chunk:
     """Outputs of one share, and how many of them `distribute` has given."""
 
-    def __init__(self, share: Share, outputs: list[Any], claims: Sequence[Claim]) -> None:
+    def __init__(
+        self, share: Share, outputs: list[Any], claims: Sequence[Claim], now: float
+    ) -> None:
         self.share = share
         self.before = share.position
         self.outputs = outputs
         self.claims = claims  # Those that came with it, or later with no outputs.
+        self.arrived_at = now
         self.taken = 0
+
+    @property
+    def has_element(self) -> bool:
+        """Whether anything but failures is left."""
+        left = islice(reversed(self.outputs), len(self.outputs) - self.taken)
+        return not all(isinstance(each, Failure) for each in left)
 
     def take(self, n: int) -> list[Any] | Failure:
         items = self.outputs[self.taken : self.taken + n]

@@ -68,6 +68,10 @@ class _Session(Session):
     claims: Claims | None
     sent: dict[int, Failure]  # In a writer's run: those that are open, as far as it has heard.
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._extendable = False
+
     def take(self) -> list[Any] | BaseException:
         buffer = self.read_ahead.buffer if self.run.aborted is None else None
         if self.stopped or buffer is None or buffer.items or buffer.failure is None:
@@ -267,6 +271,7 @@ class Worker(Pingable):
     async def close(self) -> None:
         iterator, self._iterator = self._iterator, None
         if iterator is not None:
+            self._session.interrupted = False  # Or it would log the errors that were read ahead.
             await iterator.aclose()
 
 
