@@ -81,7 +81,11 @@ class OpenFailures:
             await wait_for_writer(self._ctx, lambda: fatal.call is not None)
             self._fatal = None
 
-    def hold_up_end(self) -> bool:
+    async def wait_to_end(self) -> None:
+        await wait_for_writer(self._ctx, self._hold_up_end)
+        self._failures.clear()  # They are closed, or the writer keeps an earlier state.
+
+    def _hold_up_end(self) -> bool:
         return self.cut is not None or any(map(self.ledger.holds_up, reversed(self._failures)))
 
     def saved(self) -> list[Reissue]:

@@ -17,7 +17,7 @@ from asyncdata._runtime.host import wait_for_closing
 from asyncdata._runtime.ledger import NoStateBeforeFailureError
 from asyncdata._runtime.place import Place
 from asyncdata._runtime.task_pool import Pending
-from asyncdata._stages.open_failures import OpenFailures, Reissue, wait_for_writer
+from asyncdata._stages.open_failures import OpenFailures, Reissue
 
 N = TypeVar("N", bound=Node, covariant=True)
 F = TypeVar("F", bound=Callable[..., Any])
@@ -146,7 +146,7 @@ class Stage(Generic[N]):
                 failures.note_output()
             else:
                 self.ended = True
-                await wait_for_writer(self.ctx, failures.hold_up_end)
+                await failures.wait_to_end()
             return items
 
     async def _read(self, n: int) -> list[Any]:
