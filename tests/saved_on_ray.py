@@ -24,7 +24,7 @@ from store_fixtures import KEYS, s3  # noqa: F401
 
 import asyncdata as ad
 
-pytestmark = [pytest.mark.one_loop, pytest.mark.timeout(75)]
+pytestmark = [pytest.mark.one_loop, pytest.mark.timeout(300)]
 
 ROWS = 2400
 

@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
-from asyncdata._base.errors import Failure
+from asyncdata._base.errors import Failure, is_about_the_process
 from asyncdata._plan.bases import PassThrough, UnaryNode
 from asyncdata._plan.identity import setting
 from asyncdata._plan.node import plan_node
@@ -85,7 +85,7 @@ class PiecesStage(UnaryStage[Pieces]):
                 )
             except Failure as failure:
                 self.seen += not failure.truncates
-                if ours or failure.truncates:
+                if ours or failure.truncates or is_about_the_process(failure.error):
                     raise
                 self.ctx.run.dropped(failure)
                 continue

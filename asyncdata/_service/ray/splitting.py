@@ -77,7 +77,10 @@ class _FilesStage(ListsFiles):
         listings = {} if any(self.ctx.path) else self.node.listings
         name = short_hash(list(map(shown, self._reader.files)))
         self.listing, self.objects = listings.get(name, (self.listing, self.objects))
-        files = await self._list()
+        try:
+            files = await self._list()
+        except Exception as error:  # Otherwise a worker could take it for another's element.
+            raise self.fail(error, truncates=True) from None
         listings[name] = (self.listing, self.objects)
         return files
 
