@@ -71,6 +71,7 @@ class Failure(Exception):  # noqa: N818
     input: Any = None  # The element on which it failed. A source has none.
     # In a writer's run: the position and input of the call that a saved state would make again.
     call: tuple[int, Any] | None = None
+    outputs_before = 0  # Those that its stage had given when it left.
     is_reissued = False  # It comes from a state that makes its call again, so it is passed over.
     # It comes from a worker's state, and the worker's reader has it: its call is not made again.
     was_sent = False
@@ -91,6 +92,7 @@ class Failure(Exception):  # noqa: N818
             "truncates": self.truncates,
             "occupies_position": self.occupies_position,
             "stage": self.stage,
+            "outputs_before": self.outputs_before,
             "input": self.input if survives(self.input) else None,
         }
         if self.was_sent:
