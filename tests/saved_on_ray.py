@@ -18,7 +18,7 @@ import cloudpickle
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import outcomes, take
+from helpers import outcomes, take, until
 from ray_on_loopback import loopback_only
 from store_fixtures import KEYS, s3  # noqa: F401
 
@@ -140,11 +140,18 @@ async def test_other_plans(name):
 
 async def test_a_pure_plan_saves_positions():
     def make():
-        return ad.range(3000).map(lambda x: (x, bytes(10_000)), pure=True)
+        return ad.range(3000).map(lambda x: (x, bytes(50_000)), pure=True)
 
-    runs, states = await in_runs(make, [2, 1, 2], 700)
-    assert [x for x, _ in joined(runs)] == list(range(3000))
-    assert max(len(state["payload"]) for state in states) < 50_000
+    seen, state = [], None
+    for workers, count in ((2, 700), (1, 700), (2, None)):
+        # The prefetch gives back several chunks.
+        async with ad.distribute(make(), workers).prefetch(300).open(state) as it:
+            seen += [x for x, _ in await outcomes(it, count)]
+            if count:
+                await until(lambda: it.stats().stages[0].elements >= 900)
+                state = await it.state_dict()
+                assert len(state["payload"]) < 50_000
+    assert sorted(seen) == list(range(3000))
 
 
 def with_large_state():

@@ -17,6 +17,8 @@ from asyncdata._service.ray.splitting import ends_with_its_pieces
 from asyncdata._service.ray.worker import Found
 from asyncdata._stored.state import StateDict
 
+_CHUNKS_TO_REWIND = 64
+
 
 class Progress:
     """The shares, and the chunks that have come from them and are not given yet."""
@@ -35,9 +37,8 @@ class Progress:
         self._made = 0  # The shares so far, with those that have ended.
         self._latest_workers = 0  # Of the latest run that has read anything.
         self._chunks: deque[Chunk | Failure] = deque()
-        self._latest: Chunk | Failure | None = (
-            None  # The one in `_chunks` that was last taken from.
-        )
+        # To rewind: the latest chunks that have been given, without their elements.
+        self._given: deque[Chunk] = deque(maxlen=_CHUNKS_TO_REWIND)
 
     def shares_to_run(self, run: Run) -> tuple[list[Share], set[int]]:
         """Fits the shares to the workers. Also gives the numbers of those that take no new pieces."""
@@ -81,7 +82,7 @@ class Progress:
         if outputs:
             self._chunks.append(Chunk(share, outputs, claims, now))
             self.queued[share] += 1
-        elif earlier := self._chunks_of(share):
+        elif earlier := [e for e in self._given if e.share is share] + self._chunks_of(share):
             earlier[-1].claims = [*earlier[-1].claims, *claims]
         if state is not None:
             share.position = Position(state)
@@ -104,12 +105,13 @@ class Progress:
 
     def take(self, chunk: Chunk | Failure, n: int) -> list[Any] | Failure:
         taken = chunk if isinstance(chunk, Failure) else chunk.take(n)
-        self._latest = chunk
         if isinstance(chunk, Failure) or chunk.taken == len(chunk.outputs):
             self._chunks.remove(chunk)
-            self._latest = None
             if isinstance(chunk, Chunk):
                 self.queued[chunk.share] -= 1
+                if self._can_be_redone:
+                    chunk.outputs = [e if isinstance(e, Failure) else None for e in chunk.outputs]
+                    self._given.append(chunk)
         return taken
 
     def _chunks_of(self, share: Share) -> list[Chunk]:
@@ -127,14 +129,16 @@ class Progress:
 
     def saved(self, back: int = 0) -> Saved | None:
         """As it was `back` elements ago, or None if that cannot be told."""
-        latest = self._latest
-        if back and not (isinstance(latest, Chunk) and back <= latest.taken):
+        if (taken_then := self._taken_before(back)) is None:
             return None
         shares, outputs = [], []
         for share in self._shares:
-            chunks = self._chunks_of(share)
-            taken = chunks[0].taken - back * (chunks[0] is latest) if chunks else 0
+            given = [each for each in self._given if each.share is share and each in taken_then]
+            chunks = given + self._chunks_of(share)
+            taken = taken_then.get(chunks[0], chunks[0].taken) if chunks else 0
             if (position := self._position_before(share, chunks, taken)) is None:
+                if given:
+                    return None
                 rest = [each for chunk in chunks for each in chunk.outputs][taken:]
                 outputs += [e for e in rest if not (isinstance(e, Failure) and e.call is not None)]
                 position = self._latest_position(share)
@@ -150,6 +154,19 @@ class Progress:
             "dealt": self.dealt.saved(),
             **self.found._asdict(),
         }
+
+    def _taken_before(self, back: int) -> dict[Chunk, int] | None:
+        """For each chunk that gave some of the last `back` elements: how many it had given before."""
+        begun = [each for each in self._chunks if isinstance(each, Chunk) and each.taken]
+        if back and any(each.taken and not each.has_element for each in begun):
+            return None  # Other chunks may have been given ahead of its failures.
+        taken = {}
+        for chunk in [*begun, *reversed(self._given)]:
+            if not back:
+                break
+            taken[chunk] = max(0, chunk.taken - back)
+            back -= chunk.taken - taken[chunk]
+        return None if back else taken
 
     def _position_before(self, share: Share, chunks: list[Chunk], taken: int) -> Position | None:
         """One from which the chunks are made again, so that the state need not store them."""

@@ -80,6 +80,11 @@ class _Session(Session):
         self.run.failures.discard(failure)
         return [failure]
 
+    def _demand_at(self, now: float) -> int:
+        """Keeps the prefetch to about one chunk, since a state has to store what that holds."""
+        size = self.read_ahead.stage.meter.element_bytes or 1
+        return max(1, min(super()._demand_at(now), CHUNK_BYTES // (2 * size)))
+
     def use_seeds(self, drawn: list[int], saved: list[int]) -> None:
         self._seeds.update(zip(drawn, saved, strict=True))
 
