@@ -20,7 +20,8 @@ CORE := tests/calls tests/dataset/test_iteration.py tests/dataset/test_signals.p
 	tests/runtime/test_internal_errors.py tests/service/test_batcher.py \
 	tests/service/test_runners.py tests/stages tests/stored tests/test_docs.py tests/test_examples.py
 # The other suites that call a dependency.
-FORMATS := tests/cli tests/formats tests/plan tests/service/test_ray.py tests/storage
+FORMATS := tests/cli tests/formats tests/plan tests/service/test_ray.py tests/storage \
+	tests/jobs/test_parts.py tests/jobs/test_writers.py
 
 # In an environment like a user's, with its packages imported first.
 test-neighbours: $(NEIGHBOURS)/.installed
@@ -41,7 +42,8 @@ test-install: $(VENV)/.lint
 # About two hours. SEEDS=17:18 repeats one run.
 SEEDS ?= 0:10000
 soak: $(VENV)/.test
-	CHAOS_SEEDS=$(SEEDS) $(BIN)/python -m pytest -q tests/stages/test_chaos.py $(ARGS)
+	CHAOS_SEEDS=$(SEEDS) $(BIN)/python -m pytest -q tests/stages/test_chaos.py \
+		tests/ops/test_rollout_properties.py $(ARGS)
 	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -q --timeout 0 tests/optimizer/test_random_pipelines.py
 
 lint: $(VENV)/.lint
@@ -65,7 +67,9 @@ bench: $(VENV)/.test
 	$(if $(ARGS),,$(BIN)/python bench/parquet.py)
 	$(if $(ARGS),,$(BIN)/python bench/scaling.py)
 	$(if $(ARGS),,$(BIN)/python bench/feed.py)
+	$(if $(ARGS),,$(BIN)/python bench/rollouts.py)
 	$(if $(ARGS),,$(BIN)/python bench/rate_limits.py)
+	$(if $(ARGS),,$(BIN)/python bench/jobs.py)
 
 clean:
 	rm -rf $(VENV) $(NEIGHBOURS) $(OLDEST) $(AZURITE) bench/.work

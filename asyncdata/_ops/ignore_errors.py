@@ -61,6 +61,8 @@ class IgnoreErrorsStage(UnaryStage[IgnoreErrors]):
                 self.meter.errors += 1
                 self.meter.truncated += failure.truncates
                 self.meter.dropped += not failure.truncates
+                if (updates := self.ctx.run.updates) is not None:
+                    updates.error_ended(self.place)
                 logger.info("ignored an error", exc_info=error)
 
     async def _report(self, on_error: Callable[..., Any], failure: Failure) -> None:
@@ -81,4 +83,6 @@ class IgnoreErrorsStage(UnaryStage[IgnoreErrors]):
         if self._reporting:
             return None
         again = sum(at > self.position - count for at in self._ignored_at)
+        if again and (updates := self.ctx.run.updates) and updates.is_after_rollout(self.place):
+            return None  # The rollout has counted those errors, and would count them again.
         return self._with_input_rewound(count, ignored=self.ignored - again)

@@ -12,6 +12,7 @@ from asyncdata._base.errors import Failure
 from asyncdata._base.extras import check_installed
 from asyncdata._base.text import short_hash
 from asyncdata._dataset.dataset import Dataset
+from asyncdata._dataset.rollouts import refuse_rollout
 from asyncdata._ops.interleave.node import Interleave
 from asyncdata._plan.bases import CallNode
 from asyncdata._plan.fingerprint import fingerprint
@@ -160,7 +161,7 @@ def distribute(
     once; where that cannot be done, the loss is a `WorkerDiedError`. Its iterator can be saved, and
     restored with any number of `workers`.
     """
-    checks.instance("ds", ds, Dataset)
+    refuse_rollout(checks.instance("ds", ds, Dataset)._node, "distribute")
     checks.one_of("sharding", sharding, ("dynamic", "static", "off"))
     if actor_options is not None and not isinstance(actor_options, Mapping):
         raise TypeError(f"actor_options must be a dict, not {type(actor_options).__name__}")

@@ -458,7 +458,8 @@ class Walk:
         else:
             found = shared
         is_counter = name in self._facts.updated and type(found) in (int, float)
-        return MISSING if is_counter else found
+        is_flag = type(found) is bool and value is not kind  # Such as `self.connected`.
+        return MISSING if is_counter or is_flag else found
 
 
 def _class_of(value: Any) -> type:
