@@ -73,6 +73,8 @@ class Failure(Exception):  # noqa: N818
     call: tuple[int, Any] | None = None
     outputs_before = 0  # Those that its stage had given when it left.
     is_reissued = False  # It comes from a state that makes its call again, so it is passed over.
+    # It comes from a worker's state, and the worker's reader has it: its call is not made again.
+    was_sent = False
     stored_error: Callable[[BaseException], Any] = staticmethod(portable)
 
     def __init__(
@@ -93,6 +95,8 @@ class Failure(Exception):  # noqa: N818
             "outputs_before": self.outputs_before,
             "input": self.input if survives(self.input) else None,
         }
+        if self.was_sent:
+            fields["was_sent"] = True
         return Failure, (self.stored_error(self.error),), fields
 
     @classmethod
