@@ -18,6 +18,7 @@ from asyncdata._dataset.sources import from_arrays, from_items, from_iterable, f
 from asyncdata._plan.call_spec import Retry
 from asyncdata._plan.node import INFINITE, UNKNOWN
 from asyncdata._plan.options import FileCache, MapVectorizationOptions, OptimizationOptions, Options
+from asyncdata._plan.process_pool import ProcessPool
 from asyncdata._plan.random_arguments import RandomUniform
 from asyncdata._plan.rate_limit import RateLimit
 
@@ -116,6 +117,7 @@ __all__ = [
     "OptimizationOptions",
     "Options",
     "OverloadedError",
+    "ProcessPool",
     "RandomUniform",
     "RateLimit",
     "ReadConfig",

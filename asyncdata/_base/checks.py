@@ -45,8 +45,8 @@ def optional_tunable(name: str, value: Any) -> int | None:
     return None if value is None else tunable(name, value)
 
 
-def concurrency(value: Any, executor: str = "auto") -> int | None:
-    most = limits.PROCESSES if executor == "process" else limits.CONCURRENCY
+def concurrency(value: Any, executor: object = "auto") -> int | None:
+    most = limits.CONCURRENCY if executor in ("auto", "inline", "thread") else limits.PROCESSES
     return None if value is None else tunable("concurrency", value, 1, most)
 
 

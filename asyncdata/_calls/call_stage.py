@@ -63,9 +63,15 @@ class CallStage(UnaryStage[C]):
         self.function = Function(self, node.call, concurrency is not None)
         self.function.wants_truth = self.wants_truth
         self._concurrency: Setting | None = None
+        if (pool := node.call.pool) is not None:
+            pool._check_open()
         if concurrency is not None:
             start = _first_concurrency(self.ctx.run, self.function)
+            tuned = pool._tuned if pool is not None and concurrency == AUTOTUNE else {}
+            if (last := tuned.get(node.place_key)) is not None and self.ctx.run.autotune:
+                start = last.value
             self._concurrency = self.place.setting("concurrency", concurrency, start)
+            tuned[node.place_key] = self._concurrency
             self._concurrency.most = buffer_size if buffer_size != AUTOTUNE else None
             self.place.role = Role.CALLS
         self._buffer_size = buffer_size or AUTOTUNE

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from asyncdata._base import machine
@@ -27,6 +28,10 @@ _SERVICE_LATENCY = 4.0  # Seconds, until it has been measured.
 _MOST_FIRST_TASKS, _MOST_FIRST_THREADS = 256, 64
 
 
+class Wrapped(partial[Any]):
+    """Its first argument is the user's function, which a worker keeps when the others change."""
+
+
 class Function:
     def __init__(self, stage: Stage[Any], spec: CallSpec, concurrent: bool) -> None:
         self.stage = stage
@@ -40,7 +45,10 @@ class Function:
         self.reuse: ReuseWatch | None = None
         # Seconds of sync calls between two looks at the queue. Our parsers gain from more.
         self.slice = 3 * SLICE if isinstance(spec.fn, PureFunction) else SLICE
-        self.asks_for_processes = spec.executor == "process" and not is_async(spec.fn)
+        self.asks_for_processes = spec.executor == "process" and (
+            spec.reseeds or not is_async(spec.fn)
+        )
+        self.seed: int | None = None  # For `seed=`. Each input is then `(position, element)`.
         # The loop times a call, except that a worker process is timed by its own thread.
         self.timeout = None if self.asks_for_processes else spec.timeout
         # Whether a task of the loop's executor makes each call, and hands it to a thread or a process
@@ -50,7 +58,7 @@ class Function:
         self._inline = spec.executor == "inline"
         self._movable = spec.executor == "auto" and spec.pure and not self.calls_from_tasks
         self.profile.movable = self._movable and spec.resource is None and concurrent
-        if is_async(spec.fn):
+        if is_async(spec.fn) and not self.asks_for_processes:
             self.profile.awaits = True
         elif concurrent:
             machine.raise_mmap_threshold()

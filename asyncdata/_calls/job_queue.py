@@ -47,6 +47,10 @@ class JobQueue:
             return min(self._concurrency.value, math.ceil(self._run.cpu_budget))
         return self._concurrency.value
 
+    @property
+    def is_tuned(self) -> bool:
+        return self._concurrency is not None and self._concurrency.tunable
+
     def admit(self, job: Job, retry: bool = False) -> int:
         """How many of the job's calls may start now. Every attempt, on any executor, asks here first.
 

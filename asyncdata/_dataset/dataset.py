@@ -53,7 +53,12 @@ from asyncdata._plan.bases import UnaryNode
 from asyncdata._plan.call_spec import CallSpec, ExecutorName, Retry, exception_types
 from asyncdata._plan.node import INFINITE, Node
 from asyncdata._plan.options import DEFAULT_OPTIONS, Options, merge
-from asyncdata._plan.random_arguments import RandomGenerator, RandomPredicate, RandomUniform
+from asyncdata._plan.random_arguments import (
+    RandomGenerator,
+    RandomPredicate,
+    RandomUniform,
+    Reseeding,
+)
 from asyncdata._plan.randomness import Seed
 from asyncdata._plan.rate_limit import RateLimit
 
@@ -82,6 +87,10 @@ class MapArguments(TypedDict, total=False):
     limit: RateLimit | None
     journal: str | os.PathLike[str] | None
     name: str | None
+
+
+class SeededMapArguments(MapArguments, total=False):
+    seed: int | None
 
 
 class RolloutArguments(TypedDict, total=False):
@@ -130,23 +139,25 @@ class Dataset(Consumable[T]):
 
     @overload
     def map(
-        self, fn: Callable[[T], Awaitable[U]], **arguments: Unpack[MapArguments]
+        self, fn: Callable[[T], Awaitable[U]], **arguments: Unpack[SeededMapArguments]
     ) -> Dataset[U]: ...
     @overload
-    def map(self, fn: Callable[[T], U], **arguments: Unpack[MapArguments]) -> Dataset[U]: ...
+    def map(self, fn: Callable[[T], U], **arguments: Unpack[SeededMapArguments]) -> Dataset[U]: ...
     @overload
     def map(
-        self, fn: Callable[[T, Any], Awaitable[U]], **arguments: Unpack[MapArguments]
-    ) -> Dataset[U]: ...
-    @overload
-    def map(self, fn: Callable[[T, Any], U], **arguments: Unpack[MapArguments]) -> Dataset[U]: ...
-    @overload
-    def map(
-        self, fn: Callable[[T, Any, Any], Awaitable[U]], **arguments: Unpack[MapArguments]
+        self, fn: Callable[[T, Any], Awaitable[U]], **arguments: Unpack[SeededMapArguments]
     ) -> Dataset[U]: ...
     @overload
     def map(
-        self, fn: Callable[[T, Any, Any], U], **arguments: Unpack[MapArguments]
+        self, fn: Callable[[T, Any], U], **arguments: Unpack[SeededMapArguments]
+    ) -> Dataset[U]: ...
+    @overload
+    def map(
+        self, fn: Callable[[T, Any, Any], Awaitable[U]], **arguments: Unpack[SeededMapArguments]
+    ) -> Dataset[U]: ...
+    @overload
+    def map(
+        self, fn: Callable[[T, Any, Any], U], **arguments: Unpack[SeededMapArguments]
     ) -> Dataset[U]: ...
     def map(
         self,
@@ -159,6 +170,7 @@ class Dataset(Consumable[T]):
         pure: bool = False,
         vectorized: bool | Callable[..., Any] = False,
         random: RandomUniform | None = None,
+        seed: int | None = None,
         resource: Callable[[], Any] | None = None,
         timeout: float | None = None,
         retry: Retry | None = None,
@@ -173,7 +185,7 @@ class Dataset(Consumable[T]):
         yet passed on, and so the memory held: by default at least four times the concurrency.
 
         An async function runs on the loop, a sync one on threads or, with `executor="inline"`,
-        on the loop, or with `"process"` in workers.
+        on the loop, or with `"process"` or a `ProcessPool` in workers.
         `pure=True` says that it has no side effects, so it may be moved. `resource`
         returns a context manager, entered once, whose value is `fn`'s last argument. `timeout` is
         seconds for each attempt, not counting time that the loop was blocked. `random` passes a
@@ -181,19 +193,33 @@ class Dataset(Consumable[T]):
         batch, or else the function that does. `journal` is a local folder that keeps each result
         until a writer has committed it, so that a later run need not pay for it again.
         Every attempt first waits for `limit`, a `RateLimit`.
+
+        With `seed`, calls run in workers. Before each, the global generators of `random`, NumPy and
+        torch, and those that `fn` holds, are seeded from the seed, epoch, rank and position.
         """
         if not isinstance(vectorized, bool):
             checks.function("vectorized", vectorized)
         folder = None if journal is None else checks.local_folder("journal", journal)
+        call = CallSpec(
+            fn,
+            executor,
+            pure,
+            resource,
+            timeout,
+            retry,
+            limit=limit,
+            journal=folder,
+            reseeds=seed is not None,
+        )
         return self._then(
             Map(
                 self._node,
-                CallSpec(fn, executor, pure, resource, timeout, retry, limit=limit, journal=folder),
-                checks.concurrency(concurrency, executor),
+                call,
+                checks.concurrency(concurrency, call.executor),
                 checks.optional_tunable("buffer_size", buffer_size),
                 checks.optional_instance("deterministic", deterministic, bool),
                 checks.optional_instance("name", name, str),
-                checks.optional_instance("random", random, RandomUniform),
+                Reseeding.of(seed, checks.optional_instance("random", random, RandomUniform)),
                 fn if vectorized is True else vectorized or None,
             )
         )

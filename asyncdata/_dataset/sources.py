@@ -15,7 +15,8 @@ from asyncdata._elements.collate import is_numeric
 from asyncdata._ops.indexed import Arrays, Indices, Items, Range
 from asyncdata._ops.iterable import FromIterable, is_iterable
 from asyncdata._ops.map import Map
-from asyncdata._plan.call_spec import CallSpec, ExecutorName
+from asyncdata._plan.call_spec import CallSpec, ExecutorName, Retry
+from asyncdata._plan.random_arguments import Reseeding
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -95,6 +96,9 @@ def from_source(
     concurrency: int | None = None,
     executor: ExecutorName = "auto",
     pure: bool = False,
+    seed: int | None = None,
+    retry: Retry | None = None,
+    timeout: float | None = None,
 ) -> Dataset[T]: ...
 @overload
 def from_source(
@@ -103,6 +107,9 @@ def from_source(
     concurrency: int | None = None,
     executor: ExecutorName = "auto",
     pure: bool = False,
+    seed: int | None = None,
+    retry: Retry | None = None,
+    timeout: float | None = None,
 ) -> Dataset[T]: ...
 def from_source(
     obj: RandomAccess[Any],
@@ -110,20 +117,27 @@ def from_source(
     concurrency: int | None = None,
     executor: ExecutorName = "auto",
     pure: bool = False,
+    seed: int | None = None,
+    retry: Retry | None = None,
+    timeout: float | None = None,
 ) -> Dataset[Any]:
     """`obj[i]` for each `i < len(obj)`, in order: a torch or Hugging Face dataset, say.
 
     `__getitem__` may be async. It is called, buffered and fails as the function of a `map`, but
     only for the indices that a `shard`, `skip`, `take`, `sample` or `split` right after it leaves.
     The length is taken now. A pandas or Arrow object is read by position, and a table's rows are
-    dicts.
+    dicts. `seed`, `retry` and `timeout` are as in `map`.
     """
     if not _has_random_access(obj):
         raise TypeError(f"obj must have __len__ and __getitem__, which {type(obj).__name__} lacks")
-    call = CallSpec(tables.by_position(obj).__getitem__, executor, pure)
-    concurrency = checks.concurrency(concurrency, executor)
+    getter = tables.by_position(obj).__getitem__
+    call = CallSpec(getter, executor, pure, None, timeout, retry, reseeds=seed is not None)
+    concurrency = checks.concurrency(concurrency, call.executor)
     indices = Indices(builtins.range(len(obj)))
-    return Dataset(Map(indices, call, concurrency, name="from_source", on_request=True))
+    random = Reseeding.of(seed)
+    return Dataset(
+        Map(indices, call, concurrency, name="from_source", random=random, on_request=True)
+    )
 
 
 def from_iterable(

@@ -61,7 +61,10 @@ class Concatenate(MultiInputNode):
                 )
         lengths = [count for part in self.parts if isinstance(count := part.cardinality(), int)]
         getter = _Joined(tuple(accumulate(lengths[:-1], initial=0)), sources)
-        like = lookups[0] if lookups else Map(indices, CallSpec(getter, pure=True))
+        like = max(  # The first, unless that would lose a `seed`, a `retry` or a `timeout`.
+            lookups or [Map(indices, CallSpec(getter, pure=True))],
+            key=lambda each: (each.call.reseeds, each.call.is_guarded),
+        )
         call = replace(like.call, fn=getter, pure=all(each.call.pure for each in lookups))
         return replace(like, input=indices, call=call, name=self.label, on_request=True)
 

@@ -11,6 +11,7 @@ from typing import Any
 from asyncdata._base.checks import AUTOTUNE
 from asyncdata._base.errors import Failure
 from asyncdata._calls.call_stage import CallStage
+from asyncdata._calls.function import Wrapped
 from asyncdata._calls.job import Call
 from asyncdata._calls.job_queue import SMALL_RESULT
 from asyncdata._calls.latest_calls import LatestCalls
@@ -20,7 +21,7 @@ from asyncdata._plan.bases import CallNode
 from asyncdata._plan.call_spec import for_stage
 from asyncdata._plan.identity import entry_text, setting
 from asyncdata._plan.node import Cardinality, Node, plan_node
-from asyncdata._plan.random_arguments import RandomArgument
+from asyncdata._plan.random_arguments import RandomArgument, Reseeding
 from asyncdata._plan.randomness import Seed
 from asyncdata._plan.seeking import Saved
 from asyncdata._stages.history import History
@@ -56,7 +57,8 @@ class Map(CallNode):
 
     @property
     def seeds(self) -> tuple[Seed, ...]:
-        return () if self.random is None else (self.random._seed,)
+        passed = self.random.passed if isinstance(self.random, Reseeding) else None
+        return tuple(each._seed for each in (self.random, passed) if each is not None)
 
     @property
     def has_effects(self) -> bool:
@@ -99,7 +101,7 @@ class Map(CallNode):
 
 @runs(Map)
 class MapStage(CallStage[Map]):
-    """With `random`, an input carries its position, from which its worker makes the draw."""
+    """With `random`, an input carries its position, from which its worker makes the draw or seed."""
 
     repeats_errors = True
 
@@ -113,7 +115,10 @@ class MapStage(CallStage[Map]):
         if not node.call.pure:
             self.function.reuse = self._reuse
         self._draw: Callable[[int], Any] | None = None
-        if (random := node.random) is not None:
+        if isinstance(random := node.random, Reseeding):
+            self.function.seed = random._key(node, self.ctx)
+            random = random.passed
+        if random is not None:
             self._draw = partial(random._draw, random._key(node, self.ctx))
         self._may_call_again = self._ordered and not (node.has_effects or node.call.journal)
         self._inputs = History()  # Indices or paths, for when the input stage cannot rewind.
@@ -132,13 +137,13 @@ class MapStage(CallStage[Map]):
                 self._inputs.add(elements, size_of(elements[-1]))
             else:
                 self._inputs.clear()
-        return elements if self._draw is None else list(enumerate(elements, position))
+        return elements if self.node.random is None else list(enumerate(elements, position))
 
     def _callable(self) -> Any:
         if self._draw is not None:
-            return partial(_call_with_draw, self.node.call.fn, self._draw)
+            return Wrapped(_call_with_draw, self.node.call.fn, self._draw)
         if self.node.takes_pairs:
-            return partial(_call_with_pair, self.node.call.fn)
+            return Wrapped(_call_with_pair, self.node.call.fn)
         return for_stage(self.node.call.fn, self)
 
     def fail(
@@ -150,7 +155,9 @@ class MapStage(CallStage[Map]):
     def element_in(self, given: Any) -> Any:
         if self._is_source:
             return None
-        return given[1] if self._draw is not None else given[0] if self.node.takes_pairs else given
+        if self.node.random is not None:
+            return given[1]
+        return given[0] if self.node.takes_pairs else given
 
     async def prepare(self) -> None:
         ledger = self.ctx.run.ledger

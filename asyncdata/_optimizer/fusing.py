@@ -51,6 +51,8 @@ def _is_plain(node: Map | Filter) -> bool:
 def _suits(first: Fused, second: Fused) -> bool:
     if first.call.executor != second.call.executor or first.buffer_size or second.buffer_size:
         return False
+    if first.call.pool is not second.call.pool:
+        return False
     # A sync function after an async one would have to run on the loop.
     if len({is_async(step.fn) for step in (*first.steps, *second.steps)}) > 1:
         return False

@@ -12,9 +12,10 @@ from asyncdata._base import checks
 from asyncdata._plan.functions import code_of
 from asyncdata._plan.functions import is_async as is_async
 from asyncdata._plan.functions import name_of as name_of
+from asyncdata._plan.process_pool import ProcessPool
 from asyncdata._plan.rate_limit import RateLimit
 
-ExecutorName: TypeAlias = Literal["auto", "inline", "thread", "process"]
+ExecutorName: TypeAlias = Literal["auto", "inline", "thread", "process"] | ProcessPool
 _EXECUTORS = ("auto", "inline", "thread", "process")
 
 
@@ -98,10 +99,24 @@ class CallSpec:
     limit: RateLimit | None = field(default=None, kw_only=True)
     journal: str | None = field(default=None, kw_only=True)  # A folder's absolute path.
     argument: str = field(default="fn", kw_only=True)  # What error messages call `fn`.
+    # A pool that is given as `executor` moves here, and "process" takes its place.
+    pool: ProcessPool | None = field(default=None, kw_only=True, compare=False)
+    reseeds: bool = field(default=False, kw_only=True)  # Generators are seeded before each call.
 
     def __post_init__(self) -> None:
         checks.function(self.argument, self.fn)
+        if isinstance(self.executor, ProcessPool):
+            self.executor._check_open()
+            object.__setattr__(self, "pool", self.executor)
+            object.__setattr__(self, "executor", "process")
         checks.one_of("executor", self.executor, _EXECUTORS)
+        if self.reseeds:
+            if self.executor in ("inline", "thread"):
+                raise ValueError(
+                    f'seed cannot be used with executor="{self.executor}": only a worker process '
+                    "has the global generators to itself. Use random_map"
+                )
+            object.__setattr__(self, "executor", "process")
         checks.optional_instance("retry", self.retry, Retry)
         checks.optional_instance("limit", self.limit, RateLimit)
         if not checks.flag("pure", self.pure):

@@ -81,6 +81,19 @@ class RandomUniform(RandomArgument):
 
 
 @dataclass(frozen=True)
+class Reseeding(RandomArgument):
+    """`seed=`: a worker seeds the generators that the function uses, before each call."""
+
+    _purpose = "seed"
+    _seed: Seed
+    passed: RandomUniform | None = None  # The map's `random=`.
+
+    @classmethod
+    def of(cls, seed: Any, passed: RandomUniform | None = None) -> RandomArgument | None:
+        return passed if seed is None else cls(Seed.of(seed), passed)
+
+
+@dataclass(frozen=True)
 class RandomPredicate:
     random: RandomUniform
     limit: float

@@ -10,8 +10,8 @@ from asyncdata._calls.executor import WorkerEnded
 from asyncdata._calls.job import Job
 from asyncdata._calls.job_queue import JobQueue
 from asyncdata._calls.on_threads import ThreadExecutor
-from asyncdata._calls.processes.function import ClosedError, ProcessFunction
-from asyncdata._calls.processes.pool import pool_of
+from asyncdata._calls.processes.function import ProcessFunction
+from asyncdata._calls.processes.pool import ClosedError, pool_of
 from asyncdata._calls.processes.process import Process, Result
 from asyncdata._calls.processes.settings import has_context_variables
 from asyncdata._runtime.task_pool import Pending
@@ -25,7 +25,7 @@ class ProcessExecutor:
         self._queue = queue
         self._function = queue.function
         self._threads = threads
-        self._remote = ProcessFunction(queue, pool_of(queue.function.stage))
+        self._remote = ProcessFunction(queue, pool_of(queue.function))
 
     def start_worker(self, ended: WorkerEnded) -> None:
         self._threads.run_worker(self._work, ended)
@@ -47,6 +47,7 @@ class ProcessExecutor:
             try:
                 self._run_job(job)
             except ClosedError:
+                self._remote.check_pool()
                 break
             if not function.concurrent and not all(map(queue.admit, queue.waiting.copy())):
                 break

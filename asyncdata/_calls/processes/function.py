@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import pickle
+import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from time import perf_counter
-from typing import Any
+from typing import Any, NoReturn
 
 from asyncdata._base.errors import WorkerDiedError, add_note
 from asyncdata._base.pickling import dump_element, dumps
+from asyncdata._calls.function import Wrapped
 from asyncdata._calls.job_queue import JobQueue
 from asyncdata._calls.processes.generators import held_generators
-from asyncdata._calls.processes.pool import WorkerPool
+from asyncdata._calls.processes.pool import ClosedError, WorkerPool
 from asyncdata._calls.processes.process import Copier, Process, Result
 from asyncdata._calls.processes.settings import current_settings
 from asyncdata._calls.processes.worker import CPU_MICROSECONDS, DONE, STOP
@@ -21,12 +23,9 @@ from asyncdata._stored.contents import digest_of_values
 
 _LOOK_EVERY = 0.02  # For results behind a slow call, a timeout, or the close.
 _TIME_TO_FINISH = 0.2  # For a call, once its stage has closed.
+_TIME_TO_CATCH_UP = 5.0  # The same in a `ProcessPool`, where only the next stage waits for it.
 _TIME_TO_UNPICKLE = 60.0  # Beyond a timeout, since an element can import a large library.
 _PLAIN = frozenset({int, float, str, bytes})
-
-
-class ClosedError(Exception):
-    pass
 
 
 class ProcessFunction:
@@ -34,36 +33,48 @@ class ProcessFunction:
         self._queue = queue
         self._function = queue.function
         self._stage = queue.function.stage
-        self._fn = queue.function.fn
+        self._fn = fn = queue.function.fn
+        self._wrapper: tuple[Any, ...] | None = None
+        if isinstance(fn, Wrapped):
+            self._fn, self._wrapper = fn.args[0], (fn.func, *fn.args[1:])
         self._pool = pool
-        self._payload: tuple[bytes, bytes | None, bytes] | None = None
-        self._generators: dict[str, str] = {}  # Those not yet looked for in a worker.
+        self._payload: tuple[Any, tuple[Any, ...]] | None = None
+        # An object of ours that has its own `Reseeder` says so with `_reseeds = True`.
+        reseeds = self._function.spec.reseeds or getattr(type(self._fn), "_reseeds", False)
+        self._checks_generators = not (self._function.spec.pure or reseeds)
         self._same: bool | None = None
         self._lock = threading.Lock()
 
-    def _pickled(self) -> tuple[bytes, bytes | None, bytes]:
+    def _pickled(self) -> tuple[Any, tuple[Any, ...]]:
+        """The function, and the other arguments of `Worker.load`."""
         with self._lock:
             if self._payload is None:
                 resource = self._function.spec.resource
                 self._payload = (
                     _packed(self._fn, "fn"),
-                    resource and _packed(resource, "resource"),
-                    pickle.dumps(current_settings()),
+                    (
+                        resource and _packed(resource, "resource"),
+                        pickle.dumps(current_settings()),
+                        self._wrapper and dumps(self._wrapper),
+                        self._function.seed,
+                    ),
                 )
-                if not self._function.spec.pure:
-                    self._generators = held_generators(self._fn)
             return self._payload
 
     def borrow(self) -> Process:
         """A worker that has the function, and has entered its resource."""
-        payload, process = self._pickled(), self._pool.borrow()
-        fresh = process.loaded is None
+        fn, arguments = self._pickled()
+        while not self._is_ready(process := self._pool.borrow(self._queue, fn)):
+            self.give_back(process)
+        loads = process.loaded != fn
+        fresh = process.loaded is None or (loads and self._pool.lasting)
         self._function.profile.processes_starting += fresh
         try:
-            if process.loaded != payload:
-                process.loaded = None
-                self._request(process, "load", *payload)
-                process.loaded = payload
+            if loads or process.arguments != arguments:
+                process.loaded, process.arguments = None if loads else fn, None
+                self._request(process, "load", sys.path, fn if loads else None, *arguments)
+            process.loaded, process.arguments = fn, arguments  # The same objects compare at once.
+            if loads:
                 self._check_generators(process)
         except BaseException:
             self.give_back(process)
@@ -73,26 +84,46 @@ class ProcessFunction:
             self._function.profile.processes_started += fresh
         return process
 
+    def _is_ready(self, process: Process) -> bool:
+        """Waits a moment for a worker that an earlier iterator left in a call."""
+        if (since := process.abandoned_at) is None:
+            return True
+        if process.caught_up(_LOOK_EVERY):
+            return process.alive
+        if perf_counter() - since > _TIME_TO_CATCH_UP:
+            process.terminate()
+        return False
+
     def _request(self, process: Process, *message: Any) -> None:
         process.send(*message)
         while not process.replied(_LOOK_EVERY):
-            if self._queue.closed:
-                process.terminate()
-                raise ClosedError
+            if self._queue.closed or self._pool.closed:
+                self._leave(process)
+
+    def _leave(self, process: Process) -> NoReturn:
+        if self._pool.lasting:
+            process.abandon()
+        else:
+            process.terminate()
+        raise ClosedError
+
+    def check_pool(self) -> None:
+        if self._function.spec.pool is not None and not self._queue.closed:
+            self._function.spec.pool._check_open()
 
     def _check_generators(self, process: Process) -> None:
         """One that a worker seeds for itself, as it imports a module or enters a resource, is fine."""
-        generators, self._generators = self._generators, {}
+        checks, self._checks_generators = self._checks_generators, False
         try:
-            if generators:
+            if checks and (generators := held_generators(self._fn)):
                 self._request(process, "check_generators", generators)
         except ValueError as copies:
             place = self._stage.place
             self._stage.host.run.warn(
                 (place, "generators"),
                 f"stage {place.label} sends every worker process a copy of the random generator "
-                f"{copies}, so all workers, and all epochs, repeat the same draws. Use random_map, "
-                "or make the generator in the worker with resource=",
+                f"{copies}, so all workers, and all epochs, repeat the same draws. Use random_map "
+                "or seed=, or make the generator in the worker with resource=",
             )
 
     def is_the_same_in(self, process: Process) -> bool:
@@ -114,11 +145,15 @@ class ProcessFunction:
 
     def __call__(self, element: Any) -> Any:
         """One call, for a task."""
-        process = self.borrow()
         try:
-            [[result]] = filter(None, self.results(process, [element], interruptible=False))
-        finally:
-            self.give_back(process)
+            process = self.borrow()
+            try:
+                [[result]] = filter(None, self.results(process, [element], interruptible=False))
+            finally:
+                self.give_back(process)
+        except ClosedError:
+            self.check_pool()
+            raise
         if result.failed:
             raise result.value
         return result.value
@@ -171,9 +206,10 @@ class ProcessFunction:
                 header[STOP] = 1  # It is late, so others had better take the rest.
             if (latest := (header[DONE], process.in_a_call)) != progress:
                 progress, since = latest, now
-            if self._queue.closed and now - (closed_at := closed_at or now) > _TIME_TO_FINISH:
-                process.terminate()
-                raise ClosedError
+            if self._queue.closed or self._pool.closed:
+                closed_at = closed_at or now
+                if self._pool.lasting or now - closed_at > _TIME_TO_FINISH:
+                    self._leave(process)
             what, extra = ("the call", 0.0) if progress[1] else ("unpickling", _TIME_TO_UNPICKLE)
             if timeout is not None and now - since > timeout + extra:
                 process.terminate()

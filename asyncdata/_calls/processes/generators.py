@@ -5,17 +5,31 @@ from __future__ import annotations
 import functools
 import pickle
 import random
+import struct
 import sys
+import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from hashlib import shake_128
+from importlib.machinery import PathFinder
 from itertools import islice
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 _MOST_OBJECTS = 5000
 _MOST_PARTS = 64  # Of one list or dict, which may be a dataset's index.
 _ATOMS = frozenset({int, float, bool, str, bytes, type(None)})
+_LIBRARIES = ("numpy.random", "torch")
+_BITS_64, _BITS_128 = 2**64 - 1, 2**128 - 1
+_SPREAD = 0x9E3779B97F4A7C15F39CC0605CEDC835  # An odd number of 128 bits.
 
 
 def _global_generators() -> dict[str, tuple[Any, Any]]:
@@ -51,18 +65,123 @@ class GlobalSeeds:
         self._kept = {name for name, now in self.states().items() if before.get(name) != now}
 
 
+class Reseeder:
+    """Seeds the global generators of `random`, NumPy and torch, and those that `obj` holds now.
+
+    Each gets a stream of its own. Users rely on a key's draws never changing.
+    """
+
+    def __init__(self, obj: Any) -> None:
+        held = [generator for _, generator in _held(obj) if not _is_global(generator)]
+        self._seeders: dict[int, Callable[[int], object]] = {0: random.seed}
+        self._seeders.update(enumerate(map(_seeder, held), 1 + len(_LIBRARIES)))
+        self._missing = dict(enumerate(_LIBRARIES, 1))
+        self._size = 8 * (1 + len(_LIBRARIES) + len(held))
+        self._words = struct.Struct(f"<{self._size // 8}Q").unpack
+        self._seeds: tuple[int, ...] = ()
+        self._add_imported()
+
+    def seed(self, key: int) -> None:
+        """Only the key's lowest 64 bits count. Keys that are close give unrelated draws."""
+        data = (key & _BITS_64).to_bytes(8, "little")
+        self._seeds = seeds = self._words(shake_128(data).digest(self._size))
+        if self._missing:
+            _import_watch().latest = weakref.ref(self)
+            self._add_imported()
+        for stream, seeder in self._seeders.items():
+            seeder(seeds[stream])
+
+    def _add_imported(self) -> None:
+        for stream, name in list(self._missing.items()):
+            if (generator := _global_generator(name)) is not None:
+                del self._missing[stream]
+                self._seeders[stream] = seeder = _seeder(generator)
+                if self._seeds:
+                    seeder(self._seeds[stream])
+
+
+class _ImportWatch:
+    """Seeds a library that a call imports, or each worker's first call would be left to chance."""
+
+    def __init__(self) -> None:
+        self.latest: Callable[[], Reseeder | None] = lambda: None
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        spec: Any = PathFinder.find_spec(name, path) if name in _LIBRARIES else None
+        if spec is None or spec.loader is None:
+            return None
+        run = spec.loader.exec_module
+
+        def run_and_seed(module: ModuleType) -> None:
+            run(module)
+            if (reseeder := self.latest()) is not None:
+                reseeder._add_imported()
+
+        spec.loader.exec_module = run_and_seed
+        return spec
+
+
+@functools.cache
+def _import_watch() -> _ImportWatch:
+    sys.meta_path.insert(0, watch := _ImportWatch())
+    return watch
+
+
+def _global_generator(library: str) -> Any:
+    if (module := sys.modules.get(library)) is None:
+        return None
+    if library == "torch":
+        return getattr(module, "default_generator", None)
+    return getattr(getattr(module, "mtrand", None), "_rand", None)
+
+
+def _is_global(generator: Any) -> bool:
+    python: Any = random.seed
+    return any(generator is each for each in (python.__self__, *map(_global_generator, _LIBRARIES)))
+
+
+def _seeder(generator: Any) -> Callable[[int], object]:
+    """The quickest way to seed it from 64 bits."""
+    if isinstance(generator, random.Random):
+        return generator.seed
+    if _is_a(generator, "torch", "Generator"):
+        return generator.manual_seed  # type: ignore[no-any-return]
+    is_legacy = _is_a(generator, "numpy.random", "RandomState")
+    bits = generator._bit_generator if is_legacy else generator.bit_generator
+    name = type(bits).__name__
+    if is_legacy and name == "MT19937":
+        return lambda seed: generator.seed(seed >> 32)  # An int may have only 32 bits.
+
+    def set_state(seed: int) -> None:
+        if name.startswith("PCG64"):  # Making a new one takes ten times as long.
+            numbers = {"state": seed * _SPREAD & _BITS_128, "inc": _SPREAD}
+            state = {"bit_generator": name, "state": numbers, "has_uint32": 0, "uinteger": 0}
+        else:
+            state = type(bits)(seed).state
+        if is_legacy:
+            generator.set_state(state)
+        else:
+            bits.state = state
+
+    return set_state
+
+
 def held_generators(function: Any) -> dict[str, str]:
     """The state of each generator that the function can reach, by the path that leads to it."""
-    found: dict[str, str] = {}
-    seen: set[int] = set()
+    return {path: repr(_state(generator)) for path, generator in _held(function)}
+
+
+def _held(function: Any) -> list[tuple[str, Any]]:
+    found = []
+    seen: dict[int, Any] = {}  # Holding a value keeps its id in use.
     queue = deque([(_name(function), function)])
     while queue and len(seen) < _MOST_OBJECTS:
         path, value = queue.popleft()
         if type(value) not in _ATOMS and id(value) not in seen:
-            seen.add(id(value))
+            seen[id(value)] = value
             with suppress(Exception):  # A proxy may refuse to be looked at.
-                if (state := _state(value)) is not None:
-                    found[path] = repr(state)
+                if _state(value) is not None:
+                    found.append((path, value))
                 else:
                     queue += _parts(path, value)
     return found
@@ -103,7 +222,17 @@ def _parts(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif not isinstance(value, ModuleType | type):
         fields = getattr(value, "__dict__", {})
         yield from ((f"{path}.{name}", part) for name, part in list(fields.items()))
-        yield from ((f"{path}.{name}", part) for name, part in vars(type(value)).items())
+        for base in type(value).__mro__[:-1]:
+            if base is not type(value) and _is_library(base) and "__slots__" not in vars(base):
+                continue  # Its many methods would use up the search.
+            for name, part in vars(base).items():
+                is_slot = type(part) is MemberDescriptorType
+                yield f"{path}.{name}", getattr(value, name, None) if is_slot else part
+
+
+def _is_library(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+    return kind.__module__ == "builtins" or file.startswith((sys.prefix, sys.base_prefix))
 
 
 def _names_in(code: CodeType) -> list[str]:

@@ -15,6 +15,7 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from itertools import accumulate, pairwise
 from multiprocessing.connection import Pipe
+from time import perf_counter
 from typing import Any, NamedTuple, TypeAlias
 
 from asyncdata._base.errors import WorkerDiedError
@@ -93,8 +94,11 @@ def _close_pipes_after_fork() -> None:
 
 
 class Process:
-    def __init__(self) -> None:
-        self.loaded: object = None
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.loaded: object = None  # The function that it has.
+        self.arguments: object = None  # All else that it was last told about its calls.
+        self.abandoned_at: float | None = None  # Set while it owes a reply that nobody wants.
         self.agreed = 0  # Results of its own that were the same as a thread's.
         with ExitStack() as ours, ExitStack() as theirs:
             self._socket, far_end = Pipe()
@@ -119,7 +123,8 @@ class Process:
                 [sys.executable, "-P", worker.__file__, *map(str, passed)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=passed,
-                env=dict.fromkeys(_THREAD_COUNTS, "1") | dict(os.environ),
+                env=dict.fromkeys(_THREAD_COUNTS, "1")
+                | dict(os.environ, ASYNCDATA_WORKER=str(index)),
                 start_new_session=True,  # Ctrl-C is for the parent.
             )
             _close_pipes_after_fork()
@@ -154,6 +159,20 @@ class Process:
             raise self._died() from None
         if failure is not None:
             raise unpacked_error(failure)
+        return True
+
+    def abandon(self) -> None:
+        """Lets it finish the call or the load that it is in, with nobody waiting."""
+        self.header[STOP] = 1
+        self.abandoned_at = self.abandoned_at or perf_counter()
+
+    def caught_up(self, within: float) -> bool:
+        """Whether it has finished what was abandoned, or has died."""
+        if self.abandoned_at is not None:
+            with suppress(Exception):
+                if not self.replied(within):
+                    return False
+            self.abandoned_at = None
         return True
 
     def _died(self) -> WorkerDiedError:
@@ -239,4 +258,5 @@ class Process:
         self.hang_up()
         self._wait()
         self._data = memoryview(b"")
+        self.loaded = self.arguments = None
         self._held.close()

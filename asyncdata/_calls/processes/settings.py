@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import importlib
 import locale
+import os
 import sys
+from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from typing import Any
 
@@ -12,6 +14,8 @@ from typing import Any
 def current_settings() -> dict[str, Any]:
     """Those that a worker takes over, as the calling thread has them."""
     found: dict[str, Any] = {"locale": locale.setlocale(locale.LC_ALL)}
+    with suppress(OSError):  # It has been removed.
+        found["folder"] = os.getcwd()
     if (decimal := sys.modules.get("decimal")) is not None:
         found["decimal"] = decimal.getcontext().copy()
     if hasattr(numpy := sys.modules.get("numpy"), "geterr"):
@@ -22,14 +26,18 @@ def current_settings() -> dict[str, Any]:
     return found
 
 
-def apply_settings(settings: dict[str, Any]) -> None:
+def apply_settings(settings: dict[str, Any], before: dict[str, Any]) -> None:
+    """`before` is what an earlier iterator had this worker apply."""
     locale.setlocale(locale.LC_ALL, settings["locale"])
+    if before and settings.get("folder") not in (None, before.get("folder")):
+        os.chdir(settings["folder"])
     if "decimal" in settings:
         importlib.import_module("decimal").setcontext(settings["decimal"])
-    if "raise" in settings.get("numpy", {}).values():
+    if "raise" in [*settings.get("numpy", {}).values(), *before.get("numpy", {}).values()]:
         importlib.import_module("numpy").seterr(**settings["numpy"])
-    if "torch" in settings:
-        importlib.import_module("torch").set_default_dtype(settings["torch"])
+    if "torch" in settings or "torch" in before:
+        torch = importlib.import_module("torch")
+        torch.set_default_dtype(settings.get("torch", torch.float32))
 
 
 def has_context_variables() -> bool:

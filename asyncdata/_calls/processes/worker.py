@@ -123,6 +123,10 @@ class Worker:
         self._seeds = _helper("generators").GlobalSeeds()
         self._pickler: Any = _PlainPickler  # Much quicker, for as long as it will do.
         self._function: Callable[..., Any] = print
+        self._call: Callable[..., Any] = print  # The same, as the stage has wrapped it.
+        self._seed: int | None = None
+        self._reseeder: Any = None
+        self._settings: dict[str, Any] = {}
         self._resource: bytes | None = None
         self._last_arguments: tuple[Any, ...] = ()
         self._held = ExitStack()
@@ -139,17 +143,38 @@ class Worker:
         self._runner = self._runner or asyncio.Runner()
         return self._runner.run(wait())
 
-    def load(self, function: bytes, resource: bytes | None, settings: bytes) -> None:
-        self._function = pickle.loads(function)
+    def load(
+        self,
+        path: list[str],
+        function: bytes | None,
+        resource: bytes | None,
+        settings: bytes,
+        wrapper: bytes | None,
+        seed: int | None,
+    ) -> None:
+        """With no `function`, it keeps the one that it has."""
+        sys.path[:] = [*path, *(added for added in sys.path if added not in path)]
+        if function is not None:
+            self._function, self._call, self._reseeder = print, print, None
+            self._function = pickle.loads(function)
+        self._call, self._seed = self._function, seed
+        if wrapper is not None:
+            outer, *arguments = pickle.loads(wrapper)
+            self._call = partial(outer, self._function, *arguments)
+        elif seed is not None:
+            self._call = lambda entry, *last: self._function(entry[1], *last)
+        if seed is not None and self._reseeder is None:
+            self._reseeder = _helper("generators").Reseeder(self._function)
         factory = resource and pickle.loads(resource)
-        _helper("settings").apply_settings(pickle.loads(settings))
+        before, self._settings = self._settings, pickle.loads(settings)
+        _helper("settings").apply_settings(self._settings, before)
         self._seeds.after_imports()
         if resource != self._resource:
             self.leave()
             if factory:
-                before = self._seeds.states()
+                states = self._seeds.states()
                 self._last_arguments = (self._enter(factory()),)
-                self._seeds.keep_changes_since(before)
+                self._seeds.keep_changes_since(states)
             self._resource = resource
 
     def _enter(self, manager: Any) -> Any:
@@ -197,7 +222,9 @@ class Worker:
                 finally:
                     header[STARTED] += 1
                 self._seeds.after_imports()
-                result = self._awaited(self._function(element, *self._last_arguments))
+                if self._seed is not None:
+                    self._reseeder.seed(self._seed + element[0])
+                result = self._awaited(self._call(element, *self._last_arguments))
                 body, buffers = self._pack(result)
                 end = data_at
                 for buffer in buffers:
