@@ -166,7 +166,9 @@ OPERATORS = {
     "random_map": lambda ds: ds.random_map(lambda x, rng: x + rng.random(), seed=1, concurrency=3),
     "split": lambda ds: ds.split([0.3, 0.7])[1],
     "pad_to": lambda ds: ds.take(20).pad_to(24, -1),
-    "assert_cardinality": lambda ds: ds.take(20).pad_to(24, -1).filter(async_true).assert_cardinality(24),
+    "assert_cardinality": lambda ds: (
+        ds.take(20).pad_to(24, -1).filter(async_true).assert_cardinality(24)
+    ),
     "ignore_errors": lambda ds: ds.ignore_errors(KeyError),
     "throttle": lambda ds: ds.throttle(1e6),
     "cache": lambda ds: ds.cache(),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from time import perf_counter
@@ -223,6 +223,10 @@ class Session:
         """Returns an element that no consumer got. Later ones may be out, so a count cannot save it."""
         self.read_ahead.buffer.items.appendleft(element)
         self._counts_positions = False
+
+    def draw_with(self, seeds: Sequence[int]) -> None:
+        """Before the start: these replace the seeds that the user did not give."""
+        self._seeds = dict(zip(self.node.drawn_seeds(), seeds, strict=False)) | self._seeds
 
     def seek(self, count: int) -> bool:
         """Before the start: passes over that many elements, if the plan is addressed by index."""

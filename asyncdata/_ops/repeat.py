@@ -154,7 +154,9 @@ class RepeatStage(SequenceStage[Repeat]):
         super()._restore(saved)
         if saved.get("upcoming"):
             index = self.index + (self.current is not None)
-            self._upcoming = self.build(self.node.input, ctx=self.ctx.at_pass(index, self.node.count))
+            self._upcoming = self.build(
+                self.node.input, ctx=self.ctx.at_pass(index, self.node.count)
+            )
             self._upcoming.restore(saved["upcoming"])
 
 

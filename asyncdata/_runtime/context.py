@@ -21,7 +21,9 @@ class Context(DrawContext):
     )
     counts_errors = False  # A later stage gives an error a position, as `enumerate` and `zip` do.
     file_cache: FileCache | None = None
-    pass_counts: Mapping[int, int | None] = {}  # Of the repeats around it, by their place in `path`.
+    pass_counts: Mapping[
+        int, int | None
+    ] = {}  # Of the repeats around it, by their place in `path`.
     ignored: tuple[type[BaseException], ...] = ()  # What a later `ignore_errors` drops.
 
     def __init__(self, host: Host, restored_seeds: dict[int, int]) -> None:

@@ -14,7 +14,9 @@ from torch.utils.data import Sampler
 from asyncdata._base.pickling import dump_element, loads
 from asyncdata._stored.value_key import value_key
 
-Snapshot: TypeAlias = dict[str, tuple[bytes, bytes]]  # By path: the first value's key, and a pickle.
+Snapshot: TypeAlias = dict[
+    str, tuple[bytes, bytes]
+]  # By path: the first value's key, and a pickle.
 
 _GENERATORS = (torch.Generator, random.Random, np.random.Generator, np.random.RandomState)
 _DATA = (int, float, list, dict, set, tuple, np.ndarray, torch.Tensor)
@@ -33,7 +35,9 @@ def samplers_in(sampler: object, path: str = "sampler") -> Iterator[tuple[str, A
     """It and those that it wraps."""
     yield path, sampler
     for name, value in getattr(sampler, "__dict__", {}).items():
-        is_wrapper = "_sampler" in getattr(value, "__dict__", ())  # Lightning's, which is a dataset.
+        is_wrapper = "_sampler" in getattr(
+            value, "__dict__", ()
+        )  # Lightning's, which is a dataset.
         is_inner = name in _INNER or isinstance(value, Sampler) or is_wrapper
         if is_inner and value is not None and path.count(".") < _DEEPEST:
             yield from samplers_in(value, f"{path}.{name}")

@@ -9,10 +9,10 @@ from typing import Any, Self
 
 from asyncdata._base.errors import StateError
 from asyncdata._runtime.stats import Stats
-from asyncdata._torch.trainers import batches_held_by_lightning, may_be_under_lightning
 from asyncdata._torch.passes import END, DirectCalls, Pass, Resume, Source
 from asyncdata._torch.ranks import current_ranks, ranks_with_a_batch
 from asyncdata._torch.state import LoaderState
+from asyncdata._torch.trainers import batches_held_by_lightning, may_be_under_lightning
 
 
 class NextEpoch:
@@ -30,10 +30,10 @@ class BatchIterator:
         self.batches = 0
         self.ended = False
         self.latest: list[Any] = []  # The latest batch, which Lightning may not have used yet.
-        self.before = source.save()
         self._source, self._following, self._uneven = source, following, uneven
         self._has_run_out = False
         self.running: Pass | None = None
+        self.before = source.save()  # For a state that is saved before the first read.
         if following.resume is None:  # torch's loader draws now, not at the first read.
             self.running = source.open(isinstance(self, AsyncBatches), None)
 
@@ -94,7 +94,6 @@ class SyncBatches(BatchIterator):
         return self._deliver(batch)
 
 
-
 class AsyncBatches(BatchIterator):
     _agreeing: tuple[Any, asyncio.Future[int]] | None = None  # It outlasts a cancelled read.
 
@@ -152,7 +151,11 @@ class Epochs:
     def stats(self) -> Stats:
         latest = self._latest
         has_run = latest is not None and latest.epoch is not None
-        return latest.running.stats() if has_run and latest and latest.running else DirectCalls().stats()
+        return (
+            latest.running.stats()
+            if has_run and latest and latest.running
+            else DirectCalls().stats()
+        )
 
     def state(self) -> LoaderState:
         source, latest, following = self.source, self._latest, self._following
@@ -180,7 +183,9 @@ class Epochs:
         resume = self._chosen_from(states)
         state, ours = resume.state, self.source.outline()
         if state.kind != self.source.kind:
-            raise StateError(f"the state is of {state.kind}, and this loader has {self.source.kind}")
+            raise StateError(
+                f"the state is of {state.kind}, and this loader has {self.source.kind}"
+            )
         for name, was in state.outline.items() if state.within is not None else ():
             if ours[name] != was:
                 raise StateError(

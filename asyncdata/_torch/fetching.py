@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+import numpy.random  # Now, since a worker seeds it anew when it is first imported.
 import torch
 from torch.utils.data import IterDataPipe, default_collate
 from torch.utils.data._utils import worker as torch_worker
@@ -40,7 +40,7 @@ class Fetch:
         tell_worker(self.ranks)
         random.seed(seed := base_seed + number)
         torch.manual_seed(seed)
-        np.random.seed(torch_worker._generate_state(base_seed, number))
+        numpy.random.seed(torch_worker._generate_state(base_seed, number))
         torch_worker._worker_info = torch_worker.WorkerInfo(
             id=number, num_workers=self.workers, seed=seed, dataset=self.dataset
         )

@@ -30,8 +30,8 @@ def _set(states: States) -> None:
     if "random" in states:
         random.setstate(states["random"])
     if "numpy" in states:
-        kind, keys, *rest = states["numpy"]
-        np.random.set_state((kind, np.frombuffer(keys, np.uint32), *rest))
+        kind, keys, at, has_gauss, gauss = states["numpy"]
+        np.random.set_state((kind, np.frombuffer(keys, np.uint32), at, has_gauss, gauss))
 
 
 @contextmanager
@@ -65,7 +65,9 @@ class GlobalGenerators:
 
     def _drop_touched(self) -> States:
         now = current_states()
-        self._saved = {k: state for k, state in self._saved.items() if now[k] == self._at_restore[k]}
+        self._saved = {
+            k: state for k, state in self._saved.items() if now[k] == self._at_restore[k]
+        }
         return now
 
     def in_use(self) -> AbstractContextManager[None]:

@@ -55,7 +55,10 @@ class IterablePass(Pass):
         self._at_start: dict[str, Any] = {}
         if resume is not None and source.shares_seed(resume):
             assert resume.state.within is not None
-            self._seed, self._at_start = resume.state.within["seed"], resume.state.within["at_start"]
+            self._seed, self._at_start = (
+                resume.state.within["seed"],
+                resume.state.within["at_start"],
+            )
         else:
             with source.generators.in_use():
                 self._seed = source.draw_base_seed()
@@ -67,16 +70,24 @@ class IterablePass(Pass):
         copy = 0 if given.persistent_workers else this_pass[0]
         ahead, timeout = max(1, given.prefetch_factor or 1), given.timeout or None
 
+        pools = list(map(source.pool, range(source.workers)))
+        size, drop_last = given.batch_size, given.drop_last
+
         def fetch_of(number: int) -> IterableFetch:
-            return IterableFetch(*arguments, given.batch_size, given.drop_last, number, copy)
+            return IterableFetch(*arguments, size, drop_last, number, copy)
 
         steps = sources.range(sys.maxsize).map(lambda step: (this_pass, step), executor="inline")
 
         def batches_of(number: int) -> Dataset[Any]:
-            pool = source.pool(number)
-            settings = {"concurrency": 1, "buffer_size": ahead, "timeout": timeout}
-            made = steps.map(fetch_of(number), executor=pool, name="dataset", **settings)  # type: ignore[call-overload]
-            return made.take_while(len)  # type: ignore[no-any-return]
+            made = steps.map(
+                fetch_of(number),
+                executor=pools[number],
+                concurrency=1,
+                buffer_size=ahead,
+                timeout=timeout,
+                name="dataset",
+            )
+            return made.take_while(len)
 
         self._fetch, self._pass, self._pin = fetch_of(0), this_pass, None
         if workers := source.workers:

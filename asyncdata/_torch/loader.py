@@ -109,11 +109,18 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
             dataset = Batches(dataset, pin_memory, prefetch_factor, uneven)
         if isinstance(dataset, Batches):
             super().__init__(dataset, batch_size=None, collate_fn=_unchanged)
-            vars(self)["sampler"] = dataset  # Lightning calls its `set_epoch`.
+            self.__dict__["sampler"] = dataset  # Lightning calls its `set_epoch`.
             self._is_accelerate_prepared = True  # So that Accelerate does not shard it again.
         else:
             first = (dataset, batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn)
-            rest = (pin_memory, drop_last, timeout, worker_init_fn, multiprocessing_context, generator)
+            rest = (
+                pin_memory,
+                drop_last,
+                timeout,
+                worker_init_fn,
+                multiprocessing_context,
+                generator,
+            )
             super().__init__(
                 *first,
                 *rest,
@@ -131,7 +138,9 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
         if isinstance(self.dataset, Batches):
             return self.dataset.epochs
         is_iterable = isinstance(self.dataset, torch.utils.data.IterableDataset)
-        return Epochs((IterableSource if is_iterable else IndexedSource)(self._given()), self.uneven)
+        return Epochs(
+            (IterableSource if is_iterable else IndexedSource)(self._given()), self.uneven
+        )
 
     def _current_epochs(self) -> Epochs:
         """Frameworks set attributes such as `collate_fn` and `worker_init_fn` afterwards."""
@@ -144,7 +153,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
         return {name: value for name, value in vars(self).items() if name != "_epochs"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         self._epochs = self._new_epochs()
 
     def __iter__(self) -> SyncBatches:
@@ -180,7 +189,13 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
 
 
 def _check_for_our_dataset(
-    batches: bool, shuffle: Any, sampler: Any, batch_sampler: Any, collate_fn: Any, drop_last: bool, workers: int
+    batches: bool,
+    shuffle: Any,
+    sampler: Any,
+    batch_sampler: Any,
+    collate_fn: Any,
+    drop_last: bool,
+    workers: int,
 ) -> None:
     remedies = {
         "batch_size": batches and ".batch(size)",

@@ -36,7 +36,9 @@ class Order:
 
     def draw(self, count: float) -> None:
         """Until that many batches wait. The last one also ends the sampler, as a `for` loop would."""
-        while self._sampler is not None and (len(self.waiting) < count or self.drawn == self.length):
+        while self._sampler is not None and (
+            len(self.waiting) < count or self.drawn == self.length
+        ):
             try:
                 indices = next(self._sampler)
             except Exception as error:

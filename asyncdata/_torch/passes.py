@@ -9,9 +9,11 @@ from time import perf_counter
 from typing import Any, Final, NamedTuple
 
 from asyncdata._autotune.report import ConsumerTimes, snapshot
+from asyncdata._dataset.async_iterator import AsyncDatasetIterator
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.session import Session
 from asyncdata._dataset.sources import from_items
+from asyncdata._dataset.sync_iterator import SyncDatasetIterator
 from asyncdata._optimizer import optimized
 from asyncdata._runtime.run import Run
 from asyncdata._runtime.stats import Stats
@@ -90,9 +92,13 @@ class Source(ABC):
 class Reader:
     """One of our iterators, sync or async, that gives `END` at its end."""
 
-    def __init__(self, ds: Dataset[Any], is_async: bool, **where: Any) -> None:
-        self.iterator: Any = ds.open(**where) if is_async else ds.open_sync(**where)
-        self.session: Session = self.iterator._session if is_async else self.iterator._bridge.session
+    def __init__(self, ds: Dataset[Any], is_async: bool, epoch: int, state: Any = None) -> None:
+        self.session: Session = ds._session(state, epoch)
+        self.iterator: Any = (
+            AsyncDatasetIterator(self.session)
+            if is_async
+            else SyncDatasetIterator(self.session, ds._restored_session)
+        )
         self._is_async = is_async
 
     def next(self) -> Any:

@@ -7,9 +7,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import torch
+
 from asyncdata._base.errors import StateError
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._ops.devices import ToTorch
+from asyncdata._plan.randomness import digest
 from asyncdata._runtime.stats import Stats
 from asyncdata._torch.passes import END, Pass, Reader, Resume, Source
 from asyncdata._torch.ranks import Ranks, current_ranks
@@ -30,6 +33,7 @@ class PipelineSource(Source):
         self._pin_memory = pin_memory
         self._read_ahead = read_ahead or _READ_AHEAD
         self._made: dict[Ranks, Dataset[Any]] = {}
+        self._seeds: list[int] = []  # For the stages that have none, in every epoch.
 
     def dataset(self) -> Dataset[Any]:
         """A function is called again if a process group has come since."""
@@ -45,16 +49,28 @@ class PipelineSource(Source):
         return self._made[ranks]
 
     def open(self, is_async: bool, resume: Resume | None) -> Pass:
-        return PipelinePass(self.dataset(), is_async, resume)
+        ds, (world_size, rank) = self.dataset(), current_ranks()
+        if not self._seeds:
+            self._seeds = drawn = ds._node.drawn_seeds()
+            if world_size > 1:  # So that a rank can replay an epoch without a state of its own.
+                self._seeds = [digest(torch.initial_seed(), rank, at) for at in range(len(drawn))]
+        return PipelinePass(ds, self._seeds, is_async, resume)
+
+    def save(self) -> dict[str, Any]:
+        return {"seeds": self._seeds}
 
     def restore(self, resume: Resume) -> None:
         if (within := resume.state.within) is not None and "refused" in within:
             raise StateError(f"the state has no position in its epoch: {within['refused']}")
+        if resume.is_own:
+            self._seeds = resume.state.source["seeds"]
 
 
 class PipelinePass(Pass):
-    def __init__(self, ds: Dataset[Any], is_async: bool, resume: Resume | None) -> None:
-        self._ds, self._is_async = ds, is_async
+    def __init__(
+        self, ds: Dataset[Any], seeds: list[int], is_async: bool, resume: Resume | None
+    ) -> None:
+        self._ds, self._seeds, self._is_async = ds, seeds, is_async
         self._saved: Sequence[Any] | dict[str, Any] | None = None
         self._given: float = 0  # Without errors. NaN after a change of ranks, which leaves it open.
         self._to_skip = 0
@@ -69,6 +85,7 @@ class PipelinePass(Pass):
     def start(self, epoch: int) -> None:
         self._reader = Reader(self._ds, self._is_async, state=self._saved, epoch=epoch)
         self._session = self._reader.session
+        self._session.draw_with(self._seeds)
         if self._to_skip and self._session.seek(self._to_skip):
             self._given, self._to_skip = self._to_skip, 0
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
+import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,13 +14,13 @@ from typing import Any
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from asyncdata._plan.process_pool import ProcessPool
 from asyncdata._dataset.dataset import Dataset
+from asyncdata._plan.process_pool import ProcessPool
 from asyncdata._runtime.stats import Stats
 from asyncdata._torch.attributes import Attributes, samplers_in
 from asyncdata._torch.global_generators import GlobalGenerators
 from asyncdata._torch.passes import Resume, Source
-from asyncdata._torch.ranks import current_ranks
+from asyncdata._torch.ranks import Ranks, current_ranks
 from asyncdata._torch.state import LoaderState
 
 
@@ -59,7 +60,8 @@ class TorchSource(Source):
 
     def pool(self, number: int = 0) -> ProcessPool:
         while len(self._pools) <= number:
-            self._pools.append(ProcessPool())
+            self._pools.append(pool := ProcessPool())
+            weakref.finalize(self, pool.close)  # Closed pipelines hold it until they are collected.
         return self._pools[number]
 
     def draw_base_seed(self) -> int:
@@ -67,9 +69,16 @@ class TorchSource(Source):
         drawn = torch.empty((), dtype=torch.int64, device="cpu")
         return int(drawn.random_(generator=self.given.generator))
 
-    def fetch_arguments(self, workers: int) -> tuple[Any, ...]:
+    def fetch_arguments(self, workers: int) -> tuple[Any, Any, bool, int, Any, Ranks]:
         given, ranks = self.given, current_ranks()
-        return given.dataset, given.collate_fn, self.is_batched, workers, given.worker_init_fn, ranks
+        return (
+            given.dataset,
+            given.collate_fn,
+            self.is_batched,
+            workers,
+            given.worker_init_fn,
+            ranks,
+        )
 
     def with_pinning(self, batches: Dataset[Any]) -> Dataset[Any]:
         pin = pinning(self.given.pin_memory)
@@ -120,7 +129,9 @@ class TorchSource(Source):
         elif not isinstance(workers, TunedWorkers):
             advice = f"the dataset is held to num_workers={workers}: raise that, or use AUTOTUNE"
         elif re.search(r"prefetch\(\)|background\(\)|buffer_size", advice):
-            advice = f"the loop waits for the dataset {share:.0%} of the time: raise prefetch_factor"
+            advice = (
+                f"the loop waits for the dataset {share:.0%} of the time: raise prefetch_factor"
+            )
         return replace(stats, advice=advice)
 
     def as_torch_raises(self, error: Exception) -> Exception:

@@ -1,4 +1,4 @@
-"""Training runs for two gloo ranks: `python on_two_ranks.py FRAMEWORK FOLDER`, with torchrun's variables.
+"""Training runs for two gloo ranks: `python on_two_ranks.py FRAMEWORK FOLDER`, as torchrun would.
 
 Each run notes the batches that this rank trains on, and they are written to FOLDER/RANK.json.
 """
@@ -40,7 +40,7 @@ def counted(world_size, rank):
 
 
 def uncounted(world_size, rank):
-    return counted(world_size, rank).filter(lambda _: True)
+    return counted(world_size, rank).filter(lambda _: True).shuffle(2)
 
 
 def with_own_sampler():
@@ -80,7 +80,9 @@ def with_lightning():
         "ours": lambda: DataLoader(counted),
         "ours_uncounted": lambda: DataLoader(uncounted),
     }
-    return {name: runs(lambda stop, n=name, m=make: fit(m, n, stop)) for name, make in loaders.items()}
+    return {
+        name: runs(lambda stop, n=name, m=make: fit(m, n, stop)) for name, make in loaders.items()
+    }
 
 
 def runs(train):
@@ -108,11 +110,14 @@ def with_accelerate():
         return seen
 
     def prepared(accelerator):
-        assert accelerator.prepare(loader := DataLoader(uncounted)) is loader
+        loader = DataLoader(uncounted)
+        assert accelerator.prepare(loader) is loader
         return loader
 
     loaders = {"torch": lambda _: with_own_sampler(), "ours": prepared}
-    found = {name: runs(lambda stop, n=name, m=make: train(m, n, stop)) for name, make in loaders.items()}
+    found = {
+        name: runs(lambda stop, n=name, m=make: train(m, n, stop)) for name, make in loaders.items()
+    }
     rebuilt = Accelerator(cpu=True).prepare(
         DataLoader(Samples(N), BATCH, shuffle=True, num_workers=ad.AUTOTUNE)
     )
@@ -204,7 +209,9 @@ def with_torch_alone():
     list(loader := own_generator())
     list(islice(batches := iter(loader), 2))
     (other := own_generator()).load_state_dict(of_rank_0(loader))
-    found["own_generator"] = [sets.listed([*each, *again]) for each, again in [(batches, loader), (other, other)]]
+    found["own_generator"] = [
+        sets.listed([*each, *again]) for each, again in [(batches, loader), (other, other)]
+    ]
     found["first_half"] = sets.listed(islice(loader := DataLoader(counted), 2))
     torch.save(loader.state_dict(), FOLDER / f"{dist.get_rank()}.pt")
     return found

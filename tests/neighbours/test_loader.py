@@ -30,7 +30,9 @@ ORDERS = {
     "plain": lambda n, g: {},
     "shuffle": lambda n, g: {"shuffle": True},
     "replacement": lambda n, g: {"sampler": data.RandomSampler(range(n), True, 2 * n, g)},
-    "weighted": lambda n, g: {"sampler": data.WeightedRandomSampler(range(1, n + 1), n, generator=g)},
+    "weighted": lambda n, g: {
+        "sampler": data.WeightedRandomSampler(range(1, n + 1), n, generator=g)
+    },
     "subset": lambda n, g: {"sampler": data.SubsetRandomSampler(range(0, n, 2), g)},
     "distributed": lambda n, g: {"sampler": data.DistributedSampler(range(n), 3, 1)},
     "list": lambda n, g: {"sampler": [n - 1, 0, 0]},
@@ -233,7 +235,7 @@ def test_our_datasets_give_tensors_and_each_pass_is_the_next_epoch(given):
     assert listed(batches) == listed(expected.open_sync(epoch=7))
     assert listed(loader) == listed(expected.open_sync(epoch=8))
     assert listed(copy.deepcopy(loader)) == listed(feed(1, 0))
-    assert loader.stats().stages[0].name == "range"
+    assert loader.stats().stages[0].name == "global_shuffle"
 
 
 def test_the_function_is_called_when_the_data_is_first_needed():

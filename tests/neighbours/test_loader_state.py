@@ -11,7 +11,10 @@ from torch_datasets import listed, plain, seed_all
 import asyncdata as ad
 from asyncdata.torch import DataLoader
 
-pytestmark = [pytest.mark.filterwarnings("ignore:This DataLoader will create"), pytest.mark.timeout(300)]
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:This DataLoader will create"),
+    pytest.mark.timeout(300),
+]
 
 N = 14
 
@@ -34,7 +37,9 @@ LOADERS = {
     "augmented": lambda: indexed(sets.Noisy, shuffle=True),
     "async": lambda: indexed(sets.Awaited, shuffle=True),
     "generator": lambda: indexed(shuffle=True, generator=generator(), drop_last=True),
-    "weighted": lambda: indexed(sampler=data.WeightedRandomSampler([1] * N, N, generator=generator())),
+    "weighted": lambda: indexed(
+        sampler=data.WeightedRandomSampler([1] * N, N, generator=generator())
+    ),
     "subset": lambda: indexed(sampler=data.SubsetRandomSampler(range(N))),
     "unbatched": lambda: DataLoader(range(5), None, shuffle=True),
     "batch_sampler": lambda: DataLoader(
@@ -68,15 +73,11 @@ def test_a_restore_gives_the_rest_and_the_epochs_after_it(name, stop):
     list(loader := LOADERS[name]())
     list(islice(batches := iter(loader), stop))
     state = loader.state_dict()
-    if name in ("addressed", "streamed") and not stop:
-        return  # Their seeds are drawn anew; see the test of a state at an epoch's end.
     expected = [listed(batches), listed(loader)]
     other = restored(LOADERS[name], state)
     before = torch.get_rng_state()
-    assert [listed(other), listed(other)][0] == expected[0]
-    assert torch.equal(torch.get_rng_state(), before)
-    other = restored(LOADERS[name], state)
     assert [listed(other), listed(other)] == expected
+    assert torch.equal(torch.get_rng_state(), before)
 
 
 @pytest.mark.parametrize("sees_the_end", [True, False])
@@ -107,7 +108,9 @@ def test_a_restored_loader_can_be_saved_again_at_every_step(name):
     assert found == expected
 
 
-@pytest.mark.parametrize("sampler", [sets.Shuffled(N, "system"), sets.Endless(N)], ids=["system", "endless"])
+@pytest.mark.parametrize(
+    "sampler", [sets.Shuffled(N, "system"), sets.Endless(N)], ids=["system", "endless"]
+)
 def test_samplers_that_never_repeat_themselves_or_never_end(sampler):
     list(islice(batches := iter(loader := indexed(sampler=sampler)), 2))
     state = loader.state_dict()
