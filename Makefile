@@ -57,7 +57,7 @@ format: $(VENV)/.lint
 	$(BIN)/ruff check --fix .
 
 # Installs the peers in environments of their own, under bench/.work.
-bench: $(VENV)/.test
+bench: $(VENV)/.test $(NEIGHBOURS)/.installed
 	$(BIN)/python bench/compare.py $(ARGS)
 	$(BIN)/python bench/behaviour.py $(ARGS)
 	$(BIN)/python bench/tuning.py $(ARGS)
@@ -68,8 +68,9 @@ bench: $(VENV)/.test
 	$(if $(ARGS),,$(BIN)/python bench/scaling.py)
 	$(if $(ARGS),,$(BIN)/python bench/feed.py)
 	$(if $(ARGS),,$(BIN)/python bench/rollouts.py)
-	$(if $(ARGS),,$(BIN)/python bench/rate_limits.py)
 	$(if $(ARGS),,$(BIN)/python bench/jobs.py)
+	$(if $(ARGS),,$(NEIGHBOURS)/bin/python bench/dataloader.py)
+	$(if $(ARGS),,$(BIN)/python bench/rate_limits.py)
 
 clean:
 	rm -rf $(VENV) $(NEIGHBOURS) $(OLDEST) $(AZURITE) bench/.work

@@ -50,7 +50,7 @@ def _described(name, value):
     else:
         made_by_users = name in ad.__all__ and value is not ad.Dataset
         yield name + (_signature(value) if made_by_users else "")
-        protocols = ["iter", "next", "aiter", "anext", "enter", "aenter", "lt"]
+        protocols = ["iter", "next", "aiter", "anext", "enter", "aenter", "lt", "len"]
         yield from (
             f"{name}.__{each}__"
             for each in protocols

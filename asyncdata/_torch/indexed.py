@@ -24,7 +24,7 @@ from asyncdata._torch.passes import END, DirectCalls, Pass, Reader, Resume
 from asyncdata._torch.ranks import current_ranks
 from asyncdata._torch.torch_source import TorchSource, TunedWorkers, pinning
 
-_MOST_TUNED_WORKERS = 8  # Or twice the cores.
+_TUNED_BATCHES = 8  # Or twice the cores. Times `prefetch_factor`, it limits the tuned workers.
 _MOST_STORED = 10_000_000  # Indices. A longer epoch is replayed, whatever its sampler.
 
 
@@ -127,10 +127,11 @@ class IndexedPass(Pass):
         awaits, is_tuned = any(map(is_async, getters)), isinstance(given.num_workers, TunedWorkers)
         workers = given.num_workers
         if is_tuned:
-            workers = max(_MOST_TUNED_WORKERS, 2 * math.ceil(machine.cores()))
+            workers = max(_TUNED_BATCHES, 2 * math.ceil(machine.cores()))
         self._ahead = max(1, workers * (given.prefetch_factor or 1))
         in_processes = workers and not (awaits and is_tuned)
-        self._fetch = IndexedFetch(*source.fetch_arguments(workers if in_processes else 0))
+        most = self._ahead if is_tuned else workers
+        self._fetch = IndexedFetch(*source.fetch_arguments(most if in_processes else 0))
         self._pin = None
         if not (workers or awaits or self._is_async):
             self._pin = pinning(given.pin_memory)

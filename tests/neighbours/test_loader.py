@@ -1,9 +1,13 @@
 import asyncio
 import copy
 import gc
+import inspect
 import os
+import subprocess
+import sys
 import threading
 from itertools import islice
+from pathlib import Path
 
 import datasets
 import numpy as np
@@ -274,3 +278,19 @@ def test_a_script_needs_no_main_guard_and_ends_in_the_middle_of_an_epoch():
         """
     pid = int(run_program(program))
     assert pid != os.getpid() and not psutil.pid_exists(pid)
+
+
+def test_the_example_resumes_to_the_same_weights():
+    example = Path(__file__).parents[2] / "examples/replace_dataloader.py"
+    printed = subprocess.check_output([sys.executable, example], text=True)
+    assert printed.endswith("the same weights: True\n")
+
+
+def test_the_public_surface():
+    ours, torchs = (inspect.signature(kind).parameters for kind in (DataLoader, data.DataLoader))
+    assert [(p.name, p.default, p.kind) for p in ours.values()] == [
+        *((p.name, p.default, p.kind) for p in torchs.values()),
+        ("uneven", None, inspect.Parameter.KEYWORD_ONLY),
+    ]
+    own = {name for name in vars(DataLoader) if not name.startswith("_")}
+    assert own == {"set_epoch", "stats", "state_dict", "load_state_dict"}
