@@ -192,3 +192,16 @@ class Script:
 def unindexed(count):
     """Like `range`, whose pipelines are saved as a count, with no wait for their calls."""
     return ad.range(count).filter(lambda _: True, executor="inline")
+
+
+def mapped_from():
+    """A function for workers: the name of the file that an address is mapped from, or ""."""
+
+    def where(address):
+        for line in Path("/proc/self/maps").read_text().splitlines():
+            span, *fields = line.split(maxsplit=5)
+            start, end = (int(each, 16) for each in span.split("-"))
+            if start <= address < end:
+                return "".join(fields[4:])
+
+    return where

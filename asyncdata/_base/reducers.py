@@ -27,6 +27,37 @@ def reduce_element(value: Any) -> Any:
     return NotImplemented
 
 
+def tensor_from_array(tensor: Any) -> Any:
+    """Reduces a plain tensor to a NumPy view, whose memory pickle can leave out. Not for storing."""
+    torch = sys.modules["torch"]
+    is_plain = tensor.is_cpu and tensor.layout == torch.strided and not tensor.is_nested
+    if not is_plain or tensor.requires_grad or tensor.is_quantized or vars(tensor):
+        return NotImplemented
+    if tensor.is_conj() or tensor.is_neg() or not tensor.numel():
+        return NotImplemented
+    try:
+        return torch.from_numpy, (tensor.detach().numpy(),)
+    except TypeError:  # NumPy lacks its dtype.
+        same_size = getattr(torch, f"int{8 * tensor.element_size()}")
+        return methodcaller("view", tensor.dtype), (tensor.view(same_size),)
+    except RuntimeError:  # This torch was built for another NumPy.
+        return NotImplemented
+
+
+def reduce_result(value: Any) -> Any:
+    """As `reduce_element`, for a worker's results."""
+    if type(value) is not getattr(sys.modules.get("torch"), "Tensor", None):
+        return reduce_element(value)
+    if (reduced := tensor_from_array(value)) is NotImplemented:
+        return reduce_element(value)
+    if value.is_contiguous():
+        return reduced
+    # Only contiguous memory is left out of a pickle. An image is often one that was permuted.
+    order = sorted(range(value.ndim), key=value.stride, reverse=True)
+    back = [order.index(axis) for axis in range(value.ndim)]
+    return sys.modules["torch"].permute, (value.permute(order).contiguous(), back)
+
+
 def _reduce_tensor(tensor: Any) -> Any:
     torch = sys.modules["torch"]
     if tensor.layout != torch.strided or tensor.is_nested or tensor.requires_grad:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 from asyncdata._base.checks import AUTOTUNE
 from asyncdata._base.errors import Failure
 from asyncdata._calls.dispatcher import Dispatcher
-from asyncdata._calls.function import Function
+from asyncdata._calls.function import FETCH_SECONDS, Function
 from asyncdata._calls.job import Call, Job, part
 from asyncdata._calls.job_queue import JobQueue
 from asyncdata._calls.latest_calls import LatestCalls
@@ -167,7 +167,8 @@ class CallStage(UnaryStage[C]):
             room = min(_LANE_JOB_BYTES, self.ctx.run.byte_limit(self.place))
             size = max(self.meter.element_bytes, self._input_bytes) or room
             n = max(n, min(self.admitted, room // size))
-        seconds = self.function.slice if self.function.is_sync_on_loop() else _JOB_SECONDS
+        seconds = FETCH_SECONDS if self.function.fetches_together else _JOB_SECONDS
+        seconds = self.function.slice if self.function.is_sync_on_loop() else seconds
         n = min(n, self.function.profile.calls_in(seconds))
         n = min(n, self.ctx.run.options.max_read_ahead or n)
         return n if self._buffer_size == AUTOTUNE else min(n, self._buffer_size)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 Where: TypeAlias = Literal["inline", "thread", "process"]
 
 _MESSAGE_SECONDS = 0.04  # Makes the trip to a process about 2% of its work.
+FETCH_SECONDS = 0.1  # For one `__getitems__`, which may be a query that is slow for any number.
 _MESSAGE_BYTES = 1 << 22
 _SERVICE_LATENCY = 4.0  # Seconds, until it has been measured.
 _MOST_FIRST_TASKS, _MOST_FIRST_THREADS = 256, 64
@@ -40,6 +42,7 @@ class Function:
         self.meter = stage.meter
         self.profile = stage.place.slot(CallProfile)
         self.concurrent = concurrent
+        self.fetches_together = False  # It is a `__getitem__` with a `__getitems__` to use.
         self.wants_truth = False  # Whether it is a predicate.
         self.arrays: BatchArrays | None = None
         self.reuse: ReuseWatch | None = None
@@ -88,8 +91,18 @@ class Function:
     def calls_per_message(self) -> int:
         """How many inputs to send to a worker process at once."""
         fitting = _MESSAGE_BYTES // max(self.meter.element_bytes, 1)
-        quick = self.profile.calls_in(_MESSAGE_SECONDS)
+        quick = self.profile.calls_in(FETCH_SECONDS if self.fetches_together else _MESSAGE_SECONDS)
         return max(1, min(quick, fitting, self.stage.ctx.run.max_read_ahead))
+
+    def fetched_together(self, indices: list[Any]) -> list[Any]:
+        """The results of `__getitems__`. With none, each index gets a call of its own."""
+        getter: Any = self.fn
+        with suppress(Exception, SystemExit):
+            results = getter.__self__.__getitems__(indices.copy())
+            if type(results) is list and len(results) == len(indices):
+                return results
+            self.fetches_together = False  # It collates them.
+        return []
 
     def moved_by(self, error: BaseException) -> bool:
         """Moves the function to the loop if its first calls fail because their thread has none."""

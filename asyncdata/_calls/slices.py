@@ -9,6 +9,7 @@ from typing import Any
 
 from asyncdata._calls.awaitables import is_awaitable
 from asyncdata._calls.call_loop import NOTHING, call_and_watch_size
+from asyncdata._calls.function import FETCH_SECONDS
 from asyncdata._calls.job import Job, part
 from asyncdata._calls.job_queue import SMALL_RESULT, JobQueue
 from asyncdata._calls.profile import CHEAP_CALL, CHEAP_LONE_CALL
@@ -41,7 +42,11 @@ class Slicer:
         function, results = self._function, job.results
         signal = self._queue.signal if on_thread else None
         done = len(results)
-        count = max(1, min(function.profile.calls_in(function.slice), self._queue.admit(job)))
+        together = function.fetches_together and not function.profile.awaits
+        fitting = function.profile.calls_in(
+            FETCH_SECONDS if together and on_thread else function.slice
+        )
+        count = max(1, min(fitting, self._queue.admit(job)))
         watch = function.reuse if function.reuse is not None and function.reuse.left > 0 else None
         count = 1 if watch else count
         due, start = part(job.inputs, done, count), perf_counter()
@@ -50,6 +55,8 @@ class Slicer:
         if len(due) > 1 and isinstance(function.fn, PureFunction):
             with suppress(Exception):
                 results += function.fn._call_many(due) or ()
+        elif len(due) > 1 and together:
+            results += function.fetched_together(due)
         inputs = iter(due if len(results) == done else ())
         try:
             while (other := self._call_each(job, inputs, signal)) is not NOTHING:

@@ -9,9 +9,10 @@ from functools import partial
 from typing import Any
 
 from asyncdata._base.checks import AUTOTUNE
-from asyncdata._base.errors import Failure
+from asyncdata._base.errors import Failure, add_note
 from asyncdata._calls.call_stage import CallStage
 from asyncdata._calls.function import Wrapped
+from asyncdata._calls.getitems import has_getitems
 from asyncdata._calls.job import Call
 from asyncdata._calls.job_queue import SMALL_RESULT
 from asyncdata._calls.latest_calls import LatestCalls
@@ -123,6 +124,9 @@ class MapStage(CallStage[Map]):
         self._may_call_again = self._ordered and not (node.has_effects or node.call.journal)
         self._inputs = History()  # Indices or paths, for when the input stage cannot rewind.
         self._is_source = node.name in _SOURCES
+        # A seed and a timeout are for one element.
+        if node.name == "from_source" and node.random is None and node.call.timeout is None:
+            self.function.fetches_together = has_getitems(getattr(node.call.fn, "__self__", None))
         self._own_failures: deque[int] = deque()  # The stage's position at each.
 
     def _outputs(self, inputs: list[Any], results: list[Any]) -> list[Any]:
@@ -151,6 +155,13 @@ class MapStage(CallStage[Map]):
     ) -> Failure:
         first, step = self.node.numbering
         return super().fail(error, first + step * (position or 0), truncates=truncates)
+
+    def fail_call(self, error: BaseException, position: int, given: Any) -> Failure:
+        failure = super().fail_call(error, position, given)
+        if failure.stage == "from_source":
+            index = given if self.node.random is None else given[1]
+            add_note(failure.error, f"at index {index} of the source", "at index ")
+        return failure
 
     def element_in(self, given: Any) -> Any:
         if self._is_source:

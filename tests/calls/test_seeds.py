@@ -62,7 +62,7 @@ async def test_draws_differ_by_seed_epoch_pass_and_rank(pool):
         return ad.from_source(noisy(), seed=seed, executor=pool)
 
     ds = make().repeat(2)
-    rows = [*await ds.to_list(), *await ds.to_list(), *await make(2).to_list()]
+    rows = [*await outcomes(ds), *await outcomes(ds), *await make(2).to_list()]
     for rank in range(2):
         rows += await make().shard(2, rank).to_list()
         rows += await make().partition(3, rank).to_list()

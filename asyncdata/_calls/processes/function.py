@@ -5,10 +5,10 @@ from __future__ import annotations
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from time import perf_counter
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from asyncdata._base.errors import WorkerDiedError, add_note
 from asyncdata._base.pickling import dump_element, dumps
@@ -18,8 +18,11 @@ from asyncdata._calls.processes.generators import held_generators
 from asyncdata._calls.processes.pool import ClosedError, WorkerPool
 from asyncdata._calls.processes.process import Copier, Process, Result
 from asyncdata._calls.processes.settings import current_settings
-from asyncdata._calls.processes.worker import CPU_MICROSECONDS, DONE, STOP
+from asyncdata._calls.processes.sharing import Pickled, pickled
+from asyncdata._calls.processes.worker import CPU_MICROSECONDS, DONE, STARTED, STOP
 from asyncdata._stored.contents import digest_of_values
+
+T = TypeVar("T")
 
 _LOOK_EVERY = 0.02  # For results behind a slow call, a timeout, or the close.
 _TIME_TO_FINISH = 0.2  # For a call, once its stage has closed.
@@ -38,22 +41,22 @@ class ProcessFunction:
         if isinstance(fn, Wrapped):
             self._fn, self._wrapper = fn.args[0], (fn.func, *fn.args[1:])
         self._pool = pool
-        self._payload: tuple[Any, tuple[Any, ...]] | None = None
+        self._payload: tuple[Pickled, tuple[Any, ...]] | None = None
         # An object of ours that has its own `Reseeder` says so with `_reseeds = True`.
         reseeds = self._function.spec.reseeds or getattr(type(self._fn), "_reseeds", False)
         self._checks_generators = not (self._function.spec.pure or reseeds)
         self._same: bool | None = None
         self._lock = threading.Lock()
 
-    def _pickled(self) -> tuple[Any, tuple[Any, ...]]:
+    def _pickled(self) -> tuple[Pickled, tuple[Any, ...]]:
         """The function, and the other arguments of `Worker.load`."""
         with self._lock:
             if self._payload is None:
                 resource = self._function.spec.resource
                 self._payload = (
-                    _packed(self._fn, "fn"),
+                    _packed(self._fn, "fn", pickled),
                     (
-                        resource and _packed(resource, "resource"),
+                        resource and _packed(resource, "resource", pickled),
                         pickle.dumps(current_settings()),
                         self._wrapper and dumps(self._wrapper),
                         self._function.seed,
@@ -72,7 +75,7 @@ class ProcessFunction:
         try:
             if loads or process.arguments != arguments:
                 process.loaded, process.arguments = None if loads else fn, None
-                self._request(process, "load", sys.path, fn if loads else None, *arguments)
+                self._load(process, fn if loads else None, *arguments)
             process.loaded, process.arguments = fn, arguments  # The same objects compare at once.
             if loads:
                 self._check_generators(process)
@@ -94,8 +97,15 @@ class ProcessFunction:
             process.terminate()
         return False
 
-    def _request(self, process: Process, *message: Any) -> None:
-        process.send(*message)
+    def _load(
+        self, process: Process, fn: Pickled | None, resource: Pickled | None, *others: Any
+    ) -> None:
+        packed = [each and each.for_worker() for each in (fn, resource)]
+        files = [file for each in (fn, resource) if each for file in each.files]
+        self._request(process, "load", sys.path, *packed, *others, files=files)
+
+    def _request(self, process: Process, *message: Any, files: Sequence[int] = ()) -> None:
+        process.send(*message, files=files)
         while not process.replied(_LOOK_EVERY):
             if self._queue.closed or self._pool.closed:
                 self._leave(process)
@@ -179,7 +189,8 @@ class ProcessFunction:
                     yield [Result(error, True, 0.0)]
                     return
                 break
-        process.start(packed)
+        together = self._function.fetches_together and len(packed) > 1
+        process.start(packed, together)
         count = 0
         try:
             with closing(self._watch(process, len(packed), interruptible)) as looks:
@@ -190,6 +201,9 @@ class ProcessFunction:
         except (WorkerDiedError, TimeoutError) as error:
             found = list(process.new_results(copiers))
             yield found
+            if together and not process.header[STARTED]:
+                self._function.fetches_together = False  # Single calls will show whose fault it is.
+                return
             # Between two calls, it is no element's fault. A retry needs an answer all the same.
             if count + len(found) < len(packed) and (process.in_a_call or not count + len(found)):
                 yield [Result(error, True, 0.0)]
@@ -220,7 +234,7 @@ class ProcessFunction:
         yield
 
 
-def _packed(value: Any, what: str, dump: Callable[[Any], bytes] = dumps) -> bytes:
+def _packed(value: Any, what: str, dump: Callable[[Any], T]) -> T:
     try:
         return dump(value)
     except Exception as error:

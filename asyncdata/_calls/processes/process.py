@@ -8,19 +8,20 @@ import signal
 import struct
 import subprocess
 import sys
-import tempfile
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache
 from itertools import accumulate, pairwise
 from multiprocessing.connection import Pipe
+from multiprocessing.reduction import send_handle
 from time import perf_counter
 from typing import Any, NamedTuple, TypeAlias
 
 from asyncdata._base.errors import WorkerDiedError
 from asyncdata._base.pickling import loads
 from asyncdata._calls.processes import worker
+from asyncdata._calls.processes.shared_copies import shared_file
 from asyncdata._calls.processes.worker import (
     DONE,
     ENTRY,
@@ -57,14 +58,6 @@ def unpacked_error(packed: Any) -> BaseException:
     error, text = loads(packed)
     object.__setattr__(error, "__cause__", RemoteTraceback(f"in a worker process:\n{text}"))
     return error  # type: ignore[no-any-return]
-
-
-def _shared_file() -> int:
-    """With no name, so nothing is left behind; and not in /dev/shm, which containers keep small."""
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("asyncdata")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
 
 
 def _read(file: int, size: int, offset: int) -> Any:
@@ -107,8 +100,8 @@ class Process:
             watched, parent_pipe = os.pipe()
             ours.callback(os.close, parent_pipe)
             theirs.callback(os.close, watched)
-            ours.callback(os.close, index_file := _shared_file())
-            ours.callback(os.close, data_file := _shared_file())
+            ours.callback(os.close, index_file := shared_file())
+            ours.callback(os.close, data_file := shared_file())
             self._files = (index_file, data_file)
             os.ftruncate(index_file, HEADER_BYTES)
             shared = ours.enter_context(mmap.mmap(index_file, HEADER_BYTES))
@@ -143,9 +136,11 @@ class Process:
     def in_a_call(self) -> bool:
         return self.header[STARTED] > self.header[DONE]
 
-    def send(self, *message: Any) -> None:
+    def send(self, *message: Any, files: Sequence[int] = ()) -> None:
         with suppress(ConnectionError):  # The reply shows that it has died.
             self._socket.send(message)
+            for file in files:
+                send_handle(self._socket, file, self._popen.pid)
 
     def replied(self, within: float) -> bool:
         """Raises what the request raised, or `WorkerDiedError`."""
@@ -183,14 +178,14 @@ class Process:
         hint = ". The system does that when memory runs out" if code == -signal.SIGKILL else ""
         return WorkerDiedError(f"worker process {self._popen.pid} {how}{hint}")
 
-    def start(self, inputs: list[bytes]) -> None:
+    def start(self, inputs: list[bytes], together: bool) -> None:
         if self._index_at + self._data_at > 8 * worker.ENOUGH_BYTES:
             os.ftruncate(self._files[0], HEADER_BYTES)
             self._data = memoryview(b"")
             os.ftruncate(self._files[1], 0)
         self._index_at = self.header[INDEX_BYTES] = HEADER_BYTES
         self._data_at = self.header[STARTED] = self.header[DONE] = self.header[STOP] = 0
-        self.send("run", inputs)
+        self.send("run", inputs, together)
 
     def _copied_to_batch(self, body: bytes, sizes: tuple[int, ...], copier: Copier) -> list[Any]:
         """The result, if all its arrays could go straight from the shared file to their batch."""

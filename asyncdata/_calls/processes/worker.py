@@ -21,6 +21,7 @@ from contextlib import ExitStack, suppress
 from functools import cache, partial
 from importlib.machinery import SourceFileLoader
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
 from time import perf_counter, process_time
 from types import ModuleType
 from typing import Any
@@ -34,6 +35,8 @@ HEADER_BYTES = 64
 ENTRY = struct.Struct("<?dIQ")  # Failed, seconds, buffers, pickle's size; then those sizes.
 ENOUGH_BYTES = 1 << 23  # Of results, after which the rest of the inputs go back.
 _SMALL_BUFFER = 2048
+# Without it, a file that is larger than the RAM cannot be mapped copy-on-write.
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 
 
 @cache
@@ -47,7 +50,7 @@ def _helper(name: str) -> Any:
 
 def _reduce(array: Any) -> Any:
     if type(array) is not getattr(sys.modules.get("numpy"), "ndarray", None):
-        return _helper("../../_base/reducers").reduce_element(array)
+        return _helper("../../_base/reducers").reduce_result(array)
     if not array.flags.writeable:
         array = array.copy()  # Pickle would keep it read-only, as Pillow makes them.
     dtype = array.dtype
@@ -88,6 +91,27 @@ def pickled_apart(value: Any, pickler: Any) -> tuple[bytes, list[memoryview]]:
     return stream.getvalue(), buffers
 
 
+def unpickled(packed: Any, copies: dict[int, int]) -> Any:
+    """For a `Pickled`. Its arrays are copy-on-write, so that a write stays in this worker."""
+    data, sources, buffers = packed
+    views = [_mapped(copies[s]) if isinstance(s, int) else _mapped_file(*s[:2]) for s in sources]
+    return pickle.loads(data, buffers=[views[n][at : at + size] for n, at, size in buffers])
+
+
+def _mapped(file: int) -> memoryview:
+    return memoryview(mmap.mmap(file, 0, mmap.MAP_PRIVATE | _NO_RESERVE))
+
+
+def _mapped_file(path: bytes, inode: int) -> memoryview:
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        if os.fstat(file.fileno()).st_ino == inode:
+            return _mapped(file.fileno())
+    raise FileNotFoundError(
+        f"{os.fsdecode(path)} has been removed or replaced, but the function holds an array that "
+        "is mapped from it, and a new worker needs that"
+    )
+
+
 def _packed_error(error: BaseException) -> bytes:
     from asyncdata._base.pickling import dumps, portable
 
@@ -118,7 +142,10 @@ class Terminated(BaseException):
 
 
 class Worker:
-    def __init__(self, header: memoryview, index_file: int, data_file: int) -> None:
+    def __init__(
+        self, parent: Connection, header: memoryview, index_file: int, data_file: int
+    ) -> None:
+        self._parent = parent
         self._header, self._index_file, self._data_file = header, index_file, data_file
         self._seeds = _helper("generators").GlobalSeeds()
         self._pickler: Any = _PlainPickler  # Much quicker, for as long as it will do.
@@ -127,7 +154,7 @@ class Worker:
         self._seed: int | None = None
         self._reseeder: Any = None
         self._settings: dict[str, Any] = {}
-        self._resource: bytes | None = None
+        self._resource: Any = None
         self._last_arguments: tuple[Any, ...] = ()
         self._held = ExitStack()
         self._runner: Any = None
@@ -143,20 +170,29 @@ class Worker:
         self._runner = self._runner or asyncio.Runner()
         return self._runner.run(wait())
 
-    def load(
+    def load(self, path: list[str], function: Any, resource: Any, *others: Any) -> None:
+        """With no `function`, it keeps the one that it has. Files of shared copies follow."""
+        sources = [source for packed in (function, resource) if packed for source in packed[1]]
+        received = [(s, recv_handle(self._parent)) for s in sources if isinstance(s, int)]
+        try:
+            sys.path[:] = [*path, *(added for added in sys.path if added not in path)]
+            self._load(dict(received), function, resource, *others)
+        finally:
+            for _, file in received:
+                os.close(file)
+
+    def _load(
         self,
-        path: list[str],
-        function: bytes | None,
-        resource: bytes | None,
+        copies: dict[int, int],
+        function: Any,
+        resource: Any,
         settings: bytes,
         wrapper: bytes | None,
         seed: int | None,
     ) -> None:
-        """With no `function`, it keeps the one that it has."""
-        sys.path[:] = [*path, *(added for added in sys.path if added not in path)]
         if function is not None:
             self._function, self._call, self._reseeder = print, print, None
-            self._function = pickle.loads(function)
+            self._function = unpickled(function, copies)
         self._call, self._seed = self._function, seed
         if wrapper is not None:
             outer, *arguments = pickle.loads(wrapper)
@@ -165,7 +201,7 @@ class Worker:
             self._call = lambda entry, *last: self._function(entry[1], *last)
         if seed is not None and self._reseeder is None:
             self._reseeder = _helper("generators").Reseeder(self._function)
-        factory = resource and pickle.loads(resource)
+        factory = resource and resource != self._resource and unpickled(resource, copies)
         before, self._settings = self._settings, pickle.loads(settings)
         _helper("settings").apply_settings(self._settings, before)
         self._seeds.after_imports()
@@ -209,13 +245,25 @@ class Worker:
         self._pickler = cloud_pickler()
         return pickled_apart(result, self._pickler)
 
-    def run(self, inputs: list[bytes]) -> None:
+    def _fetched_together(self, inputs: list[bytes]) -> list[Any]:
+        """The results of `__getitems__`, last first. With none, each index gets a call of its own."""
+        source: Any = self._function
+        with suppress(Exception):
+            results = source.__self__.__getitems__(list(map(pickle.loads, inputs)))
+            if type(results) is list and len(results) == len(inputs):
+                return results[::-1]
+        Terminated.again()
+        return []
+
+    def run(self, inputs: list[bytes], together: bool) -> None:
         header, index_at, data_at = self._header, HEADER_BYTES, 0
-        cpu = process_time()
+        cpu, start = process_time(), perf_counter()
+        fetched = self._fetched_together(inputs) if together else []
+        share = (perf_counter() - start) / len(inputs)
         for packed in inputs:
-            if header[STOP] or index_at + data_at > ENOUGH_BYTES:
+            if not fetched and (header[STOP] or index_at + data_at > ENOUGH_BYTES):
                 break
-            start, failed = perf_counter(), False
+            start, failed = perf_counter() - share, False
             try:
                 try:
                     element = pickle.loads(packed)  # Its imports are not held against `timeout`.
@@ -224,7 +272,9 @@ class Worker:
                 self._seeds.after_imports()
                 if self._seed is not None:
                     self._reseeder.seed(self._seed + element[0])
-                result = self._awaited(self._call(element, *self._last_arguments))
+                result = self._awaited(
+                    fetched.pop() if fetched else self._call(element, *self._last_arguments)
+                )
                 body, buffers = self._pack(result)
                 end = data_at
                 for buffer in buffers:
@@ -287,7 +337,7 @@ def main() -> None:
     parent = Connection(socket)
     with suppress(EOFError, ConnectionError, Terminated), ExitStack() as stack:
         _handle_signals(header)
-        worker = Worker(header, index_file, data_file)
+        worker = Worker(parent, header, index_file, data_file)
         sys.path[:], sys.argv[:] = parent.recv()
         stack.callback(worker.leave)
         while True:
