@@ -68,6 +68,7 @@ bench: $(VENV)/.test
 	$(if $(ARGS),,$(BIN)/python bench/scaling.py)
 	$(if $(ARGS),,$(BIN)/python bench/feed.py)
 	$(if $(ARGS),,$(BIN)/python bench/rollouts.py)
+	$(if $(ARGS),,$(BIN)/python bench/workers.py)
 	$(if $(ARGS),,$(BIN)/python bench/rate_limits.py)
 	$(if $(ARGS),,$(BIN)/python bench/jobs.py)
 

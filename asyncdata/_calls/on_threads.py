@@ -45,7 +45,9 @@ class ThreadExecutor:
         rest_at = perf_counter() + _REST_EVERY
         job = queue.next_job(first=True)
         while job is not None:
-            if job.pending is None:
+            if job.pending is None and function.fetches_together and len(job.inputs) == 1:
+                self._slicer.run_with_next_jobs(job)
+            elif job.pending is None:
                 self._slicer.run(job, on_thread=True)
             if job.pending is not None:
                 return job

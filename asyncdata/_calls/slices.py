@@ -38,6 +38,32 @@ class Slicer:
             *arguments, perf_counter() + 2 * function.slice, self._quick_size, largest
         )
 
+    def run_with_next_jobs(self, job: Job) -> None:
+        """On a thread: one `__getitems__` for this job of one index, and a share of those waiting."""
+        queue, function, jobs = self._queue, self._function, [job]
+        share = -(-(len(queue.waiting) + 1) // queue.limit)
+        count = 1 if function.profile.awaits else min(function.calls_per_message(), share)
+        while len(jobs) < count and (other := queue.next_job(False, len(jobs))):
+            if other.pending is not None or len(other.inputs) > 1:
+                queue.put_back(other)
+                break
+            jobs.append(other)
+        start, cpu = perf_counter(), thread_time()
+        if len(jobs) > 1 and (made := function.fetched_together([j.inputs[0] for j in jobs])):
+            for each, result in zip(jobs, made, strict=True):
+                function.succeeded(each, result)
+            seconds = perf_counter() - start
+            function.profile.record(len(jobs), seconds, cheap_below=0)
+            function.meter.time(len(jobs), seconds)
+            function.meter.cpu += thread_time() - cpu
+        else:
+            for each in jobs:
+                if each is job or not queue.signal.interrupted:
+                    self.run(each, on_thread=True)
+        for other in reversed(jobs[1:]):
+            queue.put_back(other)
+        queue.signal.results_to_skip -= len(jobs) - 1
+
     def run(self, job: Job, on_thread: bool) -> None:
         function, results = self._function, job.results
         signal = self._queue.signal if on_thread else None

@@ -11,11 +11,12 @@ PLACES = pytest.mark.parametrize(
     "arguments",
     [
         {},
+        {"concurrency": 2},
         {"executor": "inline"},
         {"executor": "process"},
         {"executor": "process", "concurrency": 2},
     ],
-    ids=["thread", "inline", "process", "processes"],
+    ids=["thread", "threads", "inline", "process", "processes"],
 )
 
 

@@ -105,7 +105,8 @@ class ProcessFunction:
         self._request(process, "load", sys.path, *packed, *others, files=files)
 
     def _request(self, process: Process, *message: Any, files: Sequence[int] = ()) -> None:
-        process.send(*message, files=files)
+        process.send(*message)
+        process.send_files(files)
         while not process.replied(_LOOK_EVERY):
             if self._queue.closed or self._pool.closed:
                 self._leave(process)

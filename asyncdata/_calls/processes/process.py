@@ -136,9 +136,12 @@ class Process:
     def in_a_call(self) -> bool:
         return self.header[STARTED] > self.header[DONE]
 
-    def send(self, *message: Any, files: Sequence[int] = ()) -> None:
+    def send(self, *message: Any) -> None:
         with suppress(ConnectionError):  # The reply shows that it has died.
             self._socket.send(message)
+
+    def send_files(self, files: Sequence[int]) -> None:
+        with suppress(ConnectionError):
             for file in files:
                 send_handle(self._socket, file, self._popen.pid)
 
