@@ -25,7 +25,7 @@ from asyncdata._torch.ranks import Ranks, tell_worker
 _STEP, _MASK = 0x9E3779B97F4A7C15, 2**64 - 1
 
 
-@dataclass
+@dataclass(eq=False)
 class Fetch:
     dataset: Any
     collate_fn: Callable[[Any], Any]
@@ -33,6 +33,9 @@ class Fetch:
     workers: int  # 0 if it stays in this process.
     worker_init_fn: Callable[[int], object] | None
     ranks: Ranks
+
+    _reseeds = True
+    _pickled_once = False
 
     def _become_worker(self, number: int, base_seed: int, *, calls_init: bool = True) -> None:
         """As torch sets up its own, with the same seeds."""
@@ -138,7 +141,7 @@ def _name_sample(error: Exception, index: Any) -> None:
     add_note(error, f"in the dataset's sample at index {index!r:.200}", "in the dataset's sample")
 
 
-@dataclass
+@dataclass(eq=False)
 class IterableFetch(Fetch):
     """It keeps its iterator between calls. One that finds none, or another, starts again and skips."""
 

@@ -30,9 +30,18 @@ _MOST_STORED = 10_000_000  # Indices. A longer epoch is replayed, whatever its s
 
 class IndexedSource(TorchSource):
     kind = "an indexed dataset"
+    _persistent: IndexedFetch | None = None
 
     def open(self, is_async: bool, resume: Resume | None) -> Pass:
         return IndexedPass(self, is_async, resume)
+
+    def fetch(self, workers: int) -> IndexedFetch:
+        if self._persistent is not None:
+            return self._persistent
+        fetch = IndexedFetch(*self.fetch_arguments(workers))
+        if self.given.persistent_workers and workers:
+            self._persistent, fetch._pickled_once = fetch, True
+        return fetch
 
     def outline(self) -> dict[str, Any]:
         sampler = type(self.given.sampler).__name__
@@ -131,7 +140,7 @@ class IndexedPass(Pass):
         self._ahead = max(1, workers * (given.prefetch_factor or 1))
         in_processes = workers and not (awaits and is_tuned)
         most = self._ahead if is_tuned else workers
-        self._fetch = IndexedFetch(*source.fetch_arguments(most if in_processes else 0))
+        self._fetch = source.fetch(most if in_processes else 0)
         self._pin = None
         if not (workers or awaits or self._is_async):
             self._pin = pinning(given.pin_memory)

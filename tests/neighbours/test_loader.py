@@ -135,6 +135,13 @@ def test_workers_know_who_they_are_and_last_as_long_as_the_loader():
         gc.enable()
 
 
+def test_persistent_workers_keep_the_dataset_as_it_was():
+    loader = DataLoader(dataset := sets.Numbers(3), 3, num_workers=1, persistent_workers=True)
+    assert listed(loader) == [[0, 1, 2]]
+    dataset.bad = (1,)
+    assert listed(loader) == [[0, 1, 2]]
+
+
 def test_workers_see_a_change_to_the_dataset_in_the_next_epoch():
     loader = DataLoader(dataset := sets.Numbers(3), 3, num_workers=1)
     assert listed(loader) == [[0, 1, 2]]

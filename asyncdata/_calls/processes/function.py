@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from time import perf_counter
 from typing import Any, NoReturn, TypeVar
+from weakref import WeakKeyDictionary
 
 from asyncdata._base.errors import WorkerDiedError, add_note
 from asyncdata._base.pickling import dump_element, dumps
@@ -29,6 +30,18 @@ _TIME_TO_FINISH = 0.2  # For a call, once its stage has closed.
 _TIME_TO_CATCH_UP = 5.0  # The same in a `ProcessPool`, where only the next stage waits for it.
 _TIME_TO_UNPICKLE = 60.0  # Beyond a timeout, since an element can import a large library.
 _PLAIN = frozenset({int, float, str, bytes})
+
+
+_first_pickles: WeakKeyDictionary[Any, Pickled] = WeakKeyDictionary()
+
+
+def _pickled_function(fn: Any) -> Pickled:
+    """An object of ours whose later changes are not for the workers has `_pickled_once = True`."""
+    if not (type(fn).__module__.startswith("asyncdata.") and getattr(fn, "_pickled_once", False)):
+        return _packed(fn, "fn", pickled)
+    if fn not in _first_pickles:
+        _first_pickles[fn] = _packed(fn, "fn", pickled)
+    return _first_pickles[fn]
 
 
 class ProcessFunction:
@@ -54,7 +67,7 @@ class ProcessFunction:
             if self._payload is None:
                 resource = self._function.spec.resource
                 self._payload = (
-                    _packed(self._fn, "fn", pickled),
+                    _pickled_function(self._fn),
                     (
                         resource and _packed(resource, "resource", pickled),
                         pickle.dumps(current_settings()),
