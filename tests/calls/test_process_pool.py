@@ -223,3 +223,18 @@ async def test_a_state_can_hold_an_inner_dataset_with_a_pool(pool):
         return ad.range(2).flat_map(lambda x: ad.range(3).map(abs, executor=pool))
 
     assert await resumed(make, [1, 3]) == [0, 1, 2] * 2 and len(children()) == 1
+
+
+async def test_breaking_out_of_loops_starts_no_more_workers(pool):
+    ds = ad.range(1000).map(lambda _: time.sleep(0.002), concurrency=2, executor=pool)
+    seen = set()
+    for _ in range(10):
+        async for _ in ds:
+            break
+        seen.update(children())
+    await until(lambda: leftovers() == children())
+    for _ in range(10):
+        for _ in ds:
+            break
+        seen.update(children())
+    assert len(seen) <= 2

@@ -143,3 +143,9 @@ def test_a_reseeder_gives_each_key_and_generator_a_stream():
     keys = [0, 1, 2**32, 2**63, 2**64 - 1]
     rows = list(map(draws, keys))
     assert all_differ(rows) and rows[::-1] == list(map(draws, keys[::-1]))
+
+
+def test_a_reseeder_reaches_the_generators_of_many_parts():
+    parts = [{"generator": random.Random(0)} for _ in range(500)]
+    Reseeder(parts).seed(1)
+    assert all_differ([[part["generator"].random() for part in parts]])

@@ -24,8 +24,8 @@ from types import (
 )
 from typing import Any
 
-_MOST_OBJECTS = 5000
-_MOST_PARTS = 64  # Of one list or dict, which may be a dataset's index.
+# How far to search: objects in all, and parts of one list or dict, which may be a dataset's index.
+_FOR_A_WARNING, _FOR_SEEDING = (5000, 64), (100_000, 1024)
 _ATOMS = frozenset({int, float, bool, str, bytes, type(None)})
 _LIBRARIES = ("numpy.random", "torch")
 _BITS_64, _BITS_128 = 2**64 - 1, 2**128 - 1
@@ -72,7 +72,9 @@ class Reseeder:
     """
 
     def __init__(self, obj: Any) -> None:
-        held = [generator for _, generator in _held(obj) if not _is_global(generator)]
+        held = [
+            generator for _, generator in _held(obj, *_FOR_SEEDING) if not _is_global(generator)
+        ]
         self._seeders: dict[int, Callable[[int], object]] = {0: random.seed}
         self._seeders.update(enumerate(map(_seeder, held), 1 + len(_LIBRARIES)))
         self._missing = dict(enumerate(_LIBRARIES, 1))
@@ -168,14 +170,14 @@ def _seeder(generator: Any) -> Callable[[int], object]:
 
 def held_generators(function: Any) -> dict[str, str]:
     """The state of each generator that the function can reach, by the path that leads to it."""
-    return {path: repr(_state(generator)) for path, generator in _held(function)}
+    return {path: repr(_state(generator)) for path, generator in _held(function, *_FOR_A_WARNING)}
 
 
-def _held(function: Any) -> list[tuple[str, Any]]:
+def _held(function: Any, most_objects: int, most_parts: int) -> list[tuple[str, Any]]:
     found = []
     seen: dict[int, Any] = {}  # Holding a value keeps its id in use.
     queue = deque([(_name(function), function)])
-    while queue and len(seen) < _MOST_OBJECTS:
+    while queue and len(seen) < most_objects:
         path, value = queue.popleft()
         if type(value) not in _ATOMS and id(value) not in seen:
             seen[id(value)] = value
@@ -183,7 +185,7 @@ def _held(function: Any) -> list[tuple[str, Any]]:
                 if _state(value) is not None:
                     found.append((path, value))
                 else:
-                    queue += _parts(path, value)
+                    queue += _parts(path, value, most_parts)
     return found
 
 
@@ -206,7 +208,7 @@ def _is_a(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def _parts(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _parts(path: str, value: Any, most_parts: int) -> Iterator[tuple[str, Any]]:
     if isinstance(value, MethodType | BuiltinMethodType):
         yield path, value.__self__
         yield path, getattr(value, "__func__", None)
@@ -216,9 +218,9 @@ def _parts(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, FunctionType):
         yield from _variables(value)
     elif isinstance(value, dict):
-        yield from ((f"{path}[{key!r}]", value[key]) for key in list(islice(value, _MOST_PARTS)))
+        yield from ((f"{path}[{key!r}]", value[key]) for key in list(islice(value, most_parts)))
     elif isinstance(value, list | tuple):
-        yield from ((f"{path}[{at}]", part) for at, part in enumerate(value[:_MOST_PARTS]))
+        yield from ((f"{path}[{at}]", part) for at, part in enumerate(value[:most_parts]))
     elif not isinstance(value, ModuleType | type):
         fields = getattr(value, "__dict__", {})
         yield from ((f"{path}.{name}", part) for name, part in list(fields.items()))
@@ -232,7 +234,11 @@ def _parts(path: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 def _is_library(kind: type) -> bool:
     file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
-    return kind.__module__ == "builtins" or file.startswith((sys.prefix, sys.base_prefix))
+    return _is_standard(kind.__module__) or "-packages" in file
+
+
+def _is_standard(module: str | None) -> bool:
+    return str(module).partition(".")[0] in sys.stdlib_module_names
 
 
 def _names_in(code: CodeType) -> list[str]:
@@ -242,7 +248,9 @@ def _names_in(code: CodeType) -> list[str]:
 
 def _variables(function: FunctionType) -> Iterator[tuple[str, Any]]:
     code, names = function.__code__, function.__globals__
-    if "site-packages" in code.co_filename and not function.__closure__:
+    if (
+        "site-packages" in code.co_filename or _is_standard(names.get("__name__"))
+    ) and not function.__closure__:
         return  # A library's own generators, as for names of temporary files, are not the data's.
     mentioned = _names_in(code)
     for name, value in ((name, names[name]) for name in mentioned if name in names):
