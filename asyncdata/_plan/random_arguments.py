@@ -92,6 +92,9 @@ class Reseeding(RandomArgument):
     def of(cls, seed: Any, passed: RandomUniform | None = None) -> RandomArgument | None:
         return passed if seed is None else cls(Seed.of(seed), passed)
 
+    def _outline(self) -> dict[str, Any]:
+        return {"seed": self._seed} | ({} if self.passed is None else {"random": self.passed})
+
 
 @dataclass(frozen=True)
 class RandomPredicate:
