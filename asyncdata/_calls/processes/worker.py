@@ -7,6 +7,7 @@ wake-up for each, yet finds them all behind a slow call, or after this process i
 
 from __future__ import annotations
 
+import gc
 import io
 import mmap
 import os
@@ -157,6 +158,7 @@ class Worker:
         self._resource: Any = None
         self._last_arguments: tuple[Any, ...] = ()
         self._held = ExitStack()
+        self._has_loaded = False
         self._runner: Any = None
 
     def _awaited(self, value: Any) -> Any:
@@ -174,10 +176,18 @@ class Worker:
         """With no `function`, it keeps the one that it has. Files of shared copies follow."""
         sources = [source for packed in (function, resource) if packed for source in packed[1]]
         received = [(s, recv_handle(self._parent)) for s in sources if isinstance(s, int)]
+        is_first, self._has_loaded = not self._has_loaded, True
+        if is_first:  # Collecting would add a sixth to the time of importing torch.
+            gc.disable()
+        elif function is not None:
+            gc.unfreeze()  # So that the old function can go.
         try:
             sys.path[:] = [*path, *(added for added in sys.path if added not in path)]
             self._load(dict(received), function, resource, *others)
         finally:
+            if is_first:
+                gc.freeze()
+                gc.enable()
             for _, file in received:
                 os.close(file)
 
