@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 from asyncdata._base.checks import AUTOTUNE
 from asyncdata._base.errors import Failure
 from asyncdata._calls.dispatcher import Dispatcher
-from asyncdata._calls.function import Function
+from asyncdata._calls.function import FETCH_SECONDS, Function
 from asyncdata._calls.job import Call, Job, part
 from asyncdata._calls.job_queue import JobQueue
 from asyncdata._calls.latest_calls import LatestCalls
@@ -63,9 +63,15 @@ class CallStage(UnaryStage[C]):
         self.function = Function(self, node.call, concurrency is not None)
         self.function.wants_truth = self.wants_truth
         self._concurrency: Setting | None = None
+        if (pool := node.call.pool) is not None:
+            pool._check_open()
         if concurrency is not None:
             start = _first_concurrency(self.ctx.run, self.function)
+            tuned = pool._tuned if pool is not None and concurrency == AUTOTUNE else {}
+            if (last := tuned.get(node.place_key)) is not None and self.ctx.run.autotune:
+                start = last.value
             self._concurrency = self.place.setting("concurrency", concurrency, start)
+            tuned[node.place_key] = self._concurrency
             self._concurrency.most = buffer_size if buffer_size != AUTOTUNE else None
             self.place.role = Role.CALLS
         self._buffer_size = buffer_size or AUTOTUNE
@@ -113,6 +119,8 @@ class CallStage(UnaryStage[C]):
         if self.node.call.resource is not None and self.function.where() != "process":
             value = await self.enter_resource(self.node.call.resource)
             self.function.fn = lambda element: fn(element, value)
+        if self.open_failures is not None and self.node.has_effects:
+            self.function.protect_inputs()
         if self.node.call.journal is not None:
             from asyncdata._calls.journaling import open_journal
 
@@ -161,7 +169,8 @@ class CallStage(UnaryStage[C]):
             room = min(_LANE_JOB_BYTES, self.ctx.run.byte_limit(self.place))
             size = max(self.meter.element_bytes, self._input_bytes) or room
             n = max(n, min(self.admitted, room // size))
-        seconds = self.function.slice if self.function.is_sync_on_loop() else _JOB_SECONDS
+        seconds = FETCH_SECONDS if self.function.fetches_together else _JOB_SECONDS
+        seconds = self.function.slice if self.function.is_sync_on_loop() else seconds
         n = min(n, self.function.profile.calls_in(seconds))
         n = min(n, self.ctx.run.options.max_read_ahead or n)
         return n if self._buffer_size == AUTOTUNE else min(n, self._buffer_size)

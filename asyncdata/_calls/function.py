@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from asyncdata._base import machine
@@ -10,6 +12,7 @@ from asyncdata._calls.awaitables import needs_loop
 from asyncdata._calls.job import Job
 from asyncdata._calls.profile import CallProfile
 from asyncdata._elements.batch_arrays import BatchArrays
+from asyncdata._elements.copying import copies
 from asyncdata._elements.sizes import size_of
 from asyncdata._plan.call_spec import CallSpec, PureFunction, is_async
 from asyncdata._runtime.host import SLICE
@@ -22,9 +25,14 @@ if TYPE_CHECKING:
 Where: TypeAlias = Literal["inline", "thread", "process"]
 
 _MESSAGE_SECONDS = 0.04  # Makes the trip to a process about 2% of its work.
+FETCH_SECONDS = 0.1  # For one `__getitems__`, which may be a query that is slow for any number.
 _MESSAGE_BYTES = 1 << 22
 _SERVICE_LATENCY = 4.0  # Seconds, until it has been measured.
 _MOST_FIRST_TASKS, _MOST_FIRST_THREADS = 256, 64
+
+
+class Wrapped(partial[Any]):
+    """Its first argument is the user's function, which a worker keeps when the others change."""
 
 
 class Function:
@@ -35,12 +43,16 @@ class Function:
         self.meter = stage.meter
         self.profile = stage.place.slot(CallProfile)
         self.concurrent = concurrent
+        self.fetches_together = False  # It is a `__getitem__` with a `__getitems__` to use.
         self.wants_truth = False  # Whether it is a predicate.
         self.arrays: BatchArrays | None = None
         self.reuse: ReuseWatch | None = None
         # Seconds of sync calls between two looks at the queue. Our parsers gain from more.
         self.slice = 3 * SLICE if isinstance(spec.fn, PureFunction) else SLICE
-        self.asks_for_processes = spec.executor == "process" and not is_async(spec.fn)
+        self.asks_for_processes = spec.executor == "process" and (
+            spec.reseeds or not is_async(spec.fn)
+        )
+        self.seed: int | None = None  # For `seed=`. Each input is then `(position, element)`.
         # The loop times a call, except that a worker process is timed by its own thread.
         self.timeout = None if self.asks_for_processes else spec.timeout
         # Whether a task of the loop's executor makes each call, and hands it to a thread or a process
@@ -51,7 +63,7 @@ class Function:
         self._movable = spec.executor == "auto" and spec.pure and not self.calls_from_tasks
         self.profile.movable = self._movable and spec.resource is None and concurrent
         self.profile.releases_gil = isinstance(spec.fn, PureFunction) and spec.fn._releases_gil
-        if is_async(spec.fn):
+        if is_async(spec.fn) and not self.asks_for_processes:
             self.profile.awaits = True
         elif concurrent:
             machine.raise_mmap_threshold()
@@ -65,6 +77,12 @@ class Function:
             return "inline"
         moves = profile.gil_bound and self._movable and profile.movable and not profile.stays
         return "process" if moves else "thread"
+
+    def protect_inputs(self) -> None:
+        """A writer stores the inputs of running and failed calls, which the function may change."""
+        if not self.asks_for_processes:
+            fn = self.fn
+            self.fn = lambda given: fn(copies([given])[0])
 
     def is_sync_on_loop(self) -> bool:
         """Whether it can be called on many inputs in a row, with no task."""
@@ -81,8 +99,18 @@ class Function:
     def calls_per_message(self) -> int:
         """How many inputs to send to a worker process at once."""
         fitting = _MESSAGE_BYTES // max(self.meter.element_bytes, 1)
-        quick = self.profile.calls_in(_MESSAGE_SECONDS)
+        quick = self.profile.calls_in(FETCH_SECONDS if self.fetches_together else _MESSAGE_SECONDS)
         return max(1, min(quick, fitting, self.stage.ctx.run.max_read_ahead))
+
+    def fetched_together(self, indices: list[Any]) -> list[Any]:
+        """The results of `__getitems__`. With none, each index gets a call of its own."""
+        getter: Any = self.fn
+        with suppress(Exception, SystemExit):
+            results = getter.__self__.__getitems__(indices.copy())
+            if type(results) is list and len(results) == len(indices):
+                return results
+            self.fetches_together = False  # It collates them.
+        return []
 
     def moved_by(self, error: BaseException) -> bool:
         """Moves the function to the loop if its first calls fail because their thread has none."""

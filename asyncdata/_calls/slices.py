@@ -9,6 +9,7 @@ from typing import Any
 
 from asyncdata._calls.awaitables import is_awaitable
 from asyncdata._calls.call_loop import NOTHING, call_and_watch_size
+from asyncdata._calls.function import FETCH_SECONDS
 from asyncdata._calls.job import Job, part
 from asyncdata._calls.job_queue import SMALL_RESULT, JobQueue
 from asyncdata._calls.profile import CHEAP_CALL, CHEAP_LONE_CALL
@@ -37,11 +38,41 @@ class Slicer:
             *arguments, perf_counter() + 2 * function.slice, self._quick_size, largest
         )
 
+    def run_with_next_jobs(self, job: Job) -> None:
+        """On a thread: one `__getitems__` for this job of one index, and a share of those waiting."""
+        queue, function, jobs = self._queue, self._function, [job]
+        share = -(-(len(queue.waiting) + 1) // queue.limit)
+        count = 1 if function.profile.awaits else min(function.calls_per_message(), share)
+        while len(jobs) < count and (other := queue.next_job(False, len(jobs))):
+            if other.pending is not None or len(other.inputs) > 1:
+                queue.put_back(other)
+                break
+            jobs.append(other)
+        start, cpu = perf_counter(), thread_time()
+        if len(jobs) > 1 and (made := function.fetched_together([j.inputs[0] for j in jobs])):
+            for each, result in zip(jobs, made, strict=True):
+                function.succeeded(each, result)
+            seconds = perf_counter() - start
+            function.profile.record(len(jobs), seconds, cheap_below=0)
+            function.meter.time(len(jobs), seconds)
+            function.meter.cpu += thread_time() - cpu
+        else:
+            for each in jobs:
+                if each is job or not queue.signal.interrupted:
+                    self.run(each, on_thread=True)
+        for other in reversed(jobs[1:]):
+            queue.put_back(other)
+        queue.signal.results_to_skip -= len(jobs) - 1
+
     def run(self, job: Job, on_thread: bool) -> None:
         function, results = self._function, job.results
         signal = self._queue.signal if on_thread else None
         done = len(results)
-        count = max(1, min(function.profile.calls_in(function.slice), self._queue.admit(job)))
+        together = function.fetches_together and not function.profile.awaits
+        fitting = function.profile.calls_in(
+            FETCH_SECONDS if together and on_thread else function.slice
+        )
+        count = max(1, min(fitting, self._queue.admit(job)))
         watch = function.reuse if function.reuse is not None and function.reuse.left > 0 else None
         count = 1 if watch else count
         due, start = part(job.inputs, done, count), perf_counter()
@@ -50,6 +81,8 @@ class Slicer:
         if len(due) > 1 and isinstance(function.fn, PureFunction):
             with suppress(Exception):
                 results += function.fn._call_many(due) or ()
+        elif len(due) > 1 and together:
+            results += function.fetched_together(due)
         inputs = iter(due if len(results) == done else ())
         try:
             while (other := self._call_each(job, inputs, signal)) is not NOTHING:

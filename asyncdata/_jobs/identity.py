@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from asyncdata._base.errors import StateError
+from asyncdata._base.text import printable
 from asyncdata._formats.file_lists import ReadsFiles, have_changed, versions_of
 from asyncdata._formats.files import Listing
 from asyncdata._jobs.record import Record
@@ -27,7 +28,7 @@ _FUNCTION_NAME = re.compile(r"\(.*\)$")
 
 async def identity_of(plan: Node, extension: str, off_loop: OffLoop) -> Record:
     """The record of a job that has not begun."""
-    readers = [node for node in plan.walk() if isinstance(node, ReadsFiles | Listing)]
+    readers = [node for node in plan.walk_with_remote() if isinstance(node, ReadsFiles | Listing)]
     inputs = [await _files_of(node, Remote(node.storage, off_loop)) for node in readers]
     return Record(extension=extension, code=digest_of_plan(plan), inputs=inputs)
 
@@ -55,17 +56,26 @@ def state_to_resume(plan: Node, saved: Record, ours: Record, allow_changes: bool
     if saved.extension != ours.extension:
         raise StateError(f"its parts are .{saved.extension} files, not .{ours.extension}")
     state, mine = State.from_dict(saved.state, plan), fingerprint(plan)
-    if allow_changes:
-        state = replace(state, fingerprint=_with_names_of(mine, state.fingerprint))
+    before = state.fingerprint
+    state = replace(state, fingerprint=_with_names_of(mine, before))
     check_fingerprint(state.fingerprint, mine)
     for was, now in zip(saved.inputs, ours.inputs, strict=False):
         if None not in (was["names"], now["names"]) and (
             was["names"] != now["names"] or have_changed(was["versions"], now["versions"])
         ):
             raise StateError(f"the files of {now['stage']} have changed")
-    if not allow_changes and (change := changed_code(saved.code, ours.code)):
+    if not allow_changes and (
+        change := _renamed(before, mine) or changed_code(saved.code, ours.code)
+    ):
         raise StateError(f"{change}. To go on with the new code, pass allow_changes=True")
     return state
+
+
+def _renamed(saved: Fingerprint, ours: Fingerprint) -> str | None:
+    for was, now in zip(saved, ours, strict=False):
+        if was["stage"] != now["stage"]:
+            return printable(f"{was['stage']} has changed to {now['stage']}")
+    return None
 
 
 def _with_names_of(ours: Fingerprint, saved: Fingerprint) -> Fingerprint:
@@ -74,10 +84,14 @@ def _with_names_of(ours: Fingerprint, saved: Fingerprint) -> Fingerprint:
     def kind(entry: dict[str, Any]) -> str:
         return _FUNCTION_NAME.sub("()", entry["stage"])
 
-    renamed = [
-        {**was, "stage": now["stage"]} if kind(was) == kind(now) else was
-        for was, now in zip(saved, ours, strict=False)
-    ]
+    def with_name_of(now: Any, was: Any) -> Any:
+        """An entry of `distribute` has those of its own plan as values."""
+        is_entry = all(isinstance(e, dict) and isinstance(e.get("stage"), str) for e in (now, was))
+        if not is_entry or kind(was) != kind(now):
+            return was
+        return {**{k: with_name_of(now.get(k), v) for k, v in was.items()}, "stage": now["stage"]}
+
+    renamed = list(map(with_name_of, ours, saved))
     return (*renamed, *saved[len(renamed) :])
 
 

@@ -8,18 +8,20 @@ import signal
 import struct
 import subprocess
 import sys
-import tempfile
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache
 from itertools import accumulate, pairwise
 from multiprocessing.connection import Pipe
+from multiprocessing.reduction import send_handle
+from time import perf_counter
 from typing import Any, NamedTuple, TypeAlias
 
 from asyncdata._base.errors import WorkerDiedError
 from asyncdata._base.pickling import loads
 from asyncdata._calls.processes import worker
+from asyncdata._calls.processes.shared_copies import shared_file
 from asyncdata._calls.processes.worker import (
     DONE,
     ENTRY,
@@ -58,14 +60,6 @@ def unpacked_error(packed: Any) -> BaseException:
     return error  # type: ignore[no-any-return]
 
 
-def _shared_file() -> int:
-    """With no name, so nothing is left behind; and not in /dev/shm, which containers keep small."""
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("asyncdata")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
-
-
 def _read(file: int, size: int, offset: int) -> Any:
     numpy: Any = sys.modules.get("numpy")
     data = numpy.empty(size, numpy.uint8) if hasattr(numpy, "empty") else bytearray(size)
@@ -93,8 +87,11 @@ def _close_pipes_after_fork() -> None:
 
 
 class Process:
-    def __init__(self) -> None:
-        self.loaded: object = None
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.loaded: object = None  # The function that it has.
+        self.arguments: object = None  # All else that it was last told about its calls.
+        self.abandoned_at: float | None = None  # Set while it owes a reply that nobody wants.
         self.agreed = 0  # Results of its own that were the same as a thread's.
         with ExitStack() as ours, ExitStack() as theirs:
             self._socket, far_end = Pipe()
@@ -103,8 +100,8 @@ class Process:
             watched, parent_pipe = os.pipe()
             ours.callback(os.close, parent_pipe)
             theirs.callback(os.close, watched)
-            ours.callback(os.close, index_file := _shared_file())
-            ours.callback(os.close, data_file := _shared_file())
+            ours.callback(os.close, index_file := shared_file())
+            ours.callback(os.close, data_file := shared_file())
             self._files = (index_file, data_file)
             os.ftruncate(index_file, HEADER_BYTES)
             shared = ours.enter_context(mmap.mmap(index_file, HEADER_BYTES))
@@ -119,7 +116,8 @@ class Process:
                 [sys.executable, "-P", worker.__file__, *map(str, passed)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=passed,
-                env=dict.fromkeys(_THREAD_COUNTS, "1") | dict(os.environ),
+                env=dict.fromkeys(_THREAD_COUNTS, "1")
+                | dict(os.environ, ASYNCDATA_WORKER=str(index)),
                 start_new_session=True,  # Ctrl-C is for the parent.
             )
             _close_pipes_after_fork()
@@ -142,6 +140,11 @@ class Process:
         with suppress(ConnectionError):  # The reply shows that it has died.
             self._socket.send(message)
 
+    def send_files(self, files: Sequence[int]) -> None:
+        with suppress(ConnectionError):
+            for file in files:
+                send_handle(self._socket, file, self._popen.pid)
+
     def replied(self, within: float) -> bool:
         """Raises what the request raised, or `WorkerDiedError`."""
         try:
@@ -156,6 +159,20 @@ class Process:
             raise unpacked_error(failure)
         return True
 
+    def abandon(self) -> None:
+        """Lets it finish the call or the load that it is in, with nobody waiting."""
+        self.header[STOP] = 1
+        self.abandoned_at = self.abandoned_at or perf_counter()
+
+    def caught_up(self, within: float) -> bool:
+        """Whether it has finished what was abandoned, or has died."""
+        if self.abandoned_at is not None:
+            with suppress(Exception):
+                if not self.replied(within):
+                    return False
+            self.abandoned_at = None
+        return True
+
     def _died(self) -> WorkerDiedError:
         code = self._wait()
         how = (
@@ -164,14 +181,14 @@ class Process:
         hint = ". The system does that when memory runs out" if code == -signal.SIGKILL else ""
         return WorkerDiedError(f"worker process {self._popen.pid} {how}{hint}")
 
-    def start(self, inputs: list[bytes]) -> None:
+    def start(self, inputs: list[bytes], together: bool) -> None:
         if self._index_at + self._data_at > 8 * worker.ENOUGH_BYTES:
             os.ftruncate(self._files[0], HEADER_BYTES)
             self._data = memoryview(b"")
             os.ftruncate(self._files[1], 0)
         self._index_at = self.header[INDEX_BYTES] = HEADER_BYTES
         self._data_at = self.header[STARTED] = self.header[DONE] = self.header[STOP] = 0
-        self.send("run", inputs)
+        self.send("run", inputs, together)
 
     def _copied_to_batch(self, body: bytes, sizes: tuple[int, ...], copier: Copier) -> list[Any]:
         """The result, if all its arrays could go straight from the shared file to their batch."""
@@ -239,4 +256,5 @@ class Process:
         self.hang_up()
         self._wait()
         self._data = memoryview(b"")
+        self.loaded = self.arguments = None
         self._held.close()
