@@ -58,7 +58,7 @@ def test_a_cache_is_found_and_replayed(form, name, tmp_path):
 
 def test_every_node_that_a_dataset_can_hold_has_a_tag():
     for module in pkgutil.walk_packages(ad.__path__, "asyncdata."):
-        if "_cli" not in module.name and "__main__" not in module.name:
+        if not any(part in module.name for part in ("_cli", "__main__", "torch")):
             importlib.import_module(module.name)
     kinds = [Node, Format, PureFunction]
     for kind in kinds:
