@@ -1,4 +1,4 @@
-"""What a sampler keeps from one epoch to the next: its generators, counters and lists."""
+"""What a sampler or dataset keeps from one epoch to the next: its generators, counters and lists."""
 
 from __future__ import annotations
 
@@ -74,14 +74,15 @@ class Attributes:
     So it leaves out a sampler's rank, and its large fixed tables.
     """
 
-    def __init__(self, owners: dict[str, Any]) -> None:
-        self._owners = owners
+    def __init__(self, owners: dict[str, Any], data: tuple[type, ...] = _DATA) -> None:
+        """`data` has the types to keep beside generators."""
+        self._owners, self._data = owners, data
         self._first = {path: key for path, key, _ in self._values()}
 
     def _values(self) -> Iterator[tuple[str, bytes, Any]]:
         for path, owner in self._owners.items():
             for name, value in getattr(owner, "__dict__", {}).items():
-                is_data = isinstance(value, _DATA) and name not in _DATASETS
+                is_data = isinstance(value, self._data) and name not in _DATASETS
                 is_kept = name == "epoch" or not is_torchs(owner)
                 if isinstance(value, _GENERATORS) or (is_data and is_kept):
                     with suppress(TypeError, NotImplementedError):  # As for `SystemRandom`.

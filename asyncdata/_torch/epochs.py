@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -10,7 +11,7 @@ from typing import Any, Self
 from asyncdata._base.errors import StateError
 from asyncdata._runtime.stats import Stats
 from asyncdata._torch.passes import END, DirectCalls, Pass, Resume, Source
-from asyncdata._torch.ranks import current_ranks, ranks_with_a_batch
+from asyncdata._torch.ranks import check_has_length, current_ranks, ranks_with_a_batch
 from asyncdata._torch.state import LoaderState
 from asyncdata._torch.trainers import batches_held_by_lightning, may_be_under_lightning
 
@@ -25,17 +26,33 @@ class NextEpoch:
 
 
 class BatchIterator:
-    def __init__(self, source: Source, following: NextEpoch, uneven: str | None) -> None:
+    def __init__(self, epochs: Epochs, following: NextEpoch) -> None:
+        source, uneven = epochs.source, epochs.uneven
+        self._epochs = weakref.ref(epochs)
         self.epoch: int | None = None  # Until the first read.
         self.batches = 0
         self.ended = False
-        self.latest: list[Any] = []  # The latest batch, which Lightning may not have used yet.
+        self.latest_batch: list[Any] = []  # Lightning may not have used it yet.
         self._source, self._following, self._uneven = source, following, uneven
         self._has_run_out = False
         self.running: Pass | None = None
         self.before = source.save()  # For a state that is saved before the first read.
         if following.resume is None:  # torch's loader draws now, not at the first read.
             self.running = source.open(isinstance(self, AsyncBatches), None)
+
+    def __len__(self) -> int:
+        """That of the whole epoch, as in torch."""
+        check_has_length(self._uneven)
+        return self._source.length()
+
+    def __bool__(self) -> bool:
+        return True
+
+    def _before_read(self) -> None:
+        if self.epoch is None:
+            self._begin()
+        if not self.ended and (epochs := self._epochs()) is not None:
+            epochs.latest = self
 
     def _begin(self) -> None:
         following, resume = self._following, self._following.resume
@@ -50,7 +67,8 @@ class BatchIterator:
                 resume = None
             self.running = self._source.open(isinstance(self, AsyncBatches), resume)
             self.batches = 0 if resume is None else state.batches
-        assert self.running is not None
+        elif self.running is None:  # Another iterator has taken the restore.
+            self.running = self._source.open(isinstance(self, AsyncBatches), None)
         self.running.start(epoch)
         self.epoch, following.number = epoch, epoch + 1
 
@@ -67,7 +85,7 @@ class BatchIterator:
         self.batches += 1
         batch = None if batch is END else batch
         if may_be_under_lightning():
-            self.latest = [] if self._has_run_out else [batch]
+            self.latest_batch = [] if self._has_run_out else [batch]
         return batch
 
 
@@ -76,8 +94,7 @@ class SyncBatches(BatchIterator):
         return self
 
     def __next__(self) -> Any:
-        if self.epoch is None:
-            self._begin()
+        self._before_read()
         if self.ended or self.running is None:
             raise StopIteration
         try:
@@ -101,8 +118,7 @@ class AsyncBatches(BatchIterator):
         return self
 
     async def __anext__(self) -> Any:
-        if self.epoch is None:
-            self._begin()
+        self._before_read()
         if self.ended or self.running is None:
             raise StopAsyncIteration
         if self._agreeing is None:
@@ -126,39 +142,39 @@ class AsyncBatches(BatchIterator):
 
 
 class Epochs:
-    """It keeps the latest iterator, so that a state can be saved after a `break`."""
+    """It keeps the iterator last made or read, so that a state can be saved after a `break`."""
 
     def __init__(self, source: Source, uneven: str | None) -> None:
         self.source = source
         self.uneven = uneven
         self._following = NextEpoch()
-        self._latest: BatchIterator | None = None
+        self.latest: BatchIterator | None = None
 
     def __iter__(self) -> SyncBatches:
-        self._latest = None  # Its pipeline closes first, and gives back its workers.
-        self._latest = batches = SyncBatches(self.source, self._following, self.uneven)
+        self.latest = None  # Its pipeline closes first, and gives back its workers.
+        self.latest = batches = SyncBatches(self, self._following)
         return batches
 
     def __aiter__(self) -> AsyncBatches:
-        self._latest = None
-        self._latest = batches = AsyncBatches(self.source, self._following, self.uneven)
+        self.latest = None
+        self.latest = batches = AsyncBatches(self, self._following)
         return batches
 
-    def set_epoch(self, epoch: int) -> None:
+    def number_next(self, epoch: int) -> None:
         self._following.number, self._following.is_chosen = epoch, True
+
+    def set_epoch(self, epoch: int) -> None:
+        self.number_next(epoch)
         self.source.set_epoch(epoch)
 
     def stats(self) -> Stats:
-        latest = self._latest
-        has_run = latest is not None and latest.epoch is not None
-        return (
-            latest.running.stats()
-            if has_run and latest and latest.running
-            else DirectCalls().stats()
-        )
+        latest = self.latest
+        if latest is None or latest.epoch is None or latest.running is None:
+            return DirectCalls().stats()
+        return latest.running.stats()
 
     def state(self) -> LoaderState:
-        source, latest, following = self.source, self._latest, self._following
+        source, latest, following = self.source, self.latest, self._following
         if following.resume is not None:
             return following.resume.state
         where: dict[str, Any] = {"epoch": following.number, "batches": 0}
@@ -168,7 +184,7 @@ class Epochs:
             held = min(batches_held_by_lightning(), latest.batches, 1)
             is_over = latest.ended or (latest.running.has_given_all and not self._waits_for_ranks())
             if held or not is_over:
-                within = latest.running.save(latest.latest[:held])
+                within = latest.running.save(latest.latest_batch[:held])
                 where = {"epoch": latest.epoch, "batches": latest.batches - held, "within": within}
             elif not latest.ended:
                 where.update(epoch=latest.epoch + 1, at_last_batch=True)
@@ -193,7 +209,7 @@ class Epochs:
                     f"{ours[name]!r}"
                 )
         self.source.restore(resume)
-        self._latest, following = None, self._following
+        self.latest, following = None, self._following
         following.number, following.is_chosen, following.resume = state.epoch, False, resume
 
     def _chosen_from(self, states: Sequence[LoaderState]) -> Resume:

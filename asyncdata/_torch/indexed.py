@@ -19,9 +19,10 @@ from asyncdata._runtime.stats import Stats
 from asyncdata._torch.attributes import is_torchs
 from asyncdata._torch.fetching import IndexedFetch
 from asyncdata._torch.global_generators import drawing_from
-from asyncdata._torch.order import Indices, Order
+from asyncdata._torch.order import Indices, Order, length_of
 from asyncdata._torch.passes import END, DirectCalls, Pass, Reader, Resume
 from asyncdata._torch.ranks import current_ranks
+from asyncdata._torch.state import LoaderState
 from asyncdata._torch.torch_source import TorchSource, TunedWorkers, pinning
 
 _TUNED_BATCHES = 8  # Or twice the cores. Times `prefetch_factor`, it limits the tuned workers.
@@ -44,9 +45,22 @@ class IndexedSource(TorchSource):
         return fetch
 
     def outline(self) -> dict[str, Any]:
-        sampler = type(self.given.sampler).__name__
-        length = Order(self.sampler, self.is_batched).length
-        return {"batch_size": self.given.batch_size, "sampler": sampler, "length": length}
+        given, is_steady = self.given, all(map(is_torchs, self.samplers.values()))
+        return {
+            "batch_size": given.batch_size,
+            "sampler": type(given.sampler).__name__,
+            # A bucketing sampler may make another number of batches in each epoch.
+            "length": length_of(self.sampler) if is_steady else None,
+            "samples": length_of(given.dataset),
+        }
+
+    def length(self) -> int:
+        return len(self.sampler)
+
+    def has_moved_on(self, state: LoaderState) -> bool:
+        """A sampler may count its own epochs, so the one that it began with is no change either."""
+        at_start = (state.within or {}).get("at_start", state.source)
+        return self.attributes.epochs() not in (state.source["epochs"], at_start["epochs"])
 
     def set_epoch(self, epoch: int) -> None:
         for sampler in self.samplers.values():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from functools import partial
 from itertools import count, takewhile
 from typing import Any
@@ -15,6 +15,7 @@ from asyncdata._runtime.stats import Stats
 from asyncdata._torch.fetching import IterableFetch
 from asyncdata._torch.global_generators import drawing_from
 from asyncdata._torch.passes import END, DirectCalls, Pass, Reader, Resume
+from asyncdata._torch.state import LoaderState
 from asyncdata._torch.torch_source import TorchSource, TunedWorkers, pinning
 
 _passes = count(1)
@@ -22,6 +23,7 @@ _passes = count(1)
 
 class IterableSource(TorchSource):
     kind = "an IterableDataset"
+    _dataset_data = (int,)  # It may count its passes, to shuffle by.
 
     @property
     def workers(self) -> int:
@@ -33,6 +35,29 @@ class IterableSource(TorchSource):
 
     def outline(self) -> dict[str, Any]:
         return {"batch_size": self.given.batch_size, "num_workers": self.workers}
+
+    def length(self) -> int:
+        whole, rest = divmod(len(self.given.dataset), self.given.batch_size or 1)
+        return int(whole + bool(rest and not self.given.drop_last))
+
+    def dataset_epoch(self) -> int | None:
+        epoch = getattr(self.given.dataset, "epoch", None)
+        return epoch if isinstance(epoch, int) else None
+
+    def save(self) -> dict[str, Any]:
+        return super().save() | {"dataset_epoch": self.dataset_epoch()}
+
+    def _for_dataset(self, state: LoaderState) -> dict[str, Any]:
+        return state.within or state.source  # The epoch is read again from its start.
+
+    def restore(self, resume: Resume) -> None:
+        super().restore(resume)
+        epoch = self._for_dataset(resume.state)["dataset_epoch"]
+        if epoch is not None and epoch != self.dataset_epoch():
+            self.set_epoch(epoch)
+
+    def has_moved_on(self, state: LoaderState) -> bool:
+        return bool(self._for_dataset(state)["dataset_epoch"] != self.dataset_epoch())
 
     def set_epoch(self, epoch: int) -> None:
         if hasattr(self.given.dataset, "set_epoch"):
@@ -53,6 +78,10 @@ class IterablePass(Pass):
         self._step = 0
         self._to_skip = 0 if resume is None else resume.state.batches
         self._at_start: dict[str, Any] = {}
+        self._reads = 0
+        self._failed: set[int] = set()  # The reads that have raised, which a replay lets pass.
+        if resume is not None and resume.state.within is not None:
+            self._failed = set(resume.state.within["failed"])
         if resume is not None and source.shares_seed(resume):
             assert resume.state.within is not None
             self._seed, self._at_start = (
@@ -66,6 +95,10 @@ class IterablePass(Pass):
     def start(self, epoch: int) -> None:
         source, given = self._source, self._source.given
         self._at_start = self._at_start or source.generators.states()
+        self._dataset_at_start = {
+            "dataset": source.dataset_attributes.snapshot(),
+            "dataset_epoch": source.dataset_epoch(),
+        }
         this_pass, arguments = (next(_passes), self._seed), source.fetch_arguments(source.workers)
         copy = 0 if given.persistent_workers else this_pass[0]
         ahead, timeout = max(1, given.prefetch_factor or 1), given.timeout or None
@@ -108,32 +141,40 @@ class IterablePass(Pass):
         made = self._fetch_here() if self._reader is None else self._reader.next()
         return END if made is END or not made else made[0]
 
-    def next(self) -> Any:
-        if self._to_skip:
-            with drawing_from(dict(self._at_start)):
-                while self._to_skip:
-                    with suppress(Exception):  # It was raised before the save.
-                        self._read()
-                    self._to_skip -= 1
+    @contextmanager
+    def _counted(self) -> Iterator[None]:
+        """Around one read."""
+        is_replay = self._reads < self._to_skip
         try:
-            with self._source.generators.in_use():
-                return self._read()
+            yield
         except Exception as error:
-            raise self._source.as_torch_raises(error)  # noqa: B904
+            if not (is_replay and self._reads in self._failed):
+                self._failed.add(self._reads)
+                self._reads += 1
+                self._to_skip += is_replay  # The loader counts an error as a batch.
+                raise self._source.as_torch_raises(error)  # noqa: B904
+        self._reads += 1
+
+    def next(self) -> Any:
+        if self._reads < self._to_skip:
+            with drawing_from(dict(self._at_start)):
+                while self._reads < self._to_skip:
+                    with self._counted():
+                        self._read()
+        with self._counted(), self._source.generators.in_use():
+            return self._read()
 
     async def anext(self) -> Any:
         assert self._reader is not None
-        while self._to_skip:
-            with suppress(Exception):
+        while self._reads < self._to_skip:
+            with self._counted():
                 await self._reader.anext()
-            self._to_skip -= 1
-        try:
+        with self._counted():
             return END if (made := await self._reader.anext()) is END else made[0]
-        except Exception as error:
-            raise self._source.as_torch_raises(error)  # noqa: B904
 
     def save(self, unused: list[Any]) -> dict[str, Any]:
-        return {"seed": self._seed, "at_start": self._at_start}
+        own = {"seed": self._seed, "at_start": self._at_start, "failed": sorted(self._failed)}
+        return own | self._dataset_at_start
 
     def stats(self) -> Stats:
         return self._source.in_its_words((self._reader or self._direct).stats())

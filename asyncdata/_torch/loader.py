@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, Literal, TypeVar
 
@@ -12,16 +13,17 @@ import torch.utils.data
 
 from asyncdata._base import checks, machine
 from asyncdata._base.checks import AUTOTUNE
+from asyncdata._base.errors import StateError
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._runtime.stats import Stats
 from asyncdata._torch.epochs import AsyncBatches, Epochs, SyncBatches
 from asyncdata._torch.indexed import IndexedSource
 from asyncdata._torch.iterable import IterableSource
 from asyncdata._torch.pipeline import PipelineSource
-from asyncdata._torch.ranks import current_ranks
+from asyncdata._torch.ranks import check_has_length
 from asyncdata._torch.state import LoaderState
 from asyncdata._torch.torch_source import TorchSource, TunedWorkers
-from asyncdata._torch.trainers import epoch_of_hugging_face_trainer
+from asyncdata._torch.trainers import epoch_of_hugging_face_trainer, start_under_lightning
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -53,7 +55,7 @@ class Batches(torch.utils.data.IterableDataset):  # type: ignore[misc]
         return iter(self.epochs)
 
     def __len__(self) -> int:
-        return len(self.source.dataset())
+        return self.source.length()
 
     def __bool__(self) -> bool:
         return True
@@ -106,6 +108,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
         if _is_ours(dataset):
             given = (batch_size not in (1, None), shuffle, sampler, batch_sampler, collate_fn)
             _check_for_our_dataset(*given, drop_last, num_workers)
+            if prefetch_factor is not None:
+                checks.integer("prefetch_factor", prefetch_factor, 1)
             dataset = Batches(dataset, pin_memory, prefetch_factor, uneven)
         if isinstance(dataset, Batches):
             super().__init__(dataset, batch_size=None, collate_fn=_unchanged)
@@ -143,9 +147,9 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
         )
 
     def _current_epochs(self) -> Epochs:
-        """Frameworks set attributes such as `collate_fn` and `worker_init_fn` afterwards."""
+        """Frameworks set attributes such as `collate_fn` and `batch_sampler` afterwards."""
         if isinstance(source := self._epochs.source, TorchSource):
-            source.given = self._given()
+            source.update(self._given())
         return self._epochs
 
     def __getstate__(self) -> dict[str, Any]:
@@ -157,14 +161,19 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
         self._epochs = self._new_epochs()
 
     def __iter__(self) -> SyncBatches:
-        return iter(self._current_epochs())
+        epochs = self._current_epochs()
+        if (start := start_under_lightning(self)) is not None:
+            if start.state is not None:
+                with suppress(StateError):  # Lightning allows other data from a new epoch on.
+                    self.load_state_dict(start.state)
+            epochs.number_next(start.epoch)
+        return iter(epochs)
 
     def __aiter__(self) -> AsyncBatches:
         return aiter(self._current_epochs())
 
     def __len__(self) -> int:
-        if self.uneven is not None and current_ranks().world_size > 1:
-            raise TypeError("a loader with uneven has no length: the ranks find the end together")
+        check_has_length(self.uneven)
         return int(super().__len__())
 
     def set_epoch(self, epoch: int) -> None:

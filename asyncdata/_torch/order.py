@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Sized
-from contextlib import suppress
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -14,14 +13,19 @@ class Indices(NamedTuple):
     indices: Any
 
 
+def length_of(sized: Any) -> int | None:
+    try:
+        return len(sized)
+    except (TypeError, NotImplementedError):
+        return None
+
+
 class Order:
     def __init__(self, sampler: Any, is_batched: bool) -> None:
         self.waiting: deque[Indices] = deque()  # Drawn, and not yet delivered.
         self.drawn = 0
         self.position = 0
-        self.length: int | None = None
-        with suppress(TypeError, NotImplementedError):
-            self.length = len(sampler) if isinstance(sampler, Sized) else None
+        self.length = length_of(sampler)
         self._is_batched = is_batched
         self._sampler: Iterator[Any] | None = None
         self._error: Exception | None = None

@@ -70,6 +70,10 @@ class Source(ABC):
     @abstractmethod
     def open(self, is_async: bool, resume: Resume | None) -> Pass: ...
 
+    @abstractmethod
+    def length(self) -> int:
+        """The number of batches in an epoch, or a `TypeError`."""
+
     def outline(self) -> dict[str, Any]:
         """What has to be the same for a state from within an epoch to fit."""
         return {}

@@ -56,6 +56,9 @@ class PipelineSource(Source):
                 self._seeds = [digest(torch.initial_seed(), rank, at) for at in range(len(drawn))]
         return PipelinePass(ds, self._seeds, is_async, resume)
 
+    def length(self) -> int:
+        return len(self.dataset())
+
     def save(self) -> dict[str, Any]:
         return {"seeds": self._seeds}
 

@@ -22,6 +22,11 @@ def current_ranks() -> Ranks:
     return Ranks(1, 0)
 
 
+def check_has_length(uneven: str | None) -> None:
+    if uneven is not None and current_ranks().world_size > 1:
+        raise TypeError("a loader with uneven has no length: the ranks find the end together")
+
+
 def ranks_with_a_batch(has_batch: bool) -> int:
     """Every rank has to call it."""
     if current_ranks().world_size == 1:

@@ -48,15 +48,25 @@ def _pinned(device: int, batch: Any) -> Any:
 class TorchSource(Source):
     """`given` has the loader's attributes. It is not the loader, which can thus be dropped."""
 
+    _dataset_data: tuple[type, ...] = ()  # What a state has of the dataset, beside generators.
+
     def __init__(self, given: SimpleNamespace) -> None:
-        self.given = given
         self.generators = GlobalGenerators()
-        self.sampler = given.sampler if given.batch_sampler is None else given.batch_sampler
+        self.dataset_attributes = Attributes({"dataset": given.dataset}, self._dataset_data)
+        self._pools: list[ProcessPool] = []
+        self.sampler: Any = None
+        self.update(given)
+
+    def update(self, given: SimpleNamespace) -> None:
+        self.given = given
+        sampler = given.sampler if given.batch_sampler is None else given.batch_sampler
+        if sampler is self.sampler:
+            return
+        self.sampler = sampler
         self.is_batched = given.batch_sampler is not None
         self.samplers = dict(samplers_in(self.sampler))
         holder = SimpleNamespace(generator=given.generator)
         self.attributes = Attributes({"loader": holder, **self.samplers})
-        self._pools: list[ProcessPool] = []
 
     def pool(self, number: int = 0) -> ProcessPool:
         while len(self._pools) <= number:
@@ -90,6 +100,7 @@ class TorchSource(Source):
             "seed": self.generators.seed(),
             "attributes": self.attributes.snapshot(),
             "epochs": self.attributes.epochs(),
+            "dataset": self.dataset_attributes.snapshot(),
         }
 
     def shares_seed(self, resume: Resume) -> bool:
@@ -105,14 +116,18 @@ class TorchSource(Source):
         else:
             self._replay_epochs(resume.state.epoch)
         self.attributes.load(saved["epochs"])
+        of_dataset = self._for_dataset(resume.state)["dataset"]
+        if resume.is_own or self.dataset_attributes.began_alike(of_dataset):
+            self.dataset_attributes.load(of_dataset)
+
+    def _for_dataset(self, state: LoaderState) -> dict[str, Any]:
+        """The part of the state that has the dataset as it must be to go on."""
+        return state.source
 
     def _replay_epochs(self, count: int) -> None:
         """Brings this rank's own generators to where they were after that many epochs."""
         for _ in range(count):
             self.draw_base_seed()
-
-    def has_moved_on(self, state: LoaderState) -> bool:
-        return bool(self.attributes.epochs() != state.source["epochs"])
 
     def in_its_words(self, stats: Stats) -> Stats:
         """The engine's advice names arguments that a loader lacks."""
@@ -126,6 +141,11 @@ class TorchSource(Source):
             advice = f"loading takes {share:.0%} of the time: set num_workers=AUTOTUNE"
         elif "CPU budget" in advice:
             advice = "the dataset uses all the cores: make __getitem__ or collate_fn cheaper"
+        elif isinstance(self.given.dataset, torch.utils.data.IterableDataset):
+            advice = (
+                "the loop waits for the workers, which are never tuned for an IterableDataset: "
+                "raise num_workers, if the dataset splits its samples among them"
+            )
         elif not isinstance(workers, TunedWorkers):
             advice = f"the dataset is held to num_workers={workers}: raise that, or use AUTOTUNE"
         elif re.search(r"prefetch\(\)|background\(\)|buffer_size", advice):

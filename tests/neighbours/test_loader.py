@@ -86,7 +86,7 @@ def warm_pool():
 @given(case=CASES, workers=st.sampled_from([1, 2, ad.AUTOTUNE]))
 def test_with_workers_they_are_those_of_torch_with_none(warm_pool, case, workers):
     with pytest.MonkeyPatch.context() as patch:  # Each new worker takes seconds to import torch.
-        patch.setattr("asyncdata._torch.torch_source.ProcessPool", lambda: warm_pool)
+        patch.setattr("asyncdata._torch.torch_source.TorchSource.pool", lambda _: warm_pool)
         assert epochs_of(DataLoader, case, num_workers=workers) == epochs_of(data.DataLoader, case)
 
 
@@ -301,3 +301,45 @@ def test_the_public_surface():
     ]
     own = {name for name in vars(DataLoader) if not name.startswith("_")}
     assert own == {"set_epoch", "stats", "state_dict", "load_state_dict"}
+
+
+class SizedStream(sets.Stream):
+    def __len__(self):
+        return self.count
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+@pytest.mark.parametrize("dataset", [range(7), SizedStream(7)], ids=["indexed", "iterable"])
+def test_an_iterator_has_the_loaders_length(dataset, drop_last):
+    next(batches := iter(loader := DataLoader(dataset, 2, drop_last=drop_last)))
+    assert len(batches) == len(loader) == 4 - drop_last
+    assert len(iter(DataLoader(feed))) == 3
+    assert iter(DataLoader(sets.Stream(3)))  # True, although it has no length.
+
+
+def test_a_subclass_may_replace_its_batch_sampler_as_timm_and_yolo_do():
+    class Repeated:
+        def __init__(self, sampler):
+            self.sampler = sampler
+
+        def __iter__(self):
+            while True:
+                yield from self.sampler
+
+    def batches(kind):
+        seed_all(0)
+        loader = kind(range(10), 3, shuffle=True)
+        object.__setattr__(loader, "batch_sampler", Repeated(loader.batch_sampler))
+        return listed(islice(loader, 12))
+
+    assert batches(DataLoader) == batches(data.DataLoader)
+
+
+def test_the_report_offers_no_tuning_for_an_iterable_dataset():
+    list(loader := DataLoader(sets.Stream(3), num_workers=ad.AUTOTUNE))
+    assert "never tuned" in loader.stats().advice
+
+
+def test_a_prefetch_factor_below_one_is_refused_by_name():
+    with pytest.raises(ValueError, match="prefetch_factor"):
+        DataLoader(ad.range(3), prefetch_factor=-1)

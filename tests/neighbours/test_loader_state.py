@@ -1,6 +1,8 @@
 import io
+import random
 from itertools import islice
 
+import datasets
 import pytest
 import torch
 import torch_datasets as sets
@@ -31,7 +33,48 @@ def streamed(world_size, rank):
     return ad.range(N).filter(lambda _: True).shuffle(5).map(int, concurrency=2).batch(3)
 
 
+class Buckets(data.Sampler):
+    """Each epoch has one batch more."""
+
+    def __init__(self):
+        self.passes = 0
+
+    def __len__(self):
+        return 4 + self.passes
+
+    def __iter__(self):
+        yield from [[random.randrange(N)] for _ in range(len(self))]
+        self.passes += 1
+
+
+class CountsItsEpochs(data.DistributedSampler):
+    def __iter__(self):
+        yield from super().__iter__()
+        self.epoch += 1
+
+
+class OwnNoise(sets.Numbers):
+    def __init__(self, count):
+        super().__init__(count)
+        self.rng = random.Random(0)
+
+    def __getitem__(self, index):
+        return self.rng.random()
+
+
+class OwnShuffle(data.IterableDataset):
+    def __init__(self):
+        self.rng, self.passes = random.Random(0), 0
+
+    def __iter__(self):
+        self.passes += 1
+        return iter(self.rng.sample(range(self.passes, self.passes + N), N))
+
+
 LOADERS = {
+    "buckets": lambda: DataLoader(range(N), batch_sampler=Buckets()),
+    "own_noise": lambda: indexed(OwnNoise),
+    "own_shuffle": lambda: DataLoader(OwnShuffle(), 3),
     "plain": indexed,
     "shuffle": lambda: indexed(shuffle=True),
     "augmented": lambda: indexed(sets.Noisy, shuffle=True),
@@ -83,7 +126,7 @@ def test_a_restore_gives_the_rest_and_the_epochs_after_it(name, stop):
 @pytest.mark.parametrize("sees_the_end", [True, False])
 @pytest.mark.parametrize("name", LOADERS)
 def test_a_state_at_an_epochs_end_begins_the_next(name, sees_the_end):
-    if not sees_the_end and name in ("iterable", "streamed"):
+    if not sees_the_end and name in ("iterable", "own_shuffle", "streamed"):
         pytest.skip("with no length, the end is known only once it is read")
     seed_all(0)
     loader = LOADERS[name]()
@@ -221,3 +264,58 @@ def test_a_state_that_does_not_fit_is_refused():
     ]:
         with pytest.raises(ad.StateError, match=message):
             other.load_state_dict(given)
+
+
+def test_a_sampler_that_counts_its_epochs_may_be_given_the_saved_one():
+    def make():
+        return indexed(sampler=CountsItsEpochs(range(N), 1, 0))
+
+    next(batches := iter(loader := make()))
+    other = restored(make, loader.state_dict())
+    other.sampler.set_epoch(0)
+    assert [listed(other), listed(other)] == [listed(batches), listed(loader)]
+
+
+def test_a_hugging_face_stream_is_restored_in_its_epoch():
+    def make():
+        rows = datasets.Dataset.from_dict({"x": range(N)}).to_iterable_dataset(4)
+        return DataLoader(rows.shuffle(seed=0, buffer_size=4), 3)
+
+    (loader := make()).dataset.set_epoch(3)
+    next(batches := iter(loader))
+    state = loader.state_dict()
+    assert listed(restored(make, state)) == listed(batches)
+    (other := restored(make, state)).dataset.set_epoch(4)
+    loader.dataset.set_epoch(4)
+    assert listed(other) == listed(loader)
+
+
+def test_a_replay_raises_a_new_error_and_no_old_one():
+    class Mapped(data.IterableDataset):
+        def __init__(self, bad):
+            self.fn = fail_on(bad)
+
+        def __iter__(self):
+            return map(self.fn, range(5))
+
+    next(batches := iter(loader := DataLoader(Mapped(1))))
+    with pytest.raises(Exception, match="1"):
+        next(batches)
+    state = loader.state_dict()
+    assert listed(restored(lambda: DataLoader(Mapped(1)), state)) == [[2], [3], [4]]
+    with pytest.raises(Exception, match="0"):
+        list(restored(lambda: DataLoader(Mapped(0)), state))
+
+
+def test_a_state_follows_the_iterator_that_was_read_last():
+    next(batches := iter(loader := indexed(shuffle=True)))
+    next(iter(loader))
+    next(batches)
+    assert listed(restored(lambda: indexed(shuffle=True), loader.state_dict())) == listed(batches)
+
+
+def test_of_two_iterators_the_first_to_read_takes_the_restore():
+    next(iter(loader := indexed()))
+    other = restored(indexed, loader.state_dict())
+    first, second = iter(other), iter(other)
+    assert (len(list(second)), len(list(first))) == (4, 5)
