@@ -57,20 +57,28 @@ class BatchIterator:
     def _begin(self) -> None:
         following, resume = self._following, self._following.resume
         epoch, following.resume = following.number, None
+        if resume is None and not (epoch or following.is_chosen):
+            epoch = self._source.first_epoch()
         if resume is not None:
-            state, has_moved_on = resume.state, self._source.has_moved_on(resume.state)
+            state = resume.state
             if state.at_last_batch and epoch == state.epoch - 1:  # Nothing is left of that epoch.
                 self.epoch, self.ended, following.number = epoch, True, state.epoch
                 return
-            if state.within is None or epoch != state.epoch or has_moved_on:
-                epoch += bool(has_moved_on and state.within is not None and not following.is_chosen)
-                resume = None
+            self.running = None  # One that was opened before the restore is out of date.
+            epoch, resume = self._epoch_after(resume, epoch)
+        if self.running is None:
             self.running = self._source.open(isinstance(self, AsyncBatches), resume)
-            self.batches = 0 if resume is None else state.batches
-        elif self.running is None:  # Another iterator has taken the restore.
-            self.running = self._source.open(isinstance(self, AsyncBatches), None)
+        self.batches = 0 if resume is None else resume.state.batches
         self.running.start(epoch)
         self.epoch, following.number = epoch, epoch + 1
+
+    def _epoch_after(self, resume: Resume, epoch: int) -> tuple[int, Resume | None]:
+        """The saved position holds, unless the loader or its sampler has been given another epoch."""
+        if resume.state.within is None or epoch != resume.state.epoch:
+            return epoch, None
+        if self._source.has_moved_on(resume.state):
+            return epoch + (not self._following.is_chosen), None
+        return epoch, resume
 
     def _is_last_step(self, ranks: int) -> bool:
         """`ranks` is the number that still have a batch."""

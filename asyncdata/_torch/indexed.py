@@ -15,15 +15,14 @@ from asyncdata._base.checks import AUTOTUNE
 from asyncdata._dataset.sources import from_iterable
 from asyncdata._plan.functions import is_async
 from asyncdata._plan.randomness import digest
-from asyncdata._runtime.stats import Stats
 from asyncdata._torch.attributes import is_torchs
 from asyncdata._torch.fetching import IndexedFetch
 from asyncdata._torch.global_generators import drawing_from
 from asyncdata._torch.order import Indices, Order, length_of
-from asyncdata._torch.passes import END, DirectCalls, Pass, Reader, Resume
+from asyncdata._torch.passes import END, Pass, Reader, Resume
 from asyncdata._torch.ranks import current_ranks
 from asyncdata._torch.state import LoaderState
-from asyncdata._torch.torch_source import TorchSource, TunedWorkers, pinning
+from asyncdata._torch.torch_source import TorchPass, TorchSource, TunedWorkers, pinning
 
 _TUNED_BATCHES = 8  # Or twice the cores. Times `prefetch_factor`, it limits the tuned workers.
 _MOST_STORED = 10_000_000  # Indices. A longer epoch is replayed, whatever its sampler.
@@ -32,6 +31,7 @@ _MOST_STORED = 10_000_000  # Indices. A longer epoch is replayed, whatever its s
 class IndexedSource(TorchSource):
     kind = "an indexed dataset"
     _persistent: IndexedFetch | None = None
+    _first_base_seed: int | None = None
 
     def open(self, is_async: bool, resume: Resume | None) -> Pass:
         return IndexedPass(self, is_async, resume)
@@ -53,6 +53,30 @@ class IndexedSource(TorchSource):
             "length": length_of(self.sampler) if is_steady else None,
             "samples": length_of(given.dataset),
         }
+
+    def save(self) -> dict[str, Any]:
+        return {**super().save(), "first_base_seed": self._first_base_seed}
+
+    def restore(self, resume: Resume) -> None:
+        super().restore(resume)
+        self._first_base_seed = resume.state.source["first_base_seed"]
+
+    def seed_of(self, epoch: int, base_seed: int | None) -> int:
+        """A script that builds a loader for each epoch stays at epoch 0, and still needs new draws.
+
+        So that epoch also depends on torch's base seed. Not on several ranks, where one rank's
+        state has to do for all: there `first_epoch` tells the epochs apart.
+        """
+        own, (world_size, rank) = self.given.generator, current_ranks()
+        seed = self.generators.seed() if own is None else own.initial_seed()
+        if self._first_base_seed is None:
+            self._first_base_seed = base_seed
+        first = self._first_base_seed if (epoch, world_size) == (0, 1) else None
+        return digest(seed, epoch, rank, first) % 2**64
+
+    def first_epoch(self) -> int:
+        epochs = (getattr(each, "epoch", None) for each in self.samplers.values())
+        return next((each for each in epochs if type(each) is int and each > 0), 0)
 
     def length(self) -> int:
         return len(self.sampler)
@@ -94,12 +118,13 @@ class Requests:
             await asyncio.wrap_future(self._more)
 
 
-class IndexedPass(Pass):
+class IndexedPass(TorchPass):
+    _source: IndexedSource
+
     def __init__(self, source: IndexedSource, is_async: bool, resume: Resume | None) -> None:
-        self._source, self._is_async = source, is_async
+        super().__init__(source, is_async)
         self._order = Order(source.sampler, source.is_batched)
-        self._reader: Reader | None = None
-        self._direct = DirectCalls()
+        self._base_seed: int | None = None
         self._sent = 0  # Of the batches that wait.
         self._last: Indices | None = None  # The latest that was delivered.
         # What a replay starts from: at `iter`, and at the first read.
@@ -113,7 +138,7 @@ class IndexedPass(Pass):
 
     def _open_sampler(self) -> None:
         self._order.open(self._source.sampler)
-        self._source.draw_base_seed()
+        self._base_seed = self._source.draw_base_seed()
 
     def _resume(self, resume: Resume) -> None:
         source, order, saved = self._source, self._order, resume.state.within
@@ -143,9 +168,7 @@ class IndexedPass(Pass):
             "generators": source.generators.states(),
             "epochs": source.attributes.epochs(),
         }
-        own = given.generator
-        seed = source.generators.seed() if own is None else own.initial_seed()
-        self._seed = digest(seed, epoch, current_ranks().rank) % 2**64
+        self._seed = source.seed_of(epoch, self._base_seed)
         getters = (getattr(given.dataset, name, None) for name in ("__getitem__", "__getitems__"))
         awaits, is_tuned = any(map(is_async, getters)), isinstance(given.num_workers, TunedWorkers)
         workers = given.num_workers
@@ -233,14 +256,3 @@ class IndexedPass(Pass):
             "is_spent": order.is_spent,
             "waiting": list(map(tuple, (*again, *order.waiting))),
         }
-
-    def stats(self) -> Stats:
-        return self._source.in_its_words((self._reader or self._direct).stats())
-
-    def close(self) -> None:
-        if self._reader is not None:
-            self._reader.close()
-
-    async def aclose(self) -> None:
-        if self._reader is not None:
-            await self._reader.aclose()

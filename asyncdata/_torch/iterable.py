@@ -11,12 +11,11 @@ from typing import Any
 
 from asyncdata._dataset import sources
 from asyncdata._dataset.dataset import Dataset
-from asyncdata._runtime.stats import Stats
 from asyncdata._torch.fetching import IterableFetch
 from asyncdata._torch.global_generators import drawing_from
-from asyncdata._torch.passes import END, DirectCalls, Pass, Reader, Resume
+from asyncdata._torch.passes import END, Pass, Reader, Resume
 from asyncdata._torch.state import LoaderState
-from asyncdata._torch.torch_source import TorchSource, TunedWorkers, pinning
+from asyncdata._torch.torch_source import TorchPass, TorchSource, TunedWorkers, pinning
 
 _passes = count(1)
 
@@ -68,13 +67,13 @@ def _each_batch(fetch: IterableFetch, this_pass: tuple[int, int]) -> Iterator[li
     return takewhile(len, (fetch((this_pass, step)) for step in count()))
 
 
-class IterablePass(Pass):
+class IterablePass(TorchPass):
     """A restore reads the epoch again from its start, and drops the batches before the saved one."""
 
+    _source: IterableSource
+
     def __init__(self, source: IterableSource, is_async: bool, resume: Resume | None) -> None:
-        self._source, self._is_async = source, is_async
-        self._reader: Reader | None = None
-        self._direct = DirectCalls()
+        super().__init__(source, is_async)
         self._step = 0
         self._to_skip = 0 if resume is None else resume.state.batches
         self._at_start: dict[str, Any] = {}
@@ -175,14 +174,3 @@ class IterablePass(Pass):
     def save(self, unused: list[Any]) -> dict[str, Any]:
         own = {"seed": self._seed, "at_start": self._at_start, "failed": sorted(self._failed)}
         return own | self._dataset_at_start
-
-    def stats(self) -> Stats:
-        return self._source.in_its_words((self._reader or self._direct).stats())
-
-    def close(self) -> None:
-        if self._reader is not None:
-            self._reader.close()
-
-    async def aclose(self) -> None:
-        if self._reader is not None:
-            await self._reader.aclose()

@@ -85,6 +85,10 @@ class Source(ABC):
     def restore(self, resume: Resume) -> None:  # noqa: B027
         """Called by `load_state_dict`."""
 
+    def first_epoch(self) -> int:
+        """The number of a new loader's first pass, unless `set_epoch` has named it."""
+        return 0
+
     def has_moved_on(self, state: LoaderState) -> bool:
         """Whether its sampler has been given another epoch since."""
         return False

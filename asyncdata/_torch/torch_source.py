@@ -19,7 +19,7 @@ from asyncdata._plan.process_pool import ProcessPool
 from asyncdata._runtime.stats import Stats
 from asyncdata._torch.attributes import Attributes, samplers_in
 from asyncdata._torch.global_generators import GlobalGenerators
-from asyncdata._torch.passes import Resume, Source
+from asyncdata._torch.passes import DirectCalls, Pass, Reader, Resume, Source
 from asyncdata._torch.ranks import Ranks, current_ranks
 from asyncdata._torch.state import LoaderState
 
@@ -159,3 +159,23 @@ class TorchSource(Source):
         if not (is_ours and self.given.timeout and self.given.num_workers):
             return error
         return TimedOutError(f"DataLoader timed out after {self.given.timeout} seconds")
+
+
+class TorchPass(Pass):
+    """It reads one of our iterators, or else calls the dataset itself."""
+
+    def __init__(self, source: TorchSource, is_async: bool) -> None:
+        self._source, self._is_async = source, is_async
+        self._reader: Reader | None = None
+        self._direct = DirectCalls()
+
+    def stats(self) -> Stats:
+        return self._source.in_its_words((self._reader or self._direct).stats())
+
+    def close(self) -> None:
+        if self._reader is not None:
+            self._reader.close()
+
+    async def aclose(self) -> None:
+        if self._reader is not None:
+            await self._reader.aclose()

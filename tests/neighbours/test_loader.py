@@ -119,6 +119,20 @@ def test_draws_depend_on_the_seed_epoch_and_position_and_not_on_the_workers():
     assert listed(draws(three, 0)) == listed(found[:2])
 
 
+def test_a_loader_that_is_built_for_each_epoch_draws_anew():
+    def draws():
+        return listed(DataLoader(sets.Augmented(2), 2, num_workers=1))
+
+    torch.manual_seed(0)
+    assert draws() != draws()
+
+
+def test_a_new_loader_starts_at_its_samplers_epoch():
+    (sampler := data.DistributedSampler(range(4), 1, 0)).set_epoch(5)
+    list(loader := DataLoader(range(4), sampler=sampler))
+    assert loader.state_dict()["epoch"] == 6
+
+
 def test_workers_know_who_they_are_and_last_as_long_as_the_loader():
     loader = DataLoader(sets.Workers(40), None, num_workers=2, worker_init_fn=sets.tag_worker)
     seen = set()

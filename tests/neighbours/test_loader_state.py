@@ -4,9 +4,10 @@ from itertools import islice
 
 import datasets
 import pytest
+import stored_loaders
 import torch
 import torch_datasets as sets
-from helpers import fail_on
+from helpers import DATA, fail_on
 from torch.utils import data
 from torch_datasets import listed, plain, seed_all
 
@@ -319,3 +320,10 @@ def test_of_two_iterators_the_first_to_read_takes_the_restore():
     other = restored(indexed, loader.state_dict())
     first, second = iter(other), iter(other)
     assert (len(list(second)), len(list(first))) == (4, 5)
+
+
+@pytest.mark.parametrize("name", stored_loaders.LOADERS)
+def test_a_recorded_state_goes_on(name):
+    recorded = torch.load(DATA / "loader_1" / f"{name}.pt", weights_only=True)
+    loader = restored(stored_loaders.LOADERS[name], recorded["state"])
+    assert [listed(loader), listed(loader)] == recorded["rest"]

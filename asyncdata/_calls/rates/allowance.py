@@ -47,7 +47,7 @@ class Allowance:
         self._per = per
         self._second = min(per, 1.0) * self.rate
         # A little longer than the server's, since calls take unequal times to get there.
-        self._window = per + max(min(0.01 * per, 0.25), 0.025 * min(per, 1.0))
+        self._window = per + min(0.01 * per, 0.25)
         self._share = 1.0
         self._most_room = _ROOM_WITH_MARGIN
         self._level = _BURST * self._second
