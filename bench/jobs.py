@@ -99,11 +99,11 @@ def cost(rows=30_000):
 
 async def restarted(work, stop):
     """Runs until the call for row `stop`, and prints the time to the first call."""
-    start, calls = time.perf_counter(), []
+    start, calls = [time.perf_counter()], []  # In a list, a number is no part of the code.
 
     async def ask(row):
         if not calls:
-            calls.append(time.perf_counter() - start)
+            calls.append(time.perf_counter() - start[0])
         if row["id"] >= stop[0]:
             print(calls[0], flush=True)
             os._exit(0)
