@@ -44,7 +44,7 @@ class Job:
                 await self._commit_or_postpone()
             elif self._pending:
                 await self._write()
-            elif not session.ready():
+            elif not session.has_enough():
                 await session.wait(output.deadline)
             elif isinstance(taken := session.take_many(), Failure):
                 await self._hold(taken, taken)

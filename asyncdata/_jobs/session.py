@@ -35,6 +35,8 @@ UNJOINED = Options(
     )
 )
 
+_GATHER_SECONDS = 0.02
+
 
 class JobSession(Session):
     def __init__(self, ds: Plan, state: State | None, records_errors: bool) -> None:
@@ -42,6 +44,7 @@ class JobSession(Session):
         if self._refusal is not None:
             raise self._refusal
         self._counts_positions = self._extendable = False
+        self._gather_until = 0.0
         self.ledger = self.run.ledger = Ledger(records_errors, stored_error)
 
     def begin(self) -> None:
@@ -49,7 +52,7 @@ class JobSession(Session):
         host = Host(self.run, asyncio.get_running_loop(), [])
         self.news = Signal(host)
         self.ledger.wake_writer = partial(host.post, self.news.notify)
-        self.start(host, self.news.notify, self.ledger.wake_writer)
+        self.start(host, self._on_output, self.ledger.wake_writer)
         host.start()
         self.check()
         self.ledger.last_stage = self.read_ahead.stage
@@ -60,14 +63,30 @@ class JobSession(Session):
             self.run.cleanup_errors[:] = [e for e in self.run.cleanup_errors if e is not error]
             raise error
 
+    def _on_output(self) -> None:
+        if self.has_enough():
+            self.news.notify()
+
+    def has_enough(self) -> bool:
+        """A hand-over to the encoder's thread costs as much as a few calls, so quick results gather."""
+        buffer = self.read_ahead.buffer
+        if buffer.failure is not None or buffer.ended:
+            return True
+        is_due = self.read_ahead.wanted <= 0 or self.host.loop.time() >= self._gather_until
+        return is_due and bool(buffer.items)
+
     async def wait(self, deadline: float) -> None:
         """Until there is news, or that time on the loop's clock."""
         self.begin_wait()
         self.ask(self.run.max_read_ahead)
-        seconds = deadline - self.host.loop.time()
+        now = self.host.loop.time()
+        seconds = (
+            min(deadline, self._gather_until) if now < self._gather_until else deadline
+        ) - now
         timer = self.host.call_later(seconds, self.news.notify) if seconds < math.inf else None
         try:
-            await self.news.wait()
+            if not self.has_enough():  # Its time may have come since the caller asked.
+                await self.news.wait()
         finally:
             self.end_wait()
             self.interrupted = False
@@ -75,7 +94,7 @@ class JobSession(Session):
                 timer.cancel()
 
     def take_many(self) -> list[Any] | Failure:
-        """For a session that is `ready`: elements, a failure, or [] at the end."""
+        """For a session that `has_enough`: elements, a failure, or [] at the end."""
         try:
             elements = self.read_ahead.buffer.take(self.run.max_read_ahead)
         except Failure as failure:
@@ -83,6 +102,7 @@ class JobSession(Session):
             return failure
         self.finished = not elements
         if elements:
+            self._gather_until = self.host.loop.time() + _GATHER_SECONDS
             self.ask(self.run.max_read_ahead)  # It reads on while these are written.
         return elements
 
