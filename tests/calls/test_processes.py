@@ -188,14 +188,14 @@ async def test_a_retry_repeats_no_other_call(tmp_path):
     def flaky(x):
         with open(tmp_path / "log", "a") as log:
             print(x, file=log)
-        if x == 150 and (tmp_path / "log").read_text().split().count("150") == 1:
+        if x in (20, 150) and (tmp_path / "log").read_text().split().count(str(x)) == 1:
             raise OSError
         return x
 
     for concurrency in (None, 2):
         ds = in_processes(ad.range(300), flaky, concurrency, retry=ad.Retry(2, backoff=0))
         assert await ds.to_list() == list(range(300))
-        assert len((tmp_path / "log").read_text().split()) == 301
+        assert len((tmp_path / "log").read_text().split()) == 302
         (tmp_path / "log").unlink()
 
 

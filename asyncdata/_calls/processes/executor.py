@@ -88,6 +88,8 @@ class ProcessExecutor:
         """Sends the job's next inputs, and those of further one-element jobs, in one message."""
         queue, function, done = self._queue, self._function, len(job.results)
         count = function.calls_per_message()
+        if function.spec.retry is not None and len(job.inputs) > 1:
+            count = 1  # A job's results after a call that is to be retried would be lost.
         elements = job.inputs[done : done + max(1, min(count, queue.admit(job)))]
         owners = [job] * len(elements)
         share = min(count, -(-(len(queue.waiting) + 1) // queue.limit)) * (len(job.inputs) == 1)
@@ -120,8 +122,6 @@ class ProcessExecutor:
 
     def _record(self, job: Job, result: Result) -> None:
         self._function.meter.time(1, result.seconds)
-        if job.pending is not None:
-            return  # An earlier call of this job is to be retried first.
         if result.failed:
             self._record_failure(job, result.value)
         else:
