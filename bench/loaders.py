@@ -10,6 +10,7 @@ WORK = HERE / ".work"
 DATA = WORK / "data"
 ENVIRONMENTS = {
     "tensorflow": ["tensorflow-cpu", "pillow"],
+    "dali": ["nvidia-dali-cuda120", "numpy"],  # It also runs without a GPU.
     "peers": [
         "anyio",
         "cloudpickle",
@@ -29,7 +30,8 @@ ENVIRONMENTS = {
     "data_tools": ["google-crc32c", "pillow", "scikit-image", "scikit-learn"],
 }
 # The rest run in the project's own.
-ENVIRONMENT_OF = {"tf_data": "tensorflow", "build_data": "data_tools"} | dict.fromkeys(
+ENVIRONMENT_OF = {"tf_data": "tensorflow", "dali": "dali", "build_data": "data_tools"}
+ENVIRONMENT_OF |= dict.fromkeys(
     [
         "torch_loader",
         "spdl_loader",

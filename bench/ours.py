@@ -3,6 +3,7 @@
 import os
 from functools import partial
 
+import photos
 import uvloop
 import workloads as w
 
@@ -91,6 +92,13 @@ def jpeg_tar(data):
     return images(samples, lambda sample: w.decode_resize(sample["jpg"]))
 
 
+def cropped(spec, data):
+    ds = ad.from_items(paths := spec.paths(data))
+    decode = ad.decode_image(w.JPEG_SIDE, crop="random" if spec.train else "center", flip=spec.train)
+    mapped = partial(ds.random_map, seed=0) if spec.train else ds.map
+    return job(mapped(decode, concurrency=ad.AUTOTUNE).batch(w.JPEG_BATCH).prefetch(), len(paths))
+
+
 def python_cpu(data):
     arrays = ad.range(w.CPU_N).map(w.python_cpu, concurrency=ad.AUTOTUNE, executor="process")
     return job(arrays.batch(w.CPU_BATCH).prefetch(), w.CPU_N)
@@ -110,7 +118,7 @@ TABLE = {
     "remote_50k": {"core_parallel": remote_50k},
     "small_chain_vectorised": {"default": small_chain_vectorised},
     "jpeg": {"default": jpeg},
-    "jpeg_native": {"default": jpeg},
+    **{name: {"default": partial(cropped, spec)} for name, spec in photos.WORKLOADS.items()},
     "jpeg_tfrecord": {"default": jpeg_tfrecord},
     "jpeg_tar": {"default": jpeg_tar},
     "python_cpu": {"default": python_cpu},

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from statistics import median, quantiles
 
+import photos
 from compare import alternate
 from loaders import HERE, WORK, Loader, build_data
 from ours import TABLE
@@ -79,7 +80,7 @@ def row(workload, variant, rates):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"by default all: {', '.join(TABLE)}")
+    parser.add_argument("workloads", nargs="*", help=f"by default all that the release can run, of {', '.join(TABLE)}")
     parser.add_argument("--commit", default=RELEASE, help="by default the last release")
     parser.add_argument("--rounds", type=int, default=7, help="at the least")
     arguments = parser.parse_args()
@@ -92,7 +93,7 @@ def main():
     print(f"import asyncdata: {tree} in the working tree, {commit} at {arguments.commit}\n")
     print(f"| Workload | Working tree /s | {arguments.commit} /s | Ratio | Middle half | Rounds |")
     print("|---|" + "---:|" * 5)
-    for workload in arguments.workloads or TABLE:
+    for workload in arguments.workloads or [each for each in TABLE if each not in photos.WORKLOADS]:
         if data := data_of(workload):
             build_data(data)
         for variant in TABLE[workload]:

@@ -72,16 +72,6 @@ def jpeg(shape, function, workers, data):
     return shape(w.files(data, "jpeg"), function, w.JPEG_BATCH, workers)
 
 
-def jpeg_native(data):
-    import spdl.io
-
-    resize = spdl.io.get_video_filter_desc(
-        scale_width=w.JPEG_SIDE, scale_height=w.JPEG_SIDE, scale_algo="bilinear", scale_mode=None
-    )
-    decode = partial(spdl.io.load_image_batch, width=None, height=None, filter_desc=resize)
-    return jpeg(by_batch, lambda paths: spdl.io.to_numpy(decode(paths)), 2, data)
-
-
 def python_cpu(shape, function, data):
     return shape(range(w.CPU_N), function, w.CPU_BATCH, 2, processes=True)
 
@@ -100,7 +90,6 @@ TABLE = {
         "threads2_by_batch": partial(jpeg, by_batch, partial(map_and_stack, w.load_jpeg), 2),
         "threads3_by_element": partial(jpeg, by_element, w.load_jpeg, 3),
     },
-    "jpeg_native": {"ffmpeg": jpeg_native},
     "python_cpu": {
         "processes2_by_batch": partial(python_cpu, by_batch, partial(map_and_stack, w.python_cpu)),
         "processes2_by_element": partial(python_cpu, by_element, w.python_cpu),

@@ -1,6 +1,5 @@
 """What is compared with what, and the ratio that asyncdata should reach."""
 
-from ctypes.util import find_library
 from typing import NamedTuple
 
 
@@ -23,7 +22,7 @@ class Target(NamedTuple):
 
 
 def data_of(workload):
-    return next((kind for kind in ("jpeg", "records") if workload.startswith(kind)), None)
+    return next((kind for kind in ("jpeg_large", "jpeg", "records") if workload.startswith(kind)), None)
 
 
 def in_cpp(workload, variant, ratio):
@@ -35,10 +34,16 @@ def against(workload, variant, **peers):
     return [Target(workload, variant, peer, ratio) for peer, ratio in peers.items()]
 
 
+def antialiased(workload, ratio):
+    in_tf = Target(workload, "default", "tf_data", ratio, ("antialias",))
+    return [*against(workload, "default", dali=ratio, torch_loader=ratio), in_tf]
+
+
 PARALLEL = ("core_parallel", "experimental_parallel")
 PEER_NAMES = {
     "tf_data": "tf.data",
     "torch_loader": "DataLoader",
+    "dali": "DALI",
     "grain_loader": "Grain",
     "spdl_loader": "SPDL",
     "on_ray": "Ray Data",
@@ -63,19 +68,21 @@ TARGETS = [
     Target("remote_50k", "core_parallel", "tf_data", 2, peer_workload="remote_50k_skip"),
     Target("remote_50k", "core_parallel", "grain_loader", 1.5),
     *against("small_chain", "pure", limits=0.9, torch_loader=TIE),
-    *against("small_chain", "impure", limits=0.35, torch_loader=TIE, aiostream_ops=TIE),
+    *against("small_chain", "impure", limits=0.35, torch_loader=1, aiostream_ops=TIE),
     *against("small_chain", "impure", spdl_loader=TIE, grain_loader=TIE, tf_data=TIE),
     Target("small_chain_vectorised", "default", "tf_data"),
     *against("async_io", "default", limits=0.95, streamable_ops=TIE),
     *against("async_io", "default", aiostream_ops=TIE, spdl_loader=TIE),
     *against("records_raw", "default", limits=0, tf_data=2, tfrecord_reader=0),
-    *against("records_parsed", "default", tf_data=1.5, tfrecord_reader=0),
+    *against("records_parsed", "default", tf_data=2, tfrecord_reader=0),
     *against("jpeg", "default", limits=0, torch_loader=TIE, spdl_loader=TIE),
     *against("jpeg", "default", grain_loader=TIE, tf_data=TIE, on_ray=TIE),
     Target("jpeg_tfrecord", "default", "tf_data", TIE),
     Target("jpeg_tar", "default", "webdataset_loader", TIE),
-    *(Target("jpeg_native", "default", "tf_data", 0, (way,)) for way in ("antialias", "aliased")),
-    *[Target("jpeg_native", "default", "spdl_loader")] * bool(find_library("avcodec")),
+    *antialiased("jpeg_train", 1.8),
+    *antialiased("jpeg_eval", 1.5),
+    *antialiased("jpeg_large", 1.2),
+    Target("jpeg_train", "default", "tf_data", 0, ("aliased",)),  # It makes another picture.
     *against("python_cpu", "default", limits=0.9, torch_loader=TIE, spdl_loader=TIE),
     *against("python_cpu", "default", grain_loader=TIE, on_ray=TIE),
     Target(

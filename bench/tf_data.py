@@ -6,6 +6,7 @@ from functools import partial
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
+import photos
 import tensorflow as tf
 import workloads as w
 from tensorflow.python.data.experimental.ops import testing
@@ -61,11 +62,6 @@ def small_chain(data, fuse=False, vectorised=False, n=60_000):
     return w.Job(numpy(ds), n // 2)
 
 
-def decode_native(jpeg, antialias=False):
-    image = tf.io.decode_jpeg(jpeg, channels=3)
-    return tf.cast(tf.image.resize(image, [w.JPEG_SIDE] * 2, antialias=antialias), tf.uint8)
-
-
 def decode_pillow(jpeg):
     return tf.numpy_function(w.decode_resize, [jpeg], tf.uint8, stateful=False)
 
@@ -82,6 +78,36 @@ def jpeg(kind, decode, data):
 
     ds = ds.map(lambda x: decode(read(x)), num_parallel_calls=AUTO)
     return w.Job(numpy(ds.batch(w.JPEG_BATCH).prefetch(AUTO)), w.JPEG_N)
+
+
+def crop_window(shape, train):
+    """Top, left, height and width."""
+    if not train:
+        side = tf.minimum(shape[0], shape[1])
+        return tf.stack([(shape[0] - side) // 2, (shape[1] - side) // 2, side, side])
+    corner, size, _ = tf.image.sample_distorted_bounding_box(
+        shape,
+        tf.zeros([1, 0, 4]),
+        min_object_covered=0,
+        aspect_ratio_range=photos.RATIO,
+        area_range=photos.AREA,
+        max_attempts=photos.TRIES,
+        use_image_if_no_bounding_boxes=True,
+    )
+    return tf.concat([corner[:2], size[:2]], 0)
+
+
+def cropped(spec, antialias, data):
+    def load(path):
+        jpeg = tf.io.read_file(path)
+        window = crop_window(tf.io.extract_jpeg_shape(jpeg), spec.train)
+        image = tf.io.decode_and_crop_jpeg(jpeg, window, channels=3)
+        image = tf.image.resize(image, [w.JPEG_SIDE] * 2, antialias=antialias)
+        image = tf.cast(image + 0.5, tf.uint8)
+        return tf.image.random_flip_left_right(image) if spec.train else image
+
+    ds = Dataset.from_tensor_slices(paths := spec.paths(data)).map(load, num_parallel_calls=AUTO)
+    return w.Job(numpy(ds.batch(w.JPEG_BATCH).prefetch(AUTO)), len(paths))
 
 
 def records_raw(data, reads=None):
@@ -131,10 +157,7 @@ TABLE = {
         "fused_one_thread": partial(small_chain, fuse=True, vectorised=True, n=w.CHAIN_N)
     },
     **{kind: {"pillow": partial(jpeg, kind, decode_pillow)} for kind in ("jpeg", "jpeg_tfrecord")},
-    "jpeg_native": {
-        "antialias": partial(jpeg, "jpeg", partial(decode_native, antialias=True)),
-        "aliased": partial(jpeg, "jpeg", decode_native),
-    },
+    **{name: {"antialias": partial(cropped, spec, True), "aliased": partial(cropped, spec, False)} for name, spec in photos.WORKLOADS.items()},
     "records_raw": {
         "batch256": records_raw,
         "batch256_parallel_reads": partial(records_raw, reads=2),

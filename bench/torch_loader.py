@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import photos
 import workloads as w
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
@@ -37,6 +38,11 @@ def jpeg(workers, data):
     return w.Job(DataLoader(dataset, w.JPEG_BATCH, num_workers=workers), w.JPEG_N)
 
 
+def cropped(spec, draft, data):
+    dataset = Mapped(partial(photos.with_pillow, train=spec.train, draft=draft), spec.paths(data))
+    return w.Job(DataLoader(dataset, w.JPEG_BATCH, num_workers=2), len(dataset))
+
+
 def python_cpu(workers, data):
     dataset = Mapped(w.python_cpu, range(w.CPU_N))
     return w.Job(DataLoader(dataset, w.CPU_BATCH, num_workers=workers), w.CPU_N)
@@ -45,6 +51,13 @@ def python_cpu(workers, data):
 TABLE = {
     "small_chain": {f"workers{n}": partial(small_chain, n) for n in (0, 2)},
     "jpeg": {f"workers{n}": partial(jpeg, n) for n in (2, 3)},
+    **{
+        name: {
+            "workers2": partial(cropped, spec, False),
+            "workers2_draft": partial(cropped, spec, True),
+        }
+        for name, spec in photos.WORKLOADS.items()
+    },
     "python_cpu": {f"workers{n}": partial(python_cpu, n) for n in (2, 3)},
 }
 

@@ -61,6 +61,7 @@ def select(names: list[str]) -> list[str]:
     chosen: list[str] = []
     for name in names:
         found = [key for key in SCENARIOS if fnmatchcase(key, name) or key.startswith(f"{name}_")]
+        found = [name] if name in SCENARIOS else found
         if not found and ":" not in name:
             raise UsageError(f"no scenario matches {name!r}: see asyncdata bench --list")
         others = [key for key in found if key != "files"]  # That one needs a path.

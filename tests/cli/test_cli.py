@@ -98,11 +98,11 @@ def test_what_a_worker_process_prints_stays_out(tmp_path):
     assert len(json.loads(done.stdout)) == 1 and "hello" in done.stderr
 
 
-@pytest.mark.parametrize("scenario", ["packed_text", "jpeg"])
+@pytest.mark.parametrize("scenario", ["packed_text", "jpeg", "jpeg_train"])
 def test_files_that_do_not_suit_the_scenario_are_refused(scenario, tmp_path, capsys):
-    (path := tmp_path / ("a.dat" if scenario == "jpeg" else "a.jsonl")).write_text("1\n")
+    (path := tmp_path / ("a.dat" if "jpeg" in scenario else "a.jsonl")).write_text("1\n")
     assert main(["bench", scenario, "--dataset-file-path", str(path)]) == 2
-    assert ("a.dat holds no JPEG" if scenario == "jpeg" else "of text") in capsys.readouterr().err
+    assert ("a.dat holds no JPEG" if "jpeg" in scenario else "of text") in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

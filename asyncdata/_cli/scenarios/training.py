@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from asyncdata._base.checks import AUTOTUNE
+from asyncdata._base.errors import DataLossError
 from asyncdata._base.extras import require
 from asyncdata._cli import digits
 from asyncdata._cli.arguments import UsageError
@@ -17,9 +19,11 @@ from asyncdata._elements import nest
 from asyncdata._formats.example.encode import encode_example
 from asyncdata._formats.example.parse import parse_example
 from asyncdata._formats.files import list_files
+from asyncdata._formats.images.decoder import decode_image
 from asyncdata._formats.tfrecord import read_tfrecord
 
 _SIDE = 224
+_USUAL, _LARGE = (500, 375), (1600, 1200)
 
 
 def _records(settings: Settings) -> Dataset[bytes]:
@@ -82,31 +86,56 @@ def images(settings: Settings) -> Dataset[Any]:
     return crops.batch(settings.batch_size).prefetch()
 
 
+def _pictures(settings: Settings, size: tuple[int, int]) -> Dataset[Any]:
+    """The user's files, or else digits as JPEGs of that width and height, without end."""
+    pillow = require("PIL.Image", "image")
+
+    def encoded(pixels: Any) -> bytes:
+        pillow.fromarray(_enlarged(pixels)).resize(size).save(file := io.BytesIO(), "JPEG")
+        return file.getvalue()
+
+    if settings.files is None:
+        return _pixels(settings).take(32).map(encoded).cache().repeat()
+    if settings.files[0] not in ("files", "webdataset", "parquet"):
+        raise UsageError(
+            f"this scenario reads image files, tar or Parquet, not {settings.files[0]}"
+        )
+    return settings.files[1].repeat()
+
+
+def _decoded(decode: Callable[..., Any], element: Any, *generator: Any) -> Any:
+    """Takes the element's longest field of bytes for its picture."""
+    fields = (leaf for _, leaf in nest.leaves(element) if isinstance(leaf, bytes))
+    try:
+        return decode(max(fields, key=len, default=b""), *generator)
+    except (require("PIL.Image", "image").UnidentifiedImageError, DataLossError):
+        name = element.get("path") or element.get("__key__") or "a row"
+        raise UsageError(f"{name} holds no JPEG or PNG image that can be read") from None
+
+
 def jpeg(settings: Settings) -> Dataset[Any]:
     import numpy as np
 
     pillow = require("PIL.Image", "image")
 
-    def encoded(pixels: Any) -> bytes:
-        pillow.fromarray(_enlarged(pixels)).resize((500, 375)).save(file := io.BytesIO(), "JPEG")
-        return file.getvalue()
-
-    def decoded(element: Any) -> Any:
-        fields = (leaf for _, leaf in nest.leaves(element) if isinstance(leaf, bytes))
-        try:
-            file = io.BytesIO(max(fields, key=len, default=b""))
-            image = pillow.open(file, formats=("JPEG", "PNG")).convert("RGB")
-        except pillow.UnidentifiedImageError:
-            name = element.get("path") or element.get("__key__") or "a row"
-            raise UsageError(f"{name} holds no JPEG or PNG image") from None
+    def with_pillow(data: bytes) -> Any:
+        image = pillow.open(io.BytesIO(data), formats=("JPEG", "PNG")).convert("RGB")
         return np.asarray(image.resize((_SIDE, _SIDE), pillow.Resampling.BILINEAR))
 
-    if settings.files is not None and settings.files[0] not in ("files", "webdataset", "parquet"):
-        raise UsageError(
-            f"this scenario reads image files, tar or Parquet, not {settings.files[0]}"
-        )
-    data = settings.files[1] if settings.files else _pixels(settings).take(32).map(encoded).cache()
-    return data.repeat().map(decoded, concurrency=AUTOTUNE).batch(settings.batch_size).prefetch()
+    arrays = _pictures(settings, _USUAL).map(partial(_decoded, with_pillow), concurrency=AUTOTUNE)
+    return arrays.batch(settings.batch_size).prefetch()
+
+
+def jpeg_train(settings: Settings) -> Dataset[Any]:
+    decode = partial(_decoded, decode_image(_SIDE, crop="random", flip=True))
+    arrays = _pictures(settings, _USUAL).random_map(decode, seed=0, concurrency=AUTOTUNE)
+    return arrays.batch(settings.batch_size).prefetch()
+
+
+def jpeg_eval(settings: Settings, size: tuple[int, int] = _USUAL) -> Dataset[Any]:
+    decode = partial(_decoded, decode_image(_SIDE, crop="center"))
+    arrays = _pictures(settings, size).map(decode, concurrency=AUTOTUNE)
+    return arrays.batch(settings.batch_size).prefetch()
 
 
 def _tokens(element: Any) -> Any:
@@ -138,6 +167,9 @@ def scenarios() -> Iterator[Scenario]:
     yield Scenario("digits", shuffled_digits, 128, reads_files=True)
     yield Scenario("images", images, 32, 50, 5)
     yield Scenario("jpeg", jpeg, 32, 30, 3, reads_files=True)
+    yield Scenario("jpeg_train", jpeg_train, 32, 60, 5, reads_files=True)
+    yield Scenario("jpeg_eval", jpeg_eval, 32, 60, 5, reads_files=True)
+    yield Scenario("jpeg_large", partial(jpeg_eval, size=_LARGE), 32, 15, 2, reads_files=True)
     yield Scenario("packed_text", packed_text, 16, reads_files=True, length=512)
     yield Scenario("records_raw", records_raw, 256, reads_files=True)
     yield Scenario("records_parsed", records_parsed, 256, reads_files=True)
