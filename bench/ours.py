@@ -94,7 +94,9 @@ def jpeg_tar(data):
 
 def cropped(spec, data):
     ds = ad.from_items(paths := spec.paths(data))
-    decode = ad.decode_image(w.JPEG_SIDE, crop="random" if spec.train else "center", flip=spec.train)
+    decode = ad.decode_image(
+        w.JPEG_SIDE, crop="random" if spec.train else "center", flip=spec.train
+    )
     mapped = partial(ds.random_map, seed=0) if spec.train else ds.map
     return job(mapped(decode, concurrency=ad.AUTOTUNE).batch(w.JPEG_BATCH).prefetch(), len(paths))
 

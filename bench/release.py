@@ -80,7 +80,11 @@ def row(workload, variant, rates):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"by default all that the release can run, of {', '.join(TABLE)}")
+    parser.add_argument(
+        "workloads",
+        nargs="*",
+        help=f"by default all that the release can run, of {', '.join(TABLE)}",
+    )
     parser.add_argument("--commit", default=RELEASE, help="by default the last release")
     parser.add_argument("--rounds", type=int, default=7, help="at the least")
     arguments = parser.parse_args()

@@ -22,7 +22,9 @@ class Target(NamedTuple):
 
 
 def data_of(workload):
-    return next((kind for kind in ("jpeg_large", "jpeg", "records") if workload.startswith(kind)), None)
+    return next(
+        (kind for kind in ("jpeg_large", "jpeg", "records") if workload.startswith(kind)), None
+    )
 
 
 def in_cpp(workload, variant, ratio):

@@ -157,7 +157,10 @@ TABLE = {
         "fused_one_thread": partial(small_chain, fuse=True, vectorised=True, n=w.CHAIN_N)
     },
     **{kind: {"pillow": partial(jpeg, kind, decode_pillow)} for kind in ("jpeg", "jpeg_tfrecord")},
-    **{name: {"antialias": partial(cropped, spec, True), "aliased": partial(cropped, spec, False)} for name, spec in photos.WORKLOADS.items()},
+    **{
+        name: {"antialias": partial(cropped, spec, True), "aliased": partial(cropped, spec, False)}
+        for name, spec in photos.WORKLOADS.items()
+    },
     "records_raw": {
         "batch256": records_raw,
         "batch256_parallel_reads": partial(records_raw, reads=2),

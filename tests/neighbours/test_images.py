@@ -20,7 +20,9 @@ class Photos(torch.utils.data.Dataset):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.* may lead to deadlocks")
-@pytest.mark.filterwarnings("ignore:os.fork.. was called")  # By JAX, after another test has used it.
+@pytest.mark.filterwarnings(
+    "ignore:os.fork.. was called"
+)  # By JAX, after another test has used it.
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_decode_image_in_a_torch_dataset(start, tmp_path):
     for name in ("a/1.jpg", "a/2.jpg", "b/1.jpg"):

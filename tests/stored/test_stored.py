@@ -66,11 +66,9 @@ def test_every_node_that_a_dataset_can_hold_has_a_tag():
     # Making a dataclass with slots leaves its first form among the subclasses.
     kinds = [k for k in kinds if getattr(sys.modules[k.__module__], k.__name__, None) is k]
     untagged = {k.__name__ for k in kinds if not tag_of(k) and not k.__subclasses__()}
-    only_while_running = (
-        "Answer BatchByCost Draw Fused Pieces Rebatch RequestQueue ReturnedList Runs WorkerDraws "
-        "_FileReaders"
-    )
-    assert untagged == set(only_while_running.split())
+    only_while_running = "Answer BatchByCost Draw Fused Rebatch RequestQueue ReturnedList"
+    only_on_ray = "InWorker Pieces Runs _Files"
+    assert untagged == {*only_while_running.split(), *only_on_ray.split()}
 
 
 def test_every_tag_leads_to_its_object():
