@@ -159,6 +159,10 @@ class CallStage(UnaryStage[C]):
                 queue.signal.results_to_skip = min(
                     self.needed - finished - queue.workers, len(queue.waiting) // 2
                 )
+            elif self.function.profile.cost >= LINGER / 4:  # Cheaper results gather by time.
+                queue.signal.results_to_skip = self.needed
+            else:
+                queue.signal.results_to_skip = 0
             cheap = 0 < self.function.profile.cost < LINGER / 4
             await queue.signal.collect(
                 self._ready, cheap and n > 1 and self.function.where() != "inline"

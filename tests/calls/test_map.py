@@ -423,3 +423,28 @@ async def test_a_sequential_map_keeps_to_the_ram_budget(pure, small):
     async for _ in ad.range(small + 500).map(make, pure=pure).with_options(options):
         received += 1
         assert len(made) - max(received, small) <= 10
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_call_that_hangs_holds_back_no_full_batch_and_no_error(fails):
+    release = threading.Event()
+
+    def work(x):
+        time.sleep(0.0005)  # Slow enough for the loop to be woken by count, and not by time.
+        if x == 58 and fails:
+            raise BoomError
+        if x == 60:
+            release.wait()
+        return x
+
+    try:
+        async with ad.range(100).map(work).batch(4).open() as it:
+            assert [batch[-1] for batch in await take(it, 14)] == list(range(3, 56, 4))
+            if fails:
+                with pytest.raises(BoomError):
+                    await anext(it)
+            else:
+                assert (await anext(it)).tolist() == [56, 57, 58, 59]
+            release.set()
+    finally:
+        release.set()
