@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from asyncdata._base.extras import require
 from asyncdata._formats.format import BadRecord
-from asyncdata._formats.parquet.values import UnconvertibleError, converter
+from asyncdata._formats.parquet.long_lists import LongLists
+from asyncdata._formats.parquet.values import Converter, UnconvertibleError, converter
 
 
 class Batch(NamedTuple):
@@ -27,17 +28,19 @@ class RowMaker:
     def __init__(
         self, name: str, constants: dict[str, Any], order: Sequence[str] | None, numpy: bool
     ) -> None:
-        self._name, self._constants, self._order, self._numpy = name, constants, order, numpy
-        self._converters: list[Any] | None = None
+        self._name, self._constants, self._order, self.numpy = name, constants, order, numpy
+        self._converters: dict[str, Converter] = {}
 
     def __call__(self, rows: Batch) -> list[dict[str, Any]]:
-        count, batch, exact = rows
-        names = batch.schema.names
-        if self._converters is None:
-            self._converters = [converter(kind, self._numpy) for kind in batch.schema.types]
+        return self.dicts_of(self.columns_of(rows), rows.length)
+
+    def columns_of(self, rows: Batch) -> dict[str, list[Any]]:
+        _, batch, exact = rows
         exacts = {} if exact is None else dict(zip(exact.schema.names, exact.columns, strict=True))
-        columns: dict[str, Any] = {}
-        for name, convert, column in zip(names, self._converters, batch.columns, strict=True):
+        columns = {}
+        for name, column in zip(batch.schema.names, batch.columns, strict=True):
+            if (convert := self._converters.get(name)) is None:
+                convert = self._converters[name] = converter(column.type, self.numpy)
             try:
                 columns[name] = convert(column, exacts.get(name))
             except (ValueError, OverflowError) as error:
@@ -45,6 +48,9 @@ class RowMaker:
                     f"{self._name}: column {name!r} has no Python form ({error}). "
                     "Leave it out of columns="
                 ) from None
+        return columns
+
+    def dicts_of(self, columns: dict[str, list[Any]], count: int) -> list[dict[str, Any]]:
         if self._constants:
             columns |= {name: [value] * count for name, value in self._constants.items()}
             columns = {name: columns[name] for name in self._order or columns}
@@ -74,8 +80,19 @@ def _concatenated(batches: list[Any]) -> Any:
 
 class RowBlock:
     def __init__(self, batch: Batch, as_dicts: RowMaker) -> None:
-        self._batch, self._as_dicts = batch, as_dicts
-        self.nbytes: int = batch.columns.get_total_buffer_size()
+        columns = batch.columns
+        self._names = names = columns.schema.names
+        self._long: dict[str, LongLists] = {}
+        if as_dicts.numpy:
+            found = zip(names, map(LongLists.of, columns.columns), strict=True)
+            self._long = {name: lists for name, lists in found if lists is not None}
+        if self._long:
+            columns = columns.select(
+                [at for at, name in enumerate(names) if name not in self._long]
+            )
+        self._batch, self._as_dicts = batch._replace(columns=columns), as_dicts
+        self.nbytes: int = columns.get_total_buffer_size()
+        self.nbytes += sum(lists.nbytes for lists in self._long.values())
 
     @classmethod
     def of(cls, batches: list[Batch], as_dicts: RowMaker) -> list[RowBlock]:
@@ -91,8 +108,15 @@ class RowBlock:
 
     def take(self, indices: Any) -> list[Any]:
         try:
-            return self._as_dicts(self._batch.take(indices))
+            return self._as_dicts.dicts_of(self._columns(indices), len(indices))
         except UnconvertibleError as error:
             if len(indices) == 1:
                 return [BadRecord(error)]
         return [row for at in range(len(indices)) for row in self.take(indices[at : at + 1])]
+
+    def _columns(self, indices: Any) -> dict[str, list[Any]]:
+        columns = {name: lists.take(indices) for name, lists in self._long.items()}
+        if len(columns) == len(self._names):
+            return columns
+        columns |= self._as_dicts.columns_of(self._batch.take(indices))
+        return {name: columns[name] for name in self._names} if self._long else columns

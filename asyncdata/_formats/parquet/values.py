@@ -39,13 +39,11 @@ def converter(kind: Any, numpy: bool) -> Converter:
     if types.is_map(kind):
         entry = [converter(part, numpy) for part in (kind.key_type, kind.item_type)]
         return _plain if entry == [_plain, _plain] else partial(_lists, partial(_tuples, entry))
-    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
-        inner = kind.value_type
-        if numpy and (
-            types.is_integer(inner) or types.is_floating(inner) or types.is_boolean(inner)
-        ):
-            return _number_lists
-        return _plain if (item := converter(inner, numpy)) is _plain else partial(_lists, item)
+    if numpy and is_number_list(kind):
+        return _number_lists
+    if _is_list(kind):
+        item = converter(kind.value_type, numpy)
+        return _plain if item is _plain else partial(_lists, item)
     if types.is_struct(kind):
         fields = [converter(field.type, numpy) for field in kind]
         return _plain if all(each is _plain for each in fields) else partial(_structs, fields)
@@ -53,6 +51,17 @@ def converter(kind: Any, numpy: bool) -> Converter:
         stored = converter(kind.storage_type, numpy)
         return _plain if stored is _plain else lambda array, _: stored(array.storage, None)
     return _plain
+
+
+def _is_list(kind: Any) -> bool:
+    types = require("pyarrow", "parquet").types
+    return any(is_(kind) for is_ in (types.is_list, types.is_large_list, types.is_fixed_size_list))
+
+
+def is_number_list(kind: Any) -> bool:
+    types = require("pyarrow", "parquet").types
+    tests = (types.is_integer, types.is_floating, types.is_boolean)
+    return _is_list(kind) and any(is_(kind.value_type) for is_ in tests)
 
 
 def _in_order(axes: list[int] | None) -> bool:
@@ -71,7 +80,7 @@ def _with_nulls(array: Any, values: list[Any]) -> list[Any]:
     return [value if there else None for value, there in zip(values, present, strict=True)]
 
 
-def _items(array: Any) -> tuple[Any, list[int]]:
+def items_and_starts(array: Any) -> tuple[Any, list[int]]:
     """All the items of an array of lists, and where each list starts among them."""
     if (size := getattr(array.type, "list_size", None)) is not None:
         items = array.values.slice(array.offset * size, len(array) * size)
@@ -84,13 +93,13 @@ def _items(array: Any) -> tuple[Any, list[int]]:
 
 
 def _lists(item: Converter, array: Any, exact: Any) -> list[Any]:
-    items, starts = _items(array)
-    values = item(items, None if exact is None else _items(exact)[0])
+    items, starts = items_and_starts(array)
+    values = item(items, None if exact is None else items_and_starts(exact)[0])
     return _with_nulls(array, [values[start:stop] for start, stop in pairwise(starts)])
 
 
 def _number_lists(array: Any, _: Any, shape: tuple[int, ...] | None = None) -> list[Any]:
-    items, starts = _items(array)
+    items, starts = items_and_starts(array)
     rows = (_masked_rows if items.null_count else _rows)(items, starts)
     return _with_nulls(array, rows if shape is None else [row.reshape(shape) for row in rows])
 

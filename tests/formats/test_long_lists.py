@@ -1,0 +1,103 @@
+"""Long lists of numbers from shuffled Parquet blocks, which are copied without Arrow's help."""
+
+import pickle
+import tempfile
+import tracemalloc
+from itertools import combinations, islice
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import stored
+from hypothesis import given
+from hypothesis import strategies as st
+
+import asyncdata as ad
+from asyncdata._formats.parquet.long_lists import LongLists
+
+pytestmark = pytest.mark.one_loop
+
+ROWS = 40
+
+
+@st.composite
+def columns(draw):
+    rng = np.random.default_rng(draw(st.integers(0, 99)))
+    dtype = np.dtype(draw(st.sampled_from(["i1", "u2", "i4", "i8", "u8", "f2", "f4", "f8", "?"])))
+    form = draw(st.sampled_from(["list", "large", "fixed", "short", "null", "null item", "number"]))
+    if form == "number":
+        return pa.array(np.arange(ROWS).astype(dtype))
+    sizes = np.full(ROWS, 70) if form == "fixed" else rng.choice([0, 1, 150, 333], ROWS)
+    offsets = np.append(0, (sizes % 7 if form == "short" else sizes).cumsum())
+    missing = np.arange(offsets[-1]) == (200 if form == "null item" else -1)
+    items = pa.array(rng.integers(0, 3, offsets[-1]).astype(dtype), mask=missing)
+    if form == "fixed":
+        return pa.FixedSizeListArray.from_arrays(items, 70)
+    lists = (pa.LargeListArray if form == "large" else pa.ListArray).from_arrays(offsets, items)
+    return lists.take([None if form == "null" and at == 9 else at for at in range(ROWS)])
+
+
+def exact(row):
+    return [
+        (name, type(value), value.dtype, value.tolist(), value.flags.writeable)
+        if isinstance(value, np.ndarray)
+        else (name, type(value), value)
+        for name, value in row.items()
+    ]
+
+
+def rows_and_state(unshuffled, part, stop):
+    ds = unshuffled.shuffle_blocks(seed=0, block_bytes=2000).partition(*part)
+    with ds.open_sync() as it:
+        rows, state = list(islice(it, stop)), stored(it.state_dict())
+    with ds.open_sync(state) as it:
+        return list(map(exact, [*rows, *it])), pickle.loads(state["payload"])
+
+
+@given(
+    st.lists(columns(), min_size=1, max_size=3),
+    st.sampled_from([{}, {"filters": [("id", ">", 4)]}, {"columns": ["k", "c0"]}]),
+    st.sampled_from([7, ROWS]),
+    st.sampled_from([(1, 0), (3, 1)]),
+    st.integers(0, ROWS),
+)
+def test_rows_and_states_are_those_that_arrow_gives(arrays, arguments, group, part, stop):
+    table = pa.table({f"c{at}": each for at, each in enumerate(arrays)})
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "k=1").mkdir()
+        table = table.add_column(1, "id", pa.array(range(ROWS)))
+        pq.write_table(table, Path(folder, "k=1", "a.parquet"), row_group_size=group)
+        rows = ad.read_parquet(folder, numpy=True, **arguments)
+        found = rows_and_state(rows, part, stop)
+        with patch.object(LongLists, "of", lambda _: None):
+            assert found == rows_and_state(rows, part, stop)
+        in_order = list(map(exact, rows))
+        assert all(row in in_order for row in found[0])
+
+
+@pytest.fixture
+def documents(tmp_path):
+    tokens = pa.array([np.full(1000, at, "i4") for at in range(2000)])
+    pq.write_table(pa.table({"tokens": tokens}), tmp_path / "a.parquet", row_group_size=250)
+    return ad.read_parquet(tmp_path, numpy=True).shuffle_blocks(seed=0)
+
+
+def test_writing_to_a_row_changes_no_other(documents):
+    arrays = [row["tokens"] for row in documents.take(100)]
+    assert all(each.flags.writeable and each.flags.aligned for each in arrays)
+    assert not any(np.may_share_memory(*pair) for pair in combinations(arrays, 2))
+
+
+def test_a_kept_row_holds_only_its_own_memory(documents):
+    next(iter(documents))  # For what is imported or made once.
+    before = pa.total_allocated_bytes()
+    tracemalloc.start()
+    try:
+        kept = [row["tokens"] for row in islice(documents, 0, None, 10)]
+        held = tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes() - before
+    finally:
+        tracemalloc.stop()
+    assert held < 1.5 * sum(each.nbytes for each in kept)
