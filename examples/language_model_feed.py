@@ -104,6 +104,8 @@ def train(endpoint, folder, world, rank):
     optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
     done, states = load(folder, model, optimizer)
     tokenizer = Tokenizer.from_file(str(folder.parent / "tokenizer.json"))
+    if hasattr(tokenizer, "compile"):  # From tokenizers 1.0, only a compiled one encodes.
+        tokenizer = tokenizer.compile()
     with feed(endpoint, tokenizer, world, rank).open_sync(states) as batches:
         for step, batch in enumerate(batches, done + 1):
             optimizer.zero_grad()
