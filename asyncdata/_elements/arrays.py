@@ -243,21 +243,15 @@ def put(batch: Any, index: Any, array: Any) -> None:
             batch.mask[index] = getattr(array, "recordmask", False)
 
 
-def concatenated(arrays: Sequence[Any]) -> Any:
+def concatenated(arrays: list[Any]) -> Any:
     """As `np.concatenate` of 1-D arrays, but exact. Integers stay integers."""
     import numpy as np
 
-    dtype = arrays[0].dtype
-    for array in arrays:
-        if type(array) is not np.ndarray or array.dtype != dtype:
-            break
-    else:
-        if dtype.kind in "biufc" and dtype.isnative:
-            try:  # This is quicker, and keeps the GIL.
-                data = bytearray().join(arrays)
-                return np.ndarray(len(data) // dtype.itemsize, dtype, data)
-            except TypeError:  # One is not contiguous.
-                pass
+    if (
+        type(arrays[0]) is np.ndarray
+        and of_one_type(arrays)
+        and len(set(map(_dtype_of, arrays))) == 1
+    ):
         return np.concatenate(arrays)
     dtype = dtypes.common(arrays, keep_integers=True)
     joined, start = blank((sum(map(len, arrays)),), dtype, arrays), 0

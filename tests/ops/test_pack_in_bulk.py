@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 import asyncdata as ad
 from asyncdata._ops.pack.base import PackStage
 from asyncdata._ops.pack.in_order import InOrderStage
-from asyncdata._ops.pack.rows import segments
 
 pytestmark = pytest.mark.one_loop
 
@@ -140,17 +139,6 @@ def test_rows_follow_the_definition_across_restores(sizes, length, stops):
     assert all([each.dtype for each in row.values()] == ["u2", "i4", "i4"] for row in rows)
 
 
-@pytest.mark.parametrize("room", [0, 5])
-@pytest.mark.parametrize(
-    "sizes", [[3] * 24, [3] * 25, [64] * 2048, [63] * 2048, [2**17], [2**17, 1], [1, 2**17 - 6]]
-)
-def test_segments_at_the_limits_of_each_method(sizes, room):
-    ids, positions = segments(sizes, sum(sizes) + room, room)
-    assert ids.dtype == positions.dtype == "i4"
-    assert ids.tolist() == [at for at, n in enumerate(sizes, 1) for _ in range(n)] + [0] * room
-    assert positions.tolist() == [at for n in sizes for at in range(n)] + [0] * room
-
-
 @pytest.mark.parametrize("arguments", [{}, {"split": False}, {"split": False, "bins": 4}])
 def test_each_array_of_each_row_can_be_written_to_alone(arguments):
     documents = [np.arange(size) for size in (8, 8, 3, 5, 8, 7) * 10]
@@ -170,3 +158,27 @@ def test_a_kept_row_holds_only_its_own_memory():
     finally:
         tracemalloc.stop()
     assert held < 1.5 * sum(each.nbytes for row in kept for each in row.values())
+
+
+@given(corpora(), st.integers(1, 12), st.integers(1, 5), st.lists(st.integers(0, 9), max_size=3))
+async def test_batches_and_their_states_are_those_of_one_document_at_a_time(
+    documents, length, size, stops
+):
+    ds = ad.from_items(documents).pack(length).batch(size)
+    ds = ds.with_options(ad.Options(max_read_ahead=1))
+    with patch.object(PackStage, "_wanted", lambda *_: 7):
+        in_bulk = await run(ds, stops)
+        with patch.object(InOrderStage, "_feed_many", PackStage._feed_many):
+            assert in_bulk == await run(ds, stops)
+
+
+def test_each_array_of_each_batch_has_memory_of_its_own_and_no_more():
+    documents = [np.arange(size) for size in (8, 8, 3, 5, 8, 7) * 40]
+    batches = ad.from_items(documents).pack(8).batch(3)
+    arrays = [each for batch in batches for each in batch.values()]
+    assert not any(np.may_share_memory(*pair) for pair in combinations(arrays, 2))
+    for array in arrays:
+        owner = array
+        while getattr(owner, "base", None) is not None:
+            owner = owner.base
+        assert array.flags.writeable and memoryview(owner).nbytes == array.nbytes

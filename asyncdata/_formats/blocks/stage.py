@@ -143,6 +143,7 @@ class BlocksStage(ListsFiles):
     def _load_ahead(self, window: Window) -> None:
         loader, place = self._loader, self.place
         due = (2 if place.copies > 1 else 8) * (self.offset + len(self._run)) >= window.count
+        due |= place.copies == 1 and self.start != FIRST  # It is no short run.
         if due and loader and self._coming is None and not loader.is_end(window.following):
             room = place.copies * self.ctx.run.byte_limit(place) - place.buffered_bytes()
             if room >= window.nbytes:

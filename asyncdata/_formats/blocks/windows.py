@@ -24,6 +24,7 @@ FIRST: Start = (0, 0, ())
 _FULL = 16  # The weight of a block. A small file weighs less, so that more fit in a window.
 _RUN_BYTES = 1 << 18
 _LONGEST_RUN = 4096
+_QUICKER = 4  # A block's `copied_bytes` need no conversion, so a run has so many times more.
 
 
 class Window:
@@ -35,10 +36,12 @@ class Window:
         self.count = int(lengths.sum())
         self._order = None if key is None else draws(key, 0, self.count).argsort(kind="stable")
         self.nbytes = sum(block.nbytes for block in blocks) + 8 * self.count
+        copied = sum(getattr(block, "copied_bytes", 0) for block in blocks)
+        self._cost = self.nbytes - copied + copied // _QUICKER
 
     def records(self, offset: int) -> list[Any]:
         """Some from that position on: few enough to hold for each lane, and to make on the loop."""
-        count = max(1, min(_LONGEST_RUN, _RUN_BYTES * self.count // self.nbytes))
+        count = max(1, min(_LONGEST_RUN, _RUN_BYTES * self.count // self._cost))
         stop = min(self.count, offset + count)
         wanted = np.arange(offset, stop) if self._order is None else self._order[offset:stop]
         ranks = wanted.argsort()

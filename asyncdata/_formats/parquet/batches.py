@@ -71,7 +71,7 @@ def _taken(batch: Any, indices: Any) -> Any:
 
 
 def _concatenated(batches: list[Any]) -> Any:
-    if batches[0] is None or not batches[0].num_columns:
+    if len(batches) == 1 or batches[0] is None or not batches[0].num_columns:
         return batches[0]
     whole = require("pyarrow", "parquet").Table.from_batches(batches).combine_chunks()
     (batch,) = whole.to_batches()
@@ -79,29 +79,30 @@ def _concatenated(batches: list[Any]) -> Any:
 
 
 class RowBlock:
-    def __init__(self, batch: Batch, as_dicts: RowMaker) -> None:
-        columns = batch.columns
-        self._names = names = columns.schema.names
+    """The rows of some batches of one file."""
+
+    def __init__(self, batches: list[Batch], as_dicts: RowMaker) -> None:
+        self._as_dicts = as_dicts
+        self._names = names = batches[0].columns.schema.names
         self._long: dict[str, LongLists] = {}
-        if as_dicts.numpy:
-            found = zip(names, map(LongLists.of, columns.columns), strict=True)
-            self._long = {name: lists for name, lists in found if lists is not None}
+        for at, name in enumerate(names if as_dicts.numpy else ()):
+            if lists := LongLists.of([batch.columns.column(at) for batch in batches]):
+                self._long[name] = lists
+        lengths, columns, exact = map(list, zip(*batches, strict=True))
         if self._long:
-            columns = columns.select(
-                [at for at, name in enumerate(names) if name not in self._long]
-            )
-        self._batch, self._as_dicts = batch._replace(columns=columns), as_dicts
-        self.nbytes: int = columns.get_total_buffer_size()
-        self.nbytes += sum(lists.nbytes for lists in self._long.values())
+            others = [at for at, name in enumerate(names) if name not in self._long]
+            columns = [each.select(others) for each in columns]
+        self._batch = Batch(sum(lengths), _concatenated(columns), _concatenated(exact))
+        self.copied_bytes = sum(lists.nbytes for lists in self._long.values())
+        self.nbytes: int = self._batch.columns.get_total_buffer_size() + self.copied_bytes
 
     @classmethod
     def of(cls, batches: list[Batch], as_dicts: RowMaker) -> list[RowBlock]:
         """One if it can be, since taking rows has a cost for each block."""
         if len(batches := [each for each in batches if each.length]) > 1:
-            lengths, *parts = map(list, zip(*batches, strict=True))
             with suppress(ValueError, NotImplementedError):  # Over 2 GB of strings, say.
-                batches = [Batch(sum(lengths), *map(_concatenated, parts))]
-        return [cls(batch, as_dicts) for batch in batches]
+                return [cls(batches, as_dicts)]
+        return [cls([batch], as_dicts) for batch in batches]
 
     def __len__(self) -> int:
         return self._batch.length

@@ -11,9 +11,9 @@ from asyncdata._ops.pack.documents import (
     check_joinable,
     check_names,
     document_of,
+    row_of,
 )
 from asyncdata._ops.pack.node import Pack
-from asyncdata._ops.pack.rows import row_of
 from asyncdata._stages.rewinding import RewindingStage
 
 _MOST_DOCUMENTS = 256  # In one read.

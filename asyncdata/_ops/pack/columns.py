@@ -36,11 +36,11 @@ def columns_of(elements: list[Any], names: Names, first_number: int) -> Columns 
             fields = [elements]
         else:
             return None
-        for at, field in enumerate(fields):
-            if _all_are(list, field):
-                fields[at] = [array_of(values, names[at]) for values in field]
-            if not _all_are(np.ndarray, fields[at]):
-                return None
+        of_lists = [at for at, field in enumerate(fields) if not _all_are(np.ndarray, field)]
+        if not all(_all_are(list, fields[at]) for at in of_lists):
+            return None
+        for at in of_lists:
+            fields[at] = [array_of(values, names[at]) for values in fields[at]]
         sizes, *others = (list(map(len, field)) for field in fields)
     except Exception:
         return None
@@ -49,23 +49,19 @@ def columns_of(elements: list[Any], names: Names, first_number: int) -> Columns 
     numbers = range(first_number, first_number + count)
     if all(sizes):
         return Columns(fields, sizes, numbers)
+    # An empty list has a dtype of its own, so `are_alike` is not asked about the empty ones.
     if not all(each.ndim == 1 and each.dtype.kind in "biuf" for field in fields for each in field):
         return None
     arrays = [list(compress(field, sizes)) for field in fields]
     return Columns(arrays, list(filter(None, sizes)), list(compress(numbers, sizes)))
 
 
-def joined(arrays: list[Any]) -> tuple[bytearray, Any] | None:
-    """The arrays' bytes and their dtype. None unless all are plain numbers of one dtype, in 1-D."""
+def are_alike(arrays: list[Any]) -> bool:
+    """Whether all are 1-D arrays of one plain dtype, so that joining any of them cannot fail."""
     dtype = arrays[0].dtype
     if dtype.kind not in "biuf" or not dtype.isnative or not _all_are(np.ndarray, arrays):
-        return None
-    if countOf(map(_form_of, arrays), (dtype, 1)) != len(arrays):
-        return None
-    try:
-        return bytearray().join(arrays), dtype
-    except TypeError:  # One is not contiguous.
-        return None
+        return False
+    return countOf(map(_form_of, arrays), (dtype, 1)) == len(arrays)
 
 
 def _all_are(kind: type, values: list[Any]) -> bool:

@@ -1,14 +1,14 @@
-"""Checking the elements that `pack` is given."""
+"""Checking the elements that `pack` is given, and joining them into rows."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any, TypeAlias
-
-import numpy as np
 
 from asyncdata._elements import arrays, dtypes
 from asyncdata._elements.collate import field_name
+from asyncdata._elements.padding import padded_arrays
 from asyncdata._ops.pack.node import ADDED_FIELDS, Pack
 
 Names: TypeAlias = tuple[Any, ...]
@@ -32,7 +32,7 @@ def document_of(element: Any, expected: Names | None) -> tuple[Names, Document]:
         elif not names:
             raise ValueError("cannot pack a mapping that has no fields")
     document = tuple([array_of(element[name], name) for name in names])
-    if len(document) > 1 and len(set(map(len, document))) > 1:
+    if len(set(map(len, document))) > 1:
         found = (f"{name!r} has {len(each)}" for name, each in zip(names, document, strict=True))
         raise ValueError(f"cannot pack fields of unequal lengths: {', '.join(found)}")
     return names, document
@@ -57,9 +57,7 @@ def check_names(names: Names, expected: Names | None, node: Pack) -> None:
 
 def array_of(value: Any, name: Any) -> Any:
     try:
-        if type(value) is np.ndarray:
-            array = value
-        elif type(value) is not list or not value:
+        if type(value) is not list or not value:
             array = arrays.as_array(value)
         elif len(value) < _LONG:
             array = arrays.stacked(value)
@@ -73,6 +71,33 @@ def array_of(value: Any, name: Any) -> Any:
             raise _refusal(name, f"{kind} values that no numeric dtype holds")
         raise _refusal(name, f"shape {array.shape}" if array.ndim > 1 else kind)
     return array
+
+
+def row_of(pieces: list[Document], names: Names, node: Pack) -> dict[Any, Any] | None:
+    """None if no dtype holds all the values of a field."""
+    import numpy as np
+
+    columns = [list(map(itemgetter(at), pieces)) for at in range(len(names))]
+    lengths = list(map(len, columns[0]))
+    used, padding = sum(lengths), node.padding_value
+    row = {}
+    for name, column in zip(names, columns, strict=True):
+        values = arrays.concatenated(column)
+        if values.dtype.kind == "O":
+            return None
+        if used < node.length:
+            value = padding.get(name, 0) if isinstance(padding, dict) else padding
+            values = padded_arrays([values], (node.length,), value, f"[{name!r}]")[0]
+        row[name] = values
+    # The padding is a last segment, whose numbers are then set to 0.
+    counts = np.array([*lengths, node.length - used], np.int32)
+    segment_ids = np.arange(1, len(counts) + 1, dtype=np.int32).repeat(counts)
+    positions = np.arange(node.length, dtype=np.int32)
+    positions -= (counts.cumsum(dtype=np.int32) - counts).repeat(counts)
+    if used < node.length:
+        segment_ids[used:] = positions[used:] = 0
+    row["segment_ids"], row["positions"] = segment_ids, positions
+    return row
 
 
 def check_joinable(pieces: list[Document], names: Names) -> None:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from itertools import accumulate
+from collections.abc import Callable
+from itertools import repeat
 from typing import Any
 
-from numpy import ndarray
-
+from asyncdata._elements.collate import collate
 from asyncdata._ops.pack.base import PackStage
-from asyncdata._ops.pack.columns import Columns, columns_of, joined
+from asyncdata._ops.pack.columns import Columns, are_alike, columns_of
 from asyncdata._ops.pack.documents import TOKENS, Document, Names
-from asyncdata._ops.pack.node import Pack
-from asyncdata._ops.pack.rows import segments
+from asyncdata._ops.pack.full_rows import FullRows
+from asyncdata._ops.pack.node import ADDED_FIELDS, Pack
 from asyncdata._plan.seeking import Saved
 
 
@@ -25,11 +24,27 @@ class InOrderStage(PackStage):
         super()._setup(node)
         self.pieces: list[Document] = []
         self.used = 0
+        self._batch_size = 1
+        # By the id of its first row: that row, which keeps the id in use, and the batch.
+        self._batches: dict[int, tuple[Any, Any]] = {}
+
+    def make_batches(self, size: int) -> Callable[[list[Any]], Any]:
+        """For a reader that only stacks the rows. Returns what it should use in place of `collate`.
+
+        Where it can, the stage then makes a batch's arrays at once, and its rows are views of those.
+        """
+        self._batch_size = size
+        return self._collate
+
+    def _collate(self, rows: list[Any]) -> Any:
+        found = self._batches.pop(id(rows[0]), None)
+        return collate(rows) if found is None else found[1]
 
     def _missing(self, n: int) -> int:
         return n * self.node.length - self.used
 
     def _feed_many(self, elements: list[Any]) -> None:
+        self._batches.clear()
         if self.node.split and self.fields is not None and not self.skip and len(elements) > 1:
             columns = columns_of(elements, self.fields, self._fed - len(elements))
             if columns is not None and self._add_columns(columns, self.fields):
@@ -37,38 +52,41 @@ class InOrderStage(PackStage):
         super()._feed_many(elements)
 
     def _add_columns(self, columns: Columns, names: Names) -> bool:
-        """As `_add` for each document, if they fill a row and can be joined as they are."""
-        length, pieces = self.node.length, self.pieces
-        if (total := self.used + sum(columns.sizes)) < length:
+        """As `_add` for each document, if they can be joined as they are."""
+        length, pieces, tokens = self.node.length, self.pieces, sum(columns.sizes)
+        if not tokens:
+            return True
+        if self.used + tokens < length and all(map(are_alike, columns.arrays)):
+            self.pieces += zip(*columns.arrays, strict=True)
+            self.used += tokens
+            self._tokens += tokens
+            return True
+        fields = [[piece[at] for piece in pieces] + new for at, new in enumerate(columns.arrays)]
+        if not all(map(are_alike, fields)):
             return False
-        fields = []
-        for at, (name, arrays) in enumerate(zip(names, columns.arrays, strict=True)):
-            if (found := joined([piece[at] for piece in pieces] + arrays)) is None:
-                return False
-            fields.append((name, *found, length * found[1].itemsize))
-        sizes = [len(piece[0]) for piece in pieces] + columns.sizes
-        ends, first, skip = list(accumulate(sizes)), 0, 0
-        for count in range(1, total // length + 1):
-            row = {}
-            for name, data, dtype, width in fields:  # A slice of a bytearray is a copy.
-                row[name] = ndarray(length, dtype, data[(count - 1) * width : count * width])
-            last = bisect_left(ends, count * length, first)
-            left = ends[last] - count * length
-            in_row = sizes[first : last + 1]
-            in_row[0] -= skip
-            in_row[-1] -= left
-            row["segment_ids"], row["positions"] = segments(in_row, length, 0)
-            self.hold((row,))
+        rows = FullRows(fields, length)
+        self._hold_rows(rows, (*names, *ADDED_FIELDS))
+        for at, taken, _ in rows.ends[1:]:
+            number, size = columns.numbers[at - len(pieces)], columns.sizes[at - len(pieces)]
             self._made += 1
-            first, skip = (last, sizes[last] - left) if left else (last + 1, 0)
-            self._mark(columns.numbers[last - len(pieces)] + (not left), skip)
-        self._tokens += total - self.used
-        self.meter.slots += total - total % length
-        rest = (arrays[first - len(pieces) :] for arrays in columns.arrays)
-        self.pieces, self.used = list(zip(*rest, strict=True)), total % length
-        if skip:
-            self.pieces[0] = tuple([values[skip:] for values in self.pieces[0]])
+            self._mark(number + taken // size, taken % size)
+        self._tokens += tokens
+        self.meter.slots += len(rows) * length
+        self.pieces, self.used = rows.rest(), (self.used + tokens) % length
         return True
+
+    def _hold_rows(self, rows: FullRows, keys: Names) -> None:
+        count, size = len(rows), self._batch_size
+        if size == 1:
+            each_row = map(rows.arrays, range(count), range(1, count + 1))
+            self.hold(map(dict, map(zip, repeat(keys), each_row)))
+            return
+        for start in range(-(self.position % size), count, size):
+            low, high = max(0, start), min(count, start + size)
+            arrays = [each.reshape(high - low, -1) for each in rows.arrays(low, high)]
+            self.hold(views := list(map(dict, map(zip, repeat(keys), zip(*arrays, strict=True)))))
+            if len(views) == size:
+                self._batches[id(views[0])] = views[0], dict(zip(keys, arrays, strict=True))
 
     def _add(self, number: int, document: Document, size: int) -> None:
         length = self.node.length
