@@ -27,7 +27,25 @@ ENVIRONMENTS = {
     ],
     # scikit-image and scikit-learn bundle the photos.
     "data_tools": ["google-crc32c", "pillow", "scikit-image", "scikit-learn"],
+    "feeds": [
+        "anyio",
+        "cloudpickle",
+        "google-crc32c",
+        "uvloop",
+        "torch==2.13.0",
+        "datasets",
+        "tokenizers<1",  # As transformers requires. Version 1 has another interface.
+        "zephon[parquet]",
+        # What LitData needs.
+        "boto3",
+        "lightning-utilities",
+        "obstore",
+        "polars",
+        "requests",
+        "tifffile",
+    ],
 }
+WITHOUT_DEPENDENCIES = {"feeds": ["litdata"]}  # Its torchvision would replace torch.
 # The rest run in the project's own.
 ENVIRONMENT_OF = {"tf_data": "tensorflow", "build_data": "data_tools"} | dict.fromkeys(
     [
@@ -42,6 +60,7 @@ ENVIRONMENT_OF = {"tf_data": "tensorflow", "build_data": "data_tools"} | dict.fr
     ],
     "peers",
 )
+ENVIRONMENT_OF |= {f"feeds/{script.stem}": "feeds" for script in HERE.glob("feeds/*.py")}
 
 
 def python_of(script):
@@ -54,6 +73,8 @@ def python_of(script):
         print(f"installing {folder.name}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True)
+        for package in WITHOUT_DEPENDENCIES.get(folder.name, ()):
+            subprocess.run([python, "-m", "pip", "install", "-q", "--no-deps", package], check=True)
         installed.write_text("\n".join(packages))
     return python
 
