@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from asyncdata._base.extras import require
 from asyncdata._formats.format import BadRecord
-from asyncdata._formats.parquet.values import UnconvertibleError, converter
+from asyncdata._formats.parquet.long_lists import LongLists
+from asyncdata._formats.parquet.values import Converter, UnconvertibleError, converter
 
 
 class Batch(NamedTuple):
@@ -27,17 +28,19 @@ class RowMaker:
     def __init__(
         self, name: str, constants: dict[str, Any], order: Sequence[str] | None, numpy: bool
     ) -> None:
-        self._name, self._constants, self._order, self._numpy = name, constants, order, numpy
-        self._converters: list[Any] | None = None
+        self._name, self._constants, self._order, self.numpy = name, constants, order, numpy
+        self._converters: dict[str, Converter] = {}
 
     def __call__(self, rows: Batch) -> list[dict[str, Any]]:
-        count, batch, exact = rows
-        names = batch.schema.names
-        if self._converters is None:
-            self._converters = [converter(kind, self._numpy) for kind in batch.schema.types]
+        return self.dicts_of(self.columns_of(rows), rows.length)
+
+    def columns_of(self, rows: Batch) -> dict[str, list[Any]]:
+        _, batch, exact = rows
         exacts = {} if exact is None else dict(zip(exact.schema.names, exact.columns, strict=True))
-        columns: dict[str, Any] = {}
-        for name, convert, column in zip(names, self._converters, batch.columns, strict=True):
+        columns = {}
+        for name, column in zip(batch.schema.names, batch.columns, strict=True):
+            if (convert := self._converters.get(name)) is None:
+                convert = self._converters[name] = converter(column.type, self.numpy)
             try:
                 columns[name] = convert(column, exacts.get(name))
             except (ValueError, OverflowError) as error:
@@ -45,6 +48,9 @@ class RowMaker:
                     f"{self._name}: column {name!r} has no Python form ({error}). "
                     "Leave it out of columns="
                 ) from None
+        return columns
+
+    def dicts_of(self, columns: dict[str, list[Any]], count: int) -> list[dict[str, Any]]:
         if self._constants:
             columns |= {name: [value] * count for name, value in self._constants.items()}
             columns = {name: columns[name] for name in self._order or columns}
@@ -65,7 +71,7 @@ def _taken(batch: Any, indices: Any) -> Any:
 
 
 def _concatenated(batches: list[Any]) -> Any:
-    if batches[0] is None or not batches[0].num_columns:
+    if len(batches) == 1 or batches[0] is None or not batches[0].num_columns:
         return batches[0]
     whole = require("pyarrow", "parquet").Table.from_batches(batches).combine_chunks()
     (batch,) = whole.to_batches()
@@ -73,26 +79,45 @@ def _concatenated(batches: list[Any]) -> Any:
 
 
 class RowBlock:
-    def __init__(self, batch: Batch, as_dicts: RowMaker) -> None:
-        self._batch, self._as_dicts = batch, as_dicts
-        self.nbytes: int = batch.columns.get_total_buffer_size()
+    """The rows of some batches of one file."""
+
+    def __init__(self, batches: list[Batch], as_dicts: RowMaker) -> None:
+        self._as_dicts = as_dicts
+        self._names = names = batches[0].columns.schema.names
+        self._long: dict[str, LongLists] = {}
+        for at, name in enumerate(names if as_dicts.numpy else ()):
+            if lists := LongLists.of([batch.columns.column(at) for batch in batches]):
+                self._long[name] = lists
+        lengths, columns, exact = map(list, zip(*batches, strict=True))
+        if self._long:
+            others = [at for at, name in enumerate(names) if name not in self._long]
+            columns = [each.select(others) for each in columns]
+        self._batch = Batch(sum(lengths), _concatenated(columns), _concatenated(exact))
+        self.copied_bytes = sum(lists.nbytes for lists in self._long.values())
+        self.nbytes: int = self._batch.columns.get_total_buffer_size() + self.copied_bytes
 
     @classmethod
     def of(cls, batches: list[Batch], as_dicts: RowMaker) -> list[RowBlock]:
         """One if it can be, since taking rows has a cost for each block."""
         if len(batches := [each for each in batches if each.length]) > 1:
-            lengths, *parts = map(list, zip(*batches, strict=True))
             with suppress(ValueError, NotImplementedError):  # Over 2 GB of strings, say.
-                batches = [Batch(sum(lengths), *map(_concatenated, parts))]
-        return [cls(batch, as_dicts) for batch in batches]
+                return [cls(batches, as_dicts)]
+        return [cls([batch], as_dicts) for batch in batches]
 
     def __len__(self) -> int:
         return self._batch.length
 
     def take(self, indices: Any) -> list[Any]:
         try:
-            return self._as_dicts(self._batch.take(indices))
+            return self._as_dicts.dicts_of(self._columns(indices), len(indices))
         except UnconvertibleError as error:
             if len(indices) == 1:
                 return [BadRecord(error)]
         return [row for at in range(len(indices)) for row in self.take(indices[at : at + 1])]
+
+    def _columns(self, indices: Any) -> dict[str, list[Any]]:
+        columns = {name: lists.take(indices) for name, lists in self._long.items()}
+        if len(columns) == len(self._names):
+            return columns
+        columns |= self._as_dicts.columns_of(self._batch.take(indices))
+        return {name: columns[name] for name in self._names} if self._long else columns

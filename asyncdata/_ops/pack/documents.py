@@ -23,15 +23,15 @@ def document_of(element: Any, expected: Names | None) -> tuple[Names, Document]:
     kind = type(element)
     if kind.__name__ == "ndarray" and element.ndim == 1 and element.dtype.kind in "biuf":
         return TOKENS, (element,)
-    if kind is list or not isinstance(element, Mapping):
-        return TOKENS, (_array_of(element, "tokens"),)
+    if kind is not dict and (kind is list or not isinstance(element, Mapping)):
+        return TOKENS, (array_of(element, "tokens"),)
     names = tuple(element)
     if names != expected:
         if expected is not None and set(names) == set(expected):
             names = expected
         elif not names:
             raise ValueError("cannot pack a mapping that has no fields")
-    document = tuple([_array_of(element[name], name) for name in names])
+    document = tuple([array_of(element[name], name) for name in names])
     if len(set(map(len, document))) > 1:
         found = (f"{name!r} has {len(each)}" for name, each in zip(names, document, strict=True))
         raise ValueError(f"cannot pack fields of unequal lengths: {', '.join(found)}")
@@ -55,7 +55,7 @@ def check_names(names: Names, expected: Names | None, node: Pack) -> None:
             )
 
 
-def _array_of(value: Any, name: Any) -> Any:
+def array_of(value: Any, name: Any) -> Any:
     try:
         if type(value) is not list or not value:
             array = arrays.as_array(value)
