@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from fnmatch import fnmatchcase
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 from asyncdata._base.text import printable
@@ -90,6 +91,9 @@ def run(arguments: argparse.Namespace) -> None:
     try:
         for number, name in enumerate(names, 1):
             print(f"[{number}/{len(names)}] {printable(name)}", file=sys.stderr)
+            if len(names) > 1 and name == "feed_tokens" and not find_spec("pyarrow"):
+                print("skipped: it needs pip install 'asyncdata[parquet]'", file=sys.stderr)
+                continue
             with _prints_to_stderr(), asyncio.Runner(loop_factory=factory) as runner:
                 rows.append(runner.run(_measured(name, own.get(name), files, backend, arguments)))
     finally:

@@ -116,6 +116,10 @@ class BatchStage(UnaryStage[Batch]):
         self._arrays: BatchArrays | None = None
         if node.fused and isinstance(self.input, MapStage):
             self._arrays = self.input.fill_batches(node.sizes[0])
+        self._collate = node.collate
+        stacks = node.name == "batch" and node.collate is not list and node.max_wait is None
+        if stacks and len(node.sizes) == 1 and hasattr(self.input, "make_batches"):
+            self._collate = self.input.make_batches(node.sizes[0])  # A `pack`.
 
     async def _read(self, n: int) -> list[Any]:
         sizes = self.node.sizes
@@ -138,7 +142,7 @@ class BatchStage(UnaryStage[Batch]):
 
     async def _batches(self, n: int) -> list[Any]:
         """Up to `n` full batches or, if there is none, the partial one."""
-        waiting, size, collate = self.waiting, self.node.sizes[self.turn], self.node.collate
+        waiting, size, collate = self.waiting, self.node.sizes[self.turn], self._collate
         if not waiting:
             return []
         nbytes = 0 if collate is list else size_of(waiting[0]) * min(size, len(waiting))

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import asyncdata as ad
+from asyncdata._elements import arrays
 from asyncdata._ops.pack.base import PackStage
 from asyncdata._ops.pack.in_order import InOrderStage
 
@@ -182,3 +183,13 @@ def test_each_array_of_each_batch_has_memory_of_its_own_and_no_more():
         while getattr(owner, "base", None) is not None:
             owner = owner.base
         assert array.flags.writeable and memoryview(owner).nbytes == array.nbytes
+
+
+def test_most_batches_are_made_whole_and_need_no_stacking():
+    batches = ad.from_items([np.arange(10)] * 4000).pack(16).batch(4)
+    with (
+        patch.object(PackStage, "_wanted", lambda *_: 100),
+        patch("asyncdata._elements.arrays.stacked", wraps=arrays.stacked) as stacked,
+    ):
+        assert len(list(batches)) == 625
+    assert 0 < stacked.call_count < 3 * 625 // 5
