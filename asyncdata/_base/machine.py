@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from functools import cache
 from itertools import accumulate
 from os.path import join  # Importing pathlib would take as long as ten of our modules.
@@ -11,6 +12,15 @@ from os.path import join  # Importing pathlib would take as long as ten of our m
 _CGROUP = "/sys/fs/cgroup"
 _MEMBERSHIP = "/proc/self/cgroup"
 _ASSUMED_MEMORY = 8 << 30  # Where the system does not say.
+# The variables in which launchers give the number of their processes on this machine.
+_UNBOUND_RANKS = ("LOCAL_WORLD_SIZE", "LOCAL_SIZE", "HOROVOD_LOCAL_SIZE")  # The second is DeepSpeed's.
+_MPI_RANKS = (
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",  # MPICH and Intel MPI.
+    "MV2_COMM_WORLD_LOCAL_SIZE",
+    "PALS_LOCAL_SIZE",
+    "PMI_LOCAL_SIZE",
+)
 
 
 def _words(path: str) -> list[str]:
@@ -51,6 +61,14 @@ def cores() -> float:
     return min(allowed or 1, _quota())
 
 
+def share_of_cores() -> float:
+    """Slurm and MPI may have bound this rank to cores of its own, which it need not share."""
+    if _given(*_UNBOUND_RANKS) or ranks() == 1:
+        return cores() / ranks()
+    together = min(_given("SLURM_CPUS_ON_NODE") or os.cpu_count() or 1, _quota())
+    return min(cores(), together / ranks())
+
+
 def _field(path: str, name: str) -> list[int]:
     words = _words(path)
     return [int(words[words.index(name) + 1])] if name in words else []
@@ -59,18 +77,34 @@ def _field(path: str, name: str) -> list[int]:
 def available_memory() -> int:
     known = [kilobytes << 10 for kilobytes in _field("/proc/meminfo", "MemAvailable:")]
     for group in _groups("memory"):
-        for limit in _numbers(group, "memory.max", "memory.limit_in_bytes"):
+        usage = join(group, "memory.stat")
+        limits = _numbers(group, "memory.max", "memory.high", "memory.limit_in_bytes")
+        # In version 1, this also tells of a limit on a group that a container cannot see.
+        for limit in limits + _field(usage, "hierarchical_memory_limit"):
             # Not `memory.current`, which counts cached files that the system would give up.
-            usage = join(group, "memory.stat")
             used = _field(usage, "anon") or _field(usage, "total_rss")
             known.append(max(limit - sum(used), limit // 16))
     return min(known, default=_ASSUMED_MEMORY)
 
 
+def _given(*names: str) -> int:
+    """The first of these environment variables that is a number above 0, or else 0."""
+    values = (os.environ.get(name, "") for name in names)
+    return next((int(value) for value in values if value.isdecimal() and int(value)), 0)
+
+
+def _slurm_tasks() -> int:
+    """Only `srun` sets this, as in "8(x2),4". A batch script is one process, whatever it asked for."""
+    node = _given("SLURM_NODEID")
+    for tasks, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")):
+        if (node := node - int(nodes or 1)) < 0:
+            return int(tasks)
+    return 0
+
+
 def ranks() -> int:
-    """The training processes that share this machine."""
-    given = os.environ.get("LOCAL_WORLD_SIZE", "")
-    return max(1, int(given)) if given.isdecimal() else 1
+    """The training processes that share this machine, by what their launcher says."""
+    return _given(*_UNBOUND_RANKS, *_MPI_RANKS) or _slurm_tasks() or 1
 
 
 @cache

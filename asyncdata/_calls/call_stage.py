@@ -13,7 +13,7 @@ from asyncdata._calls.function import FETCH_SECONDS, Function
 from asyncdata._calls.job import Call, Job, part
 from asyncdata._calls.job_queue import JobQueue
 from asyncdata._calls.latest_calls import LatestCalls
-from asyncdata._elements.sizes import size_of
+from asyncdata._elements.sizes import SMALL, size_of
 from asyncdata._plan.bases import CallNode
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.buffer import pop_many
@@ -22,6 +22,7 @@ from asyncdata._runtime.run import Run
 from asyncdata._runtime.signal import LINGER, Signal
 from asyncdata._runtime.task_pool import Pending, TaskHandle
 from asyncdata._stages.open_failures import Reissued
+from asyncdata._stages.stage import NO_END
 from asyncdata._stages.unary import UnaryStage
 
 C = TypeVar("C", bound=CallNode, covariant=True)
@@ -59,6 +60,7 @@ class CallStage(UnaryStage[C]):
     def _connect(self, node: Any) -> None:
         super()._connect(node)
         concurrency, buffer_size, deterministic = self._settings()
+        self.drops = self.drops or getattr(node, "filters", False)
         self.admitted = 0
         self.function = Function(self, node.call, concurrency is not None)
         self.function.wants_truth = self.wants_truth
@@ -113,6 +115,21 @@ class CallStage(UnaryStage[C]):
     def busy(self) -> bool:
         return self._feeder is None and (self._queue.workers > 0 or self.input.busy)
 
+    def expect(self, count: int, is_exact: bool = True) -> None:
+        if self._concurrency is None:
+            super().expect(count, is_exact)
+        # Out of order, a further call may overtake one that never ends.
+        elif is_exact and self._ordered and not self.drops and self.follows_repeat:
+            super().expect(count)
+            self._space.notify()
+        elif self.horizon != NO_END:
+            self.horizon = NO_END
+            self.input.expect(NO_END, is_exact=False)
+            self._space.notify()
+
+    def _inputs_in_hand(self) -> int:
+        return self._in_window
+
     async def prepare(self) -> None:
         """Enters the resource and starts the feeder. The first read does so, if nobody else has."""
         fn = self.function.fn = self._callable()
@@ -139,19 +156,26 @@ class CallStage(UnaryStage[C]):
             await self.prepare()
         queue = self._queue
         self._demand = n
+        if self.horizon < self.position + n and self._feeder is not None:
+            self.horizon = self.position + n
+            self._space.notify()
         while True:
+            wanted = self.inputs_for(n) if self.drops else n
             if self._next or self._held_back:
                 try:
-                    items = self._collect(n)
+                    items = self._collect(wanted if self._feeder else self.fitting(wanted))
                 finally:
                     self._made_room()
+                if len(items) > n:
+                    self.hold(items)
+                    items = []
                 if items or self.held:
                     self.ended = self._input_ended and not self._window
                     return items
             if not self._window and self._input_ended:
                 return []
             if not self._window and self._feeder is None:
-                self._admit(await self.input.read(self._job_size(n)))
+                self._admit(await self.input.read(self._job_size(wanted)))
                 continue
             self._dispatcher.start_workers(starved=True)
             if self._feeder is not None and self.needed > 1:
@@ -161,12 +185,12 @@ class CallStage(UnaryStage[C]):
                 )
             cheap = 0 < self.function.profile.cost < LINGER / 4
             await queue.signal.collect(
-                self._ready, cheap and n > 1 and self.function.where() != "inline"
+                self._ready, cheap and wanted > 1 and self.function.where() != "inline"
             )
 
     def _job_size(self, n: int) -> int:
         if self.ctx.reads_in_bulk and self.admitted:
-            room = min(_LANE_JOB_BYTES, self.ctx.run.byte_limit(self.place))
+            room = min(_LANE_JOB_BYTES, self.ctx.run.read_limit(self.place))
             size = max(self.meter.element_bytes, self._input_bytes) or room
             n = max(n, min(self.admitted, room // size))
         seconds = FETCH_SECONDS if self.function.fetches_together else _JOB_SECONDS
@@ -190,12 +214,17 @@ class CallStage(UnaryStage[C]):
 
     def _collect(self, n: int) -> list[Any]:
         items: list[Any] = []
-        jobs = self._next
+        jobs, most_bytes = self._next, self._bytes_taken
+        if self._feeder is not None:
+            most_bytes += self.ctx.run.read_limit(self.place)
         if self._held_back and self._held_back[0] is next(iter(self._window)):
             jobs.appendleft(self._held_back.popleft())
         while jobs and len(items) < n:
             job = jobs[0]
-            if self._feeder is not None and job.nbytes is None:
+            if (nbytes := job.nbytes) is None:
+                if self._feeder is not None:
+                    break
+            elif nbytes > SMALL and items and self._bytes_taken + nbytes > most_bytes:
                 break
             start = job.taken
             count = min(n - len(items), len(job.results) - start)  # A thread may add more.
@@ -241,7 +270,9 @@ class CallStage(UnaryStage[C]):
     def _take(self, job: Job, count: int) -> None:
         job.taken += count
         self._in_window -= count
-        if job.taken == len(job.inputs):
+        if job.taken < len(job.inputs):
+            job.release(job.taken - count, self._queue.workers > 0)
+        else:
             self._next.popleft()
             del self._window[job]
             self._bytes_taken += job.nbytes or 0
@@ -310,7 +341,7 @@ class CallStage(UnaryStage[C]):
         return min(setting.value, max(1, run.byte_limit(self.place) // (size or 1)))
 
     def _room(self) -> int:
-        return max(0, self._capacity() - self._in_window)
+        return max(0, min(self._capacity(), self.horizon - self.position) - self._in_window)
 
     async def _feed(self) -> None:
         queue = self._queue

@@ -53,6 +53,11 @@ class Job:
         self.inputs = self.inputs[:done]
         return [self, *rest] if done else rest
 
+    def release(self, start: int, has_worker: bool) -> None:
+        """Lets go of the results taken from `start` on. A worker still looks at the latest."""
+        start, end = max(0, start - 1), min(self.taken, len(self.results) - has_worker)
+        self.results[start:end] = [None] * (end - start)
+
     def remains(self, with_used_inputs: bool) -> Call:
         """The position, inputs and results of what has not been taken."""
         results = self.results[self.taken :]

@@ -10,11 +10,11 @@ from asyncdata._calls.awaitables import discard
 from asyncdata._calls.function import Function
 from asyncdata._calls.job import Job
 from asyncdata._calls.shared_workers import SharedWorkers
-from asyncdata._elements.sizes import size_runs
+from asyncdata._elements.sizes import SMALL, size_runs
 from asyncdata._runtime.place import Setting
 from asyncdata._runtime.signal import Signal, ThreadSignal
 
-SMALL_RESULT = 1024  # Bytes, up to which results do not count against the budget of a job.
+SMALL_RESULT = SMALL  # Bytes, up to which results do not count against the budget of a job.
 
 
 class JobQueue:
@@ -61,7 +61,7 @@ class JobQueue:
         count, size = len(job.inputs), self._meter.element_bytes
         if count == 1 or retry or size <= SMALL_RESULT:
             return count
-        fitting = max(1, self._run.byte_limit(self.function.stage.place) // size)
+        fitting = max(1, self._run.read_limit(self.function.stage.place) // size)
         return max(0, fitting - (len(job.results) - job.taken))
 
     def next_job(self, first: bool, in_hand: int = 1) -> Job | None:

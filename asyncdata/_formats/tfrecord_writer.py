@@ -19,7 +19,7 @@ from asyncdata._storage.paths import Path
 from asyncdata._storage.stores import Storage
 from asyncdata._storage.urls import is_url
 
-_RECORDS_A_WRITE = 64
+_RECORDS_A_READ = 64
 
 
 def frame(record: Any) -> bytes:
@@ -41,11 +41,10 @@ class _Records:
         self._packers = [compressor(codec) for _ in files] if codec else []
         self._written = 0
 
-    def write(self, records: list[Any]) -> None:
-        for record in records:
-            shard, data = self._written % len(self._files), frame(record)
-            self._files[shard].write(self._packers[shard].compress(data) if self._packers else data)
-            self._written += 1
+    def write(self, record: Any) -> None:
+        shard, data = self._written % len(self._files), frame(record)
+        self._files[shard].write(self._packers[shard].compress(data) if self._packers else data)
+        self._written += 1
 
     def finish(self) -> None:
         for file, packer in zip(self._files, self._packers, strict=False):
@@ -80,7 +79,7 @@ async def write_tfrecord(
         shards = LocalShards(name, paths, _in_thread)
     try:
         records = _Records(await shards.open(), codec)
-        writes = ds.batch(_RECORDS_A_WRITE, collate=list).map(records.write, name="write_tfrecord")
+        writes = ds.map(records.write, name="write_tfrecord").batch(_RECORDS_A_READ, collate=list)
         await writes.reduce(None, lambda *_: None)
         await _in_thread(records.finish)
         await shards.publish(_placeholder(codec))

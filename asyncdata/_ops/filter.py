@@ -45,6 +45,7 @@ class RandomFilter(Filter):
 
 @runs(Filter)
 class FilterStage(CallStage[Filter]):
+    drops = True
     uses_inputs = True
     wants_truth = True
     repeats_errors = True

@@ -37,6 +37,7 @@ def _count_of_groups(elements: Node) -> Cardinality:
 
 class Grouping(ReshapingStage[Any]):
     kept = ("groups",)
+    drops = True
 
     def _setup(self, node: Any) -> None:
         self.groups: dict[Any, list[Any]] = {}

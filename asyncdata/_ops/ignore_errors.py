@@ -41,6 +41,9 @@ class IgnoreErrorsStage(UnaryStage[IgnoreErrors]):
         self._reporting: list[Failure] = []  # The one that `on_error` has not finished with.
         self._ignored_at: deque[int] = deque(maxlen=MAX_READ)  # Its positions at those times.
 
+    def expect(self, count: int, is_exact: bool = True) -> None:
+        self.input.expect(count, is_exact and not self.ignored)
+
     async def _read(self, n: int) -> list[Any]:
         node = self.node
         while True:

@@ -10,7 +10,7 @@ from asyncdata._plan.node import plan_node
 from asyncdata._runtime.context import Context
 from asyncdata._stages.buffered import BufferedStage
 from asyncdata._stages.read_ahead import ReadAhead
-from asyncdata._stages.stage import runs
+from asyncdata._stages.stage import NO_END, runs
 
 _DEFAULT_SIZE = 8
 
@@ -48,7 +48,13 @@ class PrefetchStage(BufferedStage[Prefetch]):
         self.read_ahead.start()
         self.read_ahead.space.notify()
 
+    def expect(self, count: int, is_exact: bool = True) -> None:
+        limits = is_exact and self.follows_repeat
+        self.read_ahead.horizon = self.position + count if limits else NO_END
+
     async def _read(self, n: int) -> list[Any]:
+        if self.read_ahead.horizon < self.position + n:
+            self.read_ahead.horizon = self.position + n
         capacity, ready = self._capacity, self.read_ahead.buffer.ready
         if capacity.tunable:
             # It follows a rise in demand at once, and a fall over some reads.

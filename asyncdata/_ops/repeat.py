@@ -174,6 +174,8 @@ class FillingRepeatStage(RepeatStage):
         items = await super()._read(n)
         draining = self.current
         if isinstance(draining, ShuffleStage) and draining.ended and draining.held:
+            if self._is_exact and self.position + len(items) + len(draining.held) >= self.horizon:
+                return items
             self._allowance += len(items)
             if self._filler is None or self._filler.function is None:
                 self._filler = self.host.tasks.start(partial(self._fill_next, draining))

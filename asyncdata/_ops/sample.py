@@ -29,6 +29,7 @@ class Sample(Selection):
 @runs(Sample)
 class SampleStage(UnaryStage[Sample]):
     kept = ("admitted",)
+    drops = True
 
     def _setup(self, node: Sample) -> None:
         self.admitted = 0
@@ -36,12 +37,13 @@ class SampleStage(UnaryStage[Sample]):
         self._draws = Draws(node.seed.key(self.ctx, RandomUniform._purpose))
 
     async def _read(self, n: int) -> list[Any]:
-        while elements := await self.input.read(n):
+        while elements := await self.input.read(self.inputs_for(n)):
             chosen = (self._draws.at(self.admitted, len(elements)) < self.node.rate).tolist()
             self._chosen.add(chosen)
             self.admitted += len(elements)
             if items := list(compress(elements, chosen)):
-                return items
+                self.hold(items[n:])
+                return items[:n]
         return []
 
     def _rewind(self, count: int) -> Saved | None:

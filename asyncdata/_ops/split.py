@@ -79,6 +79,7 @@ def _between(values: Any, low: float, high: float) -> Any:
 @runs(Split)
 class SplitStage(UnaryStage[Split]):
     kept = ("seen",)
+    drops = True
 
     def _input_context(self) -> Context:
         # Inner datasets may shuffle, which the plan does not show. Every pass needs the same order.
@@ -92,13 +93,14 @@ class SplitStage(UnaryStage[Split]):
 
     async def _read(self, n: int) -> list[Any]:
         try:
-            while elements := await self.input.read(n):
+            while elements := await self.input.read(self.inputs_for(n)):
                 self._counted.close()
                 chosen = self._choose(self.seen, len(elements)).tolist()
                 self._chosen.add(chosen)
                 self.seen += len(elements)
                 if items := list(compress(elements, chosen)):
-                    return items
+                    self.hold(items[n:])
+                    return items[:n]
         except Failure as failure:
             if not failure.truncates:
                 self.seen += 1  # Else every later element might change sides.

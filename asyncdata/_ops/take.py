@@ -61,6 +61,7 @@ class TakeStage(UnaryStage[Take]):
     async def _read(self, n: int) -> list[Any]:
         if self.left < 0:
             return await self.input.read(n)
+        self.input.expect(min(self.left, max(n, self.horizon - self.position)))
         try:
             items = await self.input.read(min(n, self.left))
         except Failure as failure:
@@ -70,6 +71,12 @@ class TakeStage(UnaryStage[Take]):
             raise
         self._use(len(items))
         return items
+
+    def expect(self, count: int, is_exact: bool = True) -> None:
+        if self.left < 0:
+            self.input.expect(count, is_exact)
+        elif is_exact:
+            self.horizon = self.position + count
 
     def _use(self, count: int) -> None:
         self.left -= count

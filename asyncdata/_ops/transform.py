@@ -40,6 +40,7 @@ class TransformStage(CallStage[Transform]):
     """An input is `(position, element)`, or `(position,)` for the flush. A result is a list."""
 
     kept = ("admitted", "flushed")
+    drops = True
     reissues_calls = False  # The object has gone on.
     always_drains = True  # During a call, the object's state matches no position.
 

@@ -22,6 +22,7 @@ class Unique(UnaryNode):
 @runs(Unique)
 class UniqueStage(ReshapingStage[Unique]):
     kept = ("seen",)
+    drops = True
 
     def _setup(self, node: Unique) -> None:
         self.seen: set[Hashable] = set()

@@ -55,6 +55,10 @@ class ZipStage(MultiInputStage[Zip]):
     def _setup(self, node: Zip) -> None:
         self._counted = CountedFailures(self.ctx)
 
+    def expect(self, count: int, is_exact: bool = True) -> None:
+        for each, queue in zip(self.inputs, self.queues, strict=True):
+            each.expect(max(0, count - len(queue)), is_exact)
+
     async def _read(self, n: int) -> list[Any]:
         for slot, queue in enumerate(self.queues):
             if not queue:

@@ -7,10 +7,12 @@ from itertools import repeat, starmap
 from typing import Any, Generic, TypeVar
 
 from asyncdata._base.errors import Failure
-from asyncdata._elements.sizes import size_runs
+from asyncdata._elements.sizes import LARGE, size_runs
 from asyncdata._runtime.meter import Meter
 
 T = TypeVar("T")
+
+_WATCHED = 1024  # Elements after a large one, which are all measured.
 
 
 def pop_many(items: deque[T], n: int) -> list[T]:
@@ -25,7 +27,7 @@ class Buffer(Generic[T]):
     It reads no further while a failure waits.
     """
 
-    __slots__ = ("_bytes_added", "_marks", "_meter", "added", "ended", "failure", "items")
+    __slots__ = ("_bytes_added", "_marks", "_meter", "_watched_until", "added", "ended", "failure", "items")
 
     def __init__(self, meter: Meter) -> None:
         self.items: deque[T] = deque()
@@ -34,6 +36,7 @@ class Buffer(Generic[T]):
         self.added = 0
         self._meter = meter
         self._bytes_added = 0
+        self._watched_until = 0
         # For each run of equal sizes: elements and bytes added by its end, and the size.
         self._marks: deque[tuple[int, int, int]] = deque()
 
@@ -42,8 +45,10 @@ class Buffer(Generic[T]):
         taken = self.added - len(self.items)
         while marks and marks[0][0] <= taken:
             marks.popleft()
-        for count, size in size_runs(items):
+        for count, size in size_runs(items, self.added < self._watched_until):
             self.added += count
+            if size >= LARGE:
+                self._watched_until = self.added + _WATCHED
             self._bytes_added += count * size
             if marks and marks[-1][2] == size:
                 marks.pop()

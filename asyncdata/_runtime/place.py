@@ -58,6 +58,8 @@ class Place:
         # The stages that run here side by side, for `lanes`, and share the place's budget.
         self.copies: int = parent.copies * (parent.lanes if inner else 1) if parent else 1
         self.lanes: int = 1
+        self.open_inputs = 1  # The inner datasets that each of its stages reads side by side.
+        self._opener: Place | None = parent if inner or parent is None else parent._opener
         self.meter = Meter()
         self.settings: dict[str, Setting] = {}
         self.role = Role.PLAIN
@@ -100,6 +102,11 @@ class Place:
         elif setting is None or not setting.tunable:
             setting = self.settings[name] = Setting(default, tunable=True)
         return setting
+
+    def width(self) -> int:
+        """About how many stages run here side by side, in lanes or in the inputs of an interleave."""
+        opener = self._opener
+        return 1 if opener is None else opener.lanes * opener.open_inputs * opener.width()
 
     def buffered_bytes(self) -> int:
         return sum(holder.buffered_bytes() for holder in list(self.holders))

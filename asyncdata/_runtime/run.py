@@ -20,6 +20,7 @@ from asyncdata._runtime.updates import Updates
 
 DEFAULT_READ_AHEAD = 1024
 _FEW = 256  # Elements in a share, below which a sudden growth can overrun it.
+_MOST_READERS = 64  # More than this are seldom at work together, as in a long `concatenate`.
 
 
 class Run:
@@ -46,12 +47,15 @@ class Run:
         self.aborted: BaseException | None = None
         self.on_abort: Callable[[], object] = lambda: None
         self.autotune = options.optimization.autotune is not False
-        self._buffering: set[Place] = set()
+        self._buffering: dict[Place, int] = {}  # Each with its bytes at the latest count.
+        self._buffered = 0
+        self._uses_left = 0  # Of that count.
+        self._reading: set[Place] = set()
         self._warned: set[object] = set()
 
     @cached_property
     def cpu_budget(self) -> float:
-        return self.options.optimization.autotune_cpu_budget or machine.cores() / machine.ranks()
+        return self.options.optimization.autotune_cpu_budget or machine.share_of_cores()
 
     @cached_property
     def ram_budget(self) -> int:
@@ -60,12 +64,35 @@ class Run:
 
     def byte_limit(self, place: Place) -> int:
         """The bytes that a stage may buffer: an equal share, less if others have overrun theirs."""
-        self._buffering.add(place)
-        share = self.ram_budget // len(self._buffering)
-        if place.meter.element_bytes * _FEW < share:
-            return share // place.copies
-        others = sum(each.buffered_bytes() for each in list(self._buffering) if each is not place)
-        return max(0, min(share, self.ram_budget - others)) // place.copies
+        is_large = place.meter.element_bytes * _FEW * len(self._buffering) >= self.ram_budget
+        if is_large or place not in self._buffering:
+            self._count_buffers(place)
+            self._buffering.setdefault(place, 0)
+        share = self.ram_budget // (len(self._buffering) or 1)
+        if is_large:
+            others = self._buffered - self._buffering.get(place, 0)
+            share = max(0, min(share, self.ram_budget - others))
+        return share // max(place.copies, len(place.holders))
+
+    def _count_buffers(self, asking: Place) -> None:
+        """With many buffers the count may be a little out of date, which keeps its cost constant."""
+        self._uses_left -= 1
+        if self._uses_left <= 0:
+            found = {
+                place: before if place is asking else place.buffered_bytes()
+                for place, before in self._buffering.copy().items()
+                if place.holders
+            }
+            self._buffering, self._buffered = found, sum(found.values())
+            self._uses_left = sum(len(place.holders) for place in found) // 8
+
+    def read_limit(self, place: Place) -> int:
+        """The bytes that a stage may make ready for one read, or give in one.
+
+        Those are in no buffer. Together they get a quarter of the budget, on top of it.
+        """
+        self._reading.add(place)
+        return self.ram_budget // (4 * min(len(self._reading), _MOST_READERS) * place.width())
 
     def dropped(self, failure: Failure) -> None:
         """For a failure that a stage has dealt with, so that no consumer is owed it."""

@@ -23,7 +23,7 @@ class BufferedStage(Stage[N]):
 
     def _take(self, n: int) -> list[Any]:
         buffer = self.read_ahead.buffer
-        items = buffer.take(n)
+        items = buffer.take(self.fitting(n, self.read_ahead.stage.meter.element_bytes))
         self.ended = buffer.ended and not buffer.items and buffer.failure is None
         return items
 
@@ -60,6 +60,9 @@ class CoalescingStage(BufferedStage[Node]):
 
     def _on_output(self) -> None:
         self.output.notify()
+
+    def expect(self, count: int, is_exact: bool = True) -> None:
+        self.read_ahead.stage.expect(max(0, count - len(self.read_ahead.buffer.items)), is_exact)
 
     @property
     def busy(self) -> bool:

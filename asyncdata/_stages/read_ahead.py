@@ -6,14 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from asyncdata._base.errors import Failure
+from asyncdata._elements.sizes import SMALL
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.buffer import Buffer
 from asyncdata._runtime.place import Place, Setting
 from asyncdata._runtime.signal import Signal
 from asyncdata._runtime.task_pool import Pending, TaskHandle
-from asyncdata._stages.stage import Stage, unread
-
-_SMALL_ELEMENT = 1024
+from asyncdata._stages.stage import NO_END, Stage, unread
 
 
 class ReadAhead:
@@ -34,6 +33,8 @@ class ReadAhead:
         self.space = Signal(stage.host)
         self.wanted = 0
         self.at_least = 1  # Elements that its reader needs at once, whatever they weigh.
+        self.horizon = NO_END  # With a `capacity`: the most elements to read in all, for now.
+        self._has_told_stage = False
         self._place = place
         self._on_output = on_output
         self._capacity = capacity
@@ -48,13 +49,13 @@ class ReadAhead:
     def ask(self, n: int) -> None:
         """Reads as many elements as the buffer now lacks of `n`."""
         self.wanted = n - len(self.buffer.items)
-        if self.stage.meter.element_bytes > _SMALL_ELEMENT:
+        if self.stage.meter.element_bytes > SMALL:
             self._keep_to_budget()
         self.start()
         self.space.notify()
 
     def _keep_to_budget(self) -> None:
-        limit = self.stage.ctx.run.byte_limit(self._place)
+        limit = self.stage.ctx.run.read_limit(self._place)
         held = len(self.buffer.items)
         self.wanted = max(
             self.buffer.room(held + self.wanted, limit), min(self.wanted, self.at_least - held)
@@ -63,7 +64,8 @@ class ReadAhead:
     def _room(self) -> int:
         if self._capacity is None:
             return max(0, self.wanted) if self.buffer.failure is None else 0
-        return self.buffer.room(self._capacity.value, self.stage.ctx.run.byte_limit(self._place))
+        room = self.buffer.room(self._capacity.value, self.stage.ctx.run.byte_limit(self._place))
+        return max(0, min(room, self.horizon - self.buffer.added))
 
     async def _fill(self) -> None:
         stage, buffer = self.stage, self.buffer
@@ -76,11 +78,14 @@ class ReadAhead:
                 finally:
                     self._place.meter.blocked.change(-full, stage.host.clock())
                 continue
+            if (is_exact := self.horizon != NO_END) or self._has_told_stage:
+                stage.expect(self.horizon - buffer.added, is_exact)
+                self._has_told_stage = is_exact
             try:
                 if items := await stage.read(n):
                     self.wanted -= len(items)
                     buffer.put(items)
-                    if self.wanted > 0 and stage.meter.element_bytes > _SMALL_ELEMENT:
+                    if self.wanted > 0 and stage.meter.element_bytes > SMALL:
                         self._keep_to_budget()
                     del items
             except Failure as failure:

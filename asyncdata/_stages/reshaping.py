@@ -12,7 +12,7 @@ class ReshapingStage(UnaryStage[U]):
 
     def _wanted(self, n: int) -> int:
         """The inputs to read for `n` outputs."""
-        return n
+        return self.inputs_for(n) if self.drops else n
 
     def _feed(self, element: Any) -> None:
         """An exception takes the place of the next output, and the next element is fed as usual."""

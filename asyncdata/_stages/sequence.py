@@ -23,6 +23,7 @@ class SequenceStage(Stage[N]):
     def _connect(self, node: Node) -> None:
         self._given = 0  # Elements of the current part.
         self._spent: deque[tuple[Stage[Any], int]] = deque(maxlen=_REWINDABLE_PARTS)
+        self._is_exact: bool | None = None  # Of its horizon, once it has one.
         self.index = 0
         self.produced = False  # Whether the latest part gave an element.
         self.current: Stage[Any] | None = None
@@ -35,6 +36,11 @@ class SequenceStage(Stage[N]):
     def busy(self) -> bool:
         return self.current is not None and self.current.busy
 
+    def expect(self, count: int, is_exact: bool = True) -> None:
+        self.horizon, self._is_exact = self.position + count, is_exact
+        if self.current is not None:
+            self.current.expect(count, is_exact)
+
     async def _read(self, n: int) -> list[Any]:
         while True:
             if self.current is None:
@@ -43,6 +49,8 @@ class SequenceStage(Stage[N]):
                 if self.current is None:
                     return []
                 self.ended = self.produced = False
+                if self._is_exact is not None:
+                    self.current.expect(max(n, self.horizon - self.position), self._is_exact)
             if items := await self.current.read(n):
                 self.produced = True
                 self._given += len(items)

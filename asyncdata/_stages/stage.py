@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from itertools import islice
 from time import perf_counter
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from asyncdata._base.errors import Failure
+from asyncdata._elements.sizes import SMALL
 from asyncdata._plan.node import Node
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.buffer import pop_many
@@ -23,6 +26,7 @@ N = TypeVar("N", bound=Node, covariant=True)
 F = TypeVar("F", bound=Callable[..., Any])
 
 MAX_READ = 4096  # No read is larger, so that cheap stages together stay near a millisecond.
+NO_END = sys.maxsize
 
 _STAGE_OF: dict[type, Callable[..., Stage[Any]]] = {}
 
@@ -61,6 +65,7 @@ class Stage(Generic[N]):
     has_state_before_cut = False  # Whether its state stays as it was when a failure cuts it short.
 
     keeps_positions = False  # Whether a `take`, `skip` or `shard` could be moved ahead of it.
+    horizon = NO_END  # The position at which a later `take` is expected to stop reading.
 
     def __init__(self, node: N, ctx: Context, place: Place) -> None:
         self.node = node
@@ -153,6 +158,12 @@ class Stage(Generic[N]):
         """As `read`; it may also leave its outputs with `hold` and return []."""
         raise NotImplementedError
 
+    def fitting(self, n: int, size: int = 0) -> int:
+        """How many of `n` elements one read may give: of that size, or else of the latest one's."""
+        if (size := size or self.meter.element_bytes) <= SMALL or n == 1:
+            return n
+        return max(1, min(n, self.ctx.run.read_limit(self.place) // size))
+
     def __aiter__(self) -> Stage[Any]:
         return self
 
@@ -177,6 +188,17 @@ class Stage(Generic[N]):
 
     def allow_delay(self, allowed: bool) -> None:
         """Lets a read wait for more than its first element, while nobody needs any yet."""
+
+    def expect(self, count: int, is_exact: bool = True) -> None:
+        """A later `take` needs `count` more elements; or at least so many, if not `is_exact`.
+
+        It is a hint on how far to read ahead. A read that goes further is answered as ever.
+        """
+
+    @cached_property
+    def follows_repeat(self) -> bool:
+        """Reading ahead may then begin a pass that is never used, and open all its files."""
+        return any(node.kind == "repeat" for node in self.node.walk())
 
     def for_read_ahead(self) -> Stage[Any]:
         """The stage that a `ReadAhead` should read in place of this one."""

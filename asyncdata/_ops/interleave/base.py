@@ -36,6 +36,7 @@ class InterleaveStage(UnaryStage[Interleave]):
     def _setup(self, node: Interleave) -> None:
         ordered = node.concurrency is None or self.ctx.ordered(node.deterministic)
         self.cycle = Cycle(node.cycle_length, node.block_length, ordered)
+        self.place.open_inputs = node.cycle_length
         self.admitted = 0
         self.inner_seed = node.seed.key(self.ctx, "interleave", selects=False)
         self._shares = self.ctx.shares + node.shares()

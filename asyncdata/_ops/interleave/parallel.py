@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from functools import cached_property
 from typing import Any
 
 from asyncdata._base.descriptors import spare_inputs
@@ -13,6 +14,7 @@ from asyncdata._ops.interleave.node import Interleave
 from asyncdata._runtime.place import Role
 from asyncdata._runtime.signal import Signal
 from asyncdata._runtime.task_pool import Pending, TaskHandle, TaskPool
+from asyncdata._stages.stage import NO_END
 
 _MAX_LOOK_AHEAD = 64
 _MIN_QUEUE = 128
@@ -38,6 +40,7 @@ class ParallelInterleave(InterleaveStage):
             "buffer_size", node.buffer_size, min(queue, self.ctx.run.max_read_ahead)
         )
         self._concurrency.most = length
+        self.place.open_inputs = length + self._look_ahead.value
         self.place.role = Role.INPUTS
         self._capacity.most = self.ctx.run.options.max_read_ahead
         self._look_ahead.most = self._capacity.most and self._capacity.most - 1
@@ -70,7 +73,7 @@ class ParallelInterleave(InterleaveStage):
         while True:
             items: list[Any] = []
             try:
-                items = cycle.drain(n)
+                items = cycle.drain(self.fitting(n))
             finally:
                 self._after_drain(len(items))
             if items or cycle.done:
@@ -85,6 +88,7 @@ class ParallelInterleave(InterleaveStage):
                 cycle = self.cycle
                 wanted = self._within_file_limit(self.node.cycle_length + self._inputs_ahead())
                 room = wanted - self._due - len(self._early)
+                room = min(room, max(self.node.cycle_length - self._due, self._likely_inputs()))
                 if cycle.exhausted or room <= 0 or len(cycle.upcoming) >= wanted:
                     await self._vacancy.wait()
                 else:
@@ -92,6 +96,21 @@ class ParallelInterleave(InterleaveStage):
                     self._output.notify()
         finally:
             self._stop_fillers([])
+
+    def expect(self, count: int, is_exact: bool = True) -> None:
+        self.horizon = self.position + count if is_exact else NO_END
+
+    def _likely_inputs(self) -> int:
+        """How many more may be opened early: the first pass, and what a later `take` should reach."""
+        if self.horizon == NO_END or not self.follows_repeat:
+            return NO_END
+        spent = self.admitted - self._due - len(self._early)
+        return max(self._first_pass, self.horizon * spent // (self.position or 1)) - self.admitted
+
+    @cached_property
+    def _first_pass(self) -> int:
+        counts = [node.inputs[0].cardinality() for node in self.node.walk() if node.kind == "repeat"]
+        return min(count if isinstance(count, int) else 0 for count in counts)
 
     def _within_file_limit(self, wanted: int) -> int:
         """Inputs opened early must not take the descriptors that the cycle, or the program, needs."""

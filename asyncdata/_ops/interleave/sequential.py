@@ -15,7 +15,8 @@ class SequentialInterleave(InterleaveStage):
             await self._enter_resource()
             self._started = True
         cycle = self.cycle
-        while not (items := cycle.drain(n)) and not cycle.done:
+        while not (items := cycle.drain(self.fitting(n))) and not cycle.done:
+            n = self.fitting(n)
             if (source := cycle.current) is not None:
                 await self._fill(source, cycle.share_of(n))
             else:

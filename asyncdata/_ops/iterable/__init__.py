@@ -132,7 +132,7 @@ class IterableStage(Stage[FromIterable]):
                 self.ended = True
                 raise self.fail(Raised(error).error, truncates=True) from None
             reader.allow_delay(self._may_delay)
-        await reader.advance_to(self._passed + n)
+        await reader.advance_to(self._passed + self.fitting(n))
         if reader.items:
             items = pop_many(reader.items, n)
             self._passed += len(items)

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from asyncdata._base.errors import StateError
+from asyncdata._elements.sizes import SMALL, quick_sizer, size_of
 from asyncdata._ops.iterable import hugging_face
 from asyncdata._ops.iterable.replay import RunningDigest
 from asyncdata._runtime.signal import ThreadSignal
 from asyncdata._runtime.task_pool import Pending
 from asyncdata._runtime.threads import WorkerThread
-from asyncdata._stages.stage import Stage
+from asyncdata._stages.stage import MAX_READ, Stage
 
 _GENERATORS = (GeneratorType, AsyncGeneratorType)
+UNMEASURED_SECONDS = 0.001  # Filling a few megabytes takes that long.
 
 
 def is_stateful(value: object) -> bool:
@@ -46,6 +49,11 @@ class IterableReader:
         self._to_skip = 0
         self._skipped = RunningDigest()
         self._given: RunningDigest | None = None  # Before the save, if that is to be checked.
+        self._is_full = False  # It goes on only once its items have been taken.
+        # An item is measured if it has another type than `_kind`, or seems to be over `_largest`.
+        self._kind: type | None = None
+        self._quick_size: Callable[[Any], int] | None = None
+        self._largest = 0
         stage.host.pausables.add(self)
 
     def resume_from(self, passed: int, state: list[Any], given: RunningDigest | None) -> None:
@@ -77,6 +85,22 @@ class IterableReader:
 
     def _ready(self) -> bool:
         return bool(self.items) or self.done
+
+    def _waits_for_room(self) -> bool:
+        self._is_full = self._is_full and bool(self.items)
+        return self._is_full
+
+    def _measure(self, item: Any) -> int:
+        """Gives how many more items of its size would fit into one read."""
+        if type(item) is not self._kind:
+            self._kind, self._quick_size = type(item), quick_sizer(item)
+        self._place.meter.element_bytes = size = size_of(item)
+        self._largest = 2 * max(size, SMALL)
+        if size <= SMALL:
+            return MAX_READ
+        room = self._host.run.read_limit(self._place) // size - len(self.items)
+        self._is_full = room <= 0
+        return room
 
     def _iterator_of(self, make: Any) -> Any:
         """Makes the iterator, and loads the saved state into whichever of the two has one."""

@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import Any
 
 from asyncdata._elements.sizes import size_of
-from asyncdata._ops.iterable.reader import IterableReader
+from asyncdata._ops.iterable.reader import UNMEASURED_SECONDS, IterableReader
 from asyncdata._runtime.signal import Signal
 from asyncdata._runtime.task_pool import Pending, TaskHandle, being_cancelled
 from asyncdata._stages.reuse import ReuseWatch
@@ -59,9 +59,11 @@ class TaskReader(IterableReader):
     async def _advance(self, iterator: Any) -> None:
         host, signal, items = self._host, self._signal, self.items
         turns, watch = host.turns, self._place.slot(ReuseWatch)
+        unmeasured, due = 0, 0.0
         while not self._closed:
-            if self._produced >= self._target or signal.interrupted:
+            if self._produced >= self._target or signal.interrupted or self._is_full:
                 await self._demand.wait()
+                self._waits_for_room()
                 continue
             # Items that pile up within one turn show a generator that never suspends.
             piling = self._to_skip or (len(items) > 1 and turns == host.turns)
@@ -77,9 +79,15 @@ class TaskReader(IterableReader):
                     watch.see(item)
                 items.append(item)
                 self._produced += 1
+                if type(item) is not self._kind:
+                    unmeasured = self._measure(item)
+                elif (quick_size := self._quick_size) is not None:
+                    unmeasured -= 1
+                    if unmeasured <= 0 or quick_size(item) > self._largest or perf_counter() > due:
+                        unmeasured, due = self._measure(item), perf_counter() + UNMEASURED_SECONDS
                 if self._delay_bytes > 0:
                     self._delay_bytes -= size_of(item)
-                if signal.waiters and (self._delay_bytes <= 0 or self._produced >= self._target):
+                if signal.waiters and (self._delay_bytes <= 0 or self._produced >= self._target or self._is_full):
                     signal.notify()
             if signal.interrupted:
                 self._idle.notify()

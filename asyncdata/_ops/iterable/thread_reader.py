@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from time import thread_time
+from collections.abc import Callable
+from itertools import repeat
+from time import perf_counter, thread_time
 from typing import Any
 
 from asyncdata._elements.tables import by_position
-from asyncdata._ops.iterable.reader import IterableReader
+from asyncdata._ops.iterable.reader import UNMEASURED_SECONDS, IterableReader
 from asyncdata._runtime.task_pool import Pending
 from asyncdata._runtime.threads import Outcome, WorkerThread
 from asyncdata._stages.reuse import ReuseWatch
@@ -33,7 +35,7 @@ class ThreadReader(IterableReader):
     def _start(self) -> None:
         if self.busy or self.done or self._closed or self._host.run.paused:
             return
-        if self._produced < self._target:
+        if self._produced < self._target and not self._waits_for_room():
             if self.thread is None:
                 self.thread = WorkerThread.borrow(self._host, self._place)
             self._place.executor = "thread"
@@ -41,7 +43,7 @@ class ThreadReader(IterableReader):
             self.busy = True
 
     def _advance(self) -> None:
-        signal, append = self._signal, self.items.append
+        signal = self._signal
         if self._iterator is None:
             self._iterator = self._iterator_of(_iterate)
         step, start = self._iterator.__next__, thread_time()
@@ -49,21 +51,40 @@ class ThreadReader(IterableReader):
             while self._to_skip and not signal.interrupted:
                 self._skip(step())
             watch = self._place.slot(ReuseWatch)
-            while watch.left > 0 and self._produced < self._target and not signal.interrupted:
-                watch.see(item := step())
-                append(item)
+            while self._produced < self._target and not signal.interrupted:
+                item = step()
+                if watch.left > 0:
+                    watch.see(item)
+                self.items.append(item)
                 self._produced += 1
+                room = self._measure(item)
                 del item
                 if signal.urgent:
                     signal.publish()
-            while self._produced < self._target and not signal.interrupted:
-                append(step())
-                self._produced += 1
-                if signal.urgent:
-                    signal.publish()
+                if room > 1 and watch.left <= 0:
+                    self._advance_unmeasured(step, room - 1)
+                if self._is_full:
+                    break
         except StopIteration:
             self._close_iterator()
         self._place.meter.cpu += thread_time() - start
+
+    def _advance_unmeasured(self, step: Callable[[], Any], count: int) -> None:
+        """Takes up to `count` items that are like the one measured last."""
+        signal, append, kind = self._signal, self.items.append, self._kind
+        quick_size, largest, deadline = self._quick_size, self._largest, perf_counter() + UNMEASURED_SECONDS
+        for _ in repeat(None, count):
+            if self._produced >= self._target or signal.interrupted:
+                return
+            append(item := step())
+            self._produced += 1
+            if signal.urgent:
+                signal.publish()
+            if type(item) is not kind or (
+                quick_size is not None and (quick_size(item) > largest or perf_counter() > deadline)
+            ):
+                self._measure(item)
+                return
 
     def _returned(self, outcome: Outcome) -> None:
         self.busy = False
