@@ -10,6 +10,7 @@ from operator import countOf, index
 from typing import Any
 
 from asyncdata._base.errors import Failure
+from asyncdata._ops.live_weights import LiveWeights
 from asyncdata._plan.bases import MultiInputNode
 from asyncdata._plan.node import INFINITE, UNKNOWN, Cardinality, plan_node, total
 from asyncdata._plan.randomness import Draws, Seed
@@ -40,7 +41,7 @@ class Choosing(MultiInputStage[Any]):
         """Adds choices, unless there are no more."""
         raise NotImplementedError
 
-    def _on_spent(self) -> None:
+    def _on_spent(self, slot: int) -> None:
         pass
 
     def _on_given(self, slots: Iterable[int]) -> None:
@@ -63,7 +64,7 @@ class Choosing(MultiInputStage[Any]):
             self._followed.clear()
             if self.node.stop == "first" or len(self.spent) == self._count:
                 break
-            self._on_spent()
+            self._on_spent(slot)
         self.end_early()
         return []
 
@@ -108,7 +109,9 @@ class MixStage(Choosing):
         self._count = sum(map(bool, node.weights))
         self._weights = node.weights
         self._draws = Draws(node.seed.key(self.ctx, "mix"))
-        self._drawn = 0
+        self._drawn = self._spent_at = 0
+        self._live: LiveWeights | None = None
+        self._arrays: tuple[Any, Any] | None = None  # Its inputs and ends.
         self._counts = self.place.slot(SourceCounts, lambda: SourceCounts((), len(node.parts)))
 
     def _on_given(self, slots: Iterable[int]) -> None:
@@ -119,14 +122,27 @@ class MixStage(Choosing):
     async def _choose(self, n: int) -> None:
         import numpy as np
 
-        live = [at for at, weight in enumerate(self._weights) if weight and at not in self.spent]
-        ends = np.cumsum([self._weights[at] for at in live])
-        points = self._draws.at(self._drawn, max(n, _MIX_BLOCK)) * ends[-1]
-        self.choices.extend(np.array(live)[ends[:-1].searchsorted(points, "right")].tolist())
-        self._drawn += len(points)
+        if (live := self._live) is None:
+            live = self._live = LiveWeights(
+                [0.0 if at in self.spent else weight for at, weight in enumerate(self._weights)]
+            )
+        if live.is_current:
+            if self._arrays is None:
+                self._arrays = np.array(live.inputs), np.array(live.ends)
+            inputs, ends = self._arrays
+            points = self._draws.at(self._drawn, max(n, _MIX_BLOCK)) * ends[-1]
+            chosen = inputs[ends[:-1].searchsorted(points, "right")].tolist()
+        else:  # Few, since the next end of an input voids them.
+            count = 1 + (self._drawn - self._spent_at) // 2
+            chosen = list(map(live.pick, self._draws.at(self._drawn, min(count, n)).tolist()))
+        self.choices.extend(chosen)
+        self._drawn += len(chosen)
 
-    def _on_spent(self) -> None:
-        self._drawn -= len(self.choices)
+    def _on_spent(self, slot: int) -> None:
+        if self._live is not None:
+            self._live.drop(slot)
+        self._arrays = None
+        self._spent_at = self._drawn = self._drawn - len(self.choices)
         self.choices.clear()
 
     def _save(self, saved: Saved) -> None:

@@ -52,7 +52,8 @@ class Concatenate(MultiInputNode):
 
     def at_indices(self, indices: Node) -> Node:
         lookups = [p for p in self.parts if isinstance(p, Map) and isinstance(p.input, Indices)]
-        sources = tuple(p.call.fn if p in lookups else p for p in self.parts)
+        getters: dict[Node, Any] = {each: each.call.fn for each in lookups}
+        sources = tuple(getters.get(p, p) for p in self.parts)
         for source in sources:
             if isinstance(source, Node) and not isinstance(source, Indexed):
                 raise ValueError(

@@ -56,7 +56,7 @@ class RoundRobinTaskRunner(Runner[T]):
         self._elements: list[Any] = []
         self._unclaimed: set[int] = set()
         self._asked: dict[int, int] = {}  # The round that each consumer waits for.
-        self._waiters: list[tuple[int, asyncio.Future[None]]] = []
+        self._waiters: dict[asyncio.Future[None], int] = {}  # Each with its round.
         self._left: set[int] = set()
         self._gave_up: set[int] = set()  # Consumers whose last wait was cancelled.
         self._iterators: dict[int, object] = {}
@@ -75,17 +75,17 @@ class RoundRobinTaskRunner(Runner[T]):
         stats = self._consumers[consumer_index]
         if round_index != self._round:
             # Asking for the loop is a system call before Python 3.12.
-            loop = self._waiters[0][1].get_loop() if self._waiters else asyncio.get_running_loop()
+            loop = next(iter(self._waiters)).get_loop() if self._waiters else asyncio.get_running_loop()
             start = loop.time()
             self._ask(consumer_index, round_index, start)
             if round_index != self._round:
-                self._waiters.append((round_index, waiter := loop.create_future()))
+                self._waiters[waiter := loop.create_future()] = round_index
                 self._watch(loop)
                 try:
                     await waiter
                 except asyncio.CancelledError:
                     self._gave_up.add(consumer_index)
-                    self._waiters = [each for each in self._waiters if each[1] is not waiter]
+                    self._waiters.pop(waiter, None)
                     raise
                 stats.wait += loop.time() - start
             elif self._count == 1 and not round_index % 16:
@@ -160,10 +160,10 @@ class RoundRobinTaskRunner(Runner[T]):
         # First, so that the next round is read before the consumers are back for it.
         if len(self._items) < self._count and not self._session.stopped:
             self._session.ask_ahead(self._count)
-        waiters, self._waiters = self._waiters, []
-        for wanted, waiter in waiters:
+        waiters, self._waiters = self._waiters, {}
+        for waiter, wanted in waiters.items():
             if wanted > label:
-                self._waiters.append((wanted, waiter))
+                self._waiters[waiter] = wanted
                 self._waiting_since = waiter.get_loop().time()
             elif not waiter.done():
                 waiter.set_result(None)
@@ -225,15 +225,15 @@ class RoundRobinTaskRunner(Runner[T]):
             self._leave(index)
 
     def _report_those_who_left(self) -> None:
-        if gone := sorted(self._left.difference(self._asked)):
+        if self._waiters and (gone := sorted(self._left.difference(self._asked))):
             self._fail_waiters(RoundError(f"{_listed(gone)} has left, so the round cannot start"))
 
     def _fail_waiters(self, error: BaseException) -> None:
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
-        waiters, self._waiters = self._waiters, []
-        for _, waiter in waiters:
+        waiters, self._waiters = self._waiters, {}
+        for waiter in waiters:
             if not waiter.done():
                 with suppress(RuntimeError):  # Its loop has closed.
                     waiter.set_exception(error)

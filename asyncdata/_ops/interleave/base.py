@@ -38,6 +38,7 @@ class InterleaveStage(UnaryStage[Interleave]):
         self.cycle = Cycle(node.cycle_length, node.block_length, ordered)
         self.place.open_inputs = node.cycle_length
         self.admitted = 0
+        self.queued = 0  # Elements put in the inputs' queues. A parallel stage counts them out too.
         self.inner_seed = node.seed.key(self.ctx, "interleave", selects=False)
         self._shares = self.ctx.shares + node.shares()
         self._opener = Opener(self, node.call.fn, movable=True)
@@ -74,6 +75,7 @@ class InterleaveStage(UnaryStage[Interleave]):
             if items := await stage.read(n):
                 source.put(items)
                 self.meter.made += len(items)
+                self.queued += len(items)
         except Failure as failure:
             source.failure = failure
         if stage.finished:

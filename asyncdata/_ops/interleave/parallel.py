@@ -19,7 +19,7 @@ from asyncdata._stages.stage import NO_END
 _MAX_LOOK_AHEAD = 64
 _MIN_QUEUE = 128
 _ALL_QUEUES = 4096
-_RECOUNT_SECONDS = 0.1
+_RECOUNT_SECONDS = 0.1  # For each thousand inputs, since a count looks at them all.
 
 
 class ParallelInterleave(InterleaveStage):
@@ -68,6 +68,7 @@ class ParallelInterleave(InterleaveStage):
             self.place.holders.add(self)
             self.place.retuned.add(self._vacancy.notify_threadsafe)
             self._group = self.host.tasks.start(lambda: self._tasks.serve_until(self._open_inputs))
+            self.queued = sum(len(source.items) for source in self.cycle.inputs())
             self._register(self.cycle.inputs())
         cycle = self.cycle
         while True:
@@ -114,8 +115,8 @@ class ParallelInterleave(InterleaveStage):
 
     def _within_file_limit(self, wanted: int) -> int:
         """Inputs opened early must not take the descriptors that the cycle, or the program, needs."""
-        now = self.host.clock()
-        if 2 * wanted > self._most_inputs and now > self._counted_at + _RECOUNT_SECONDS:
+        now, seconds = self.host.clock(), _RECOUNT_SECONDS * max(1, wanted // 1000)
+        if 2 * wanted > self._most_inputs and now > self._counted_at + seconds:
             opened = sum(each.added > 0 and not each.ended for each in self.cycle.inputs())
             self._most_inputs, self._counted_at = opened + spare_inputs(), now
         return max(self.node.cycle_length, min(wanted, self._most_inputs))
@@ -140,6 +141,7 @@ class ParallelInterleave(InterleaveStage):
 
     def _after_drain(self, count: int) -> None:
         cycle = self.cycle
+        self.queued -= count
         if cycle.vacated or not count:
             self._due -= cycle.vacated
             cycle.vacated = 0
@@ -252,7 +254,7 @@ class ParallelInterleave(InterleaveStage):
         return sum(source.buffered_bytes() for source in self.cycle.inputs())
 
     def buffered_elements(self) -> int:
-        return sum(len(source.items) for source in self.cycle.inputs())
+        return self.queued
 
     def _stop_fillers(self, pending: Pending) -> None:
         for task in list(self._tasks.active):

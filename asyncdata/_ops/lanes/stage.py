@@ -49,6 +49,7 @@ class LanesStage(Stage[Lanes]):
         # The stage's position, step, turn and column, at the start of each run of rows.
         self._marks: deque[tuple[int, int, int, int]] = deque(maxlen=_MARKS)
         self._news = Signal(self.host)
+        self._asked_all_for = (-1, 0)  # A step, and the number of steps from there.
         self._started = False
 
     async def _open_lanes(self) -> None:
@@ -81,8 +82,14 @@ class LanesStage(Stage[Lanes]):
             step = self._step
             rows = self._gather(n)
             if not self.ended and (not rows or step != self._step):
-                self._ask(0 if rows else n)
-                self._forget(len(rows))
+                # A step may wait for each of its lanes in turn, and need not ask them all each time.
+                steps = (self._step, 0 if rows else -(-n // len(self.node.slots)))
+                if steps > self._asked_all_for:
+                    self._asked_all_for = steps
+                    self._ask(self._lanes, sum(steps))
+                    self._forget(len(rows))
+                else:
+                    self._ask([self._lanes[self._turn]], sum(steps))
             if rows or self.ended:
                 return rows
             await self._news.wait()
@@ -131,12 +138,12 @@ class LanesStage(Stage[Lanes]):
             self.ended = all(lane.spent for lane in self._lanes)
         return not self.ended
 
-    def _ask(self, n: int) -> None:
-        """Has each lane read what `n` more rows need, and some more as the run goes on."""
+    def _ask(self, lanes: list[Lane], end_step: int) -> None:
+        """Has these lanes read what the steps before `end_step` need, and some more as the run goes on."""
         options = self.ctx.run.options
-        stop = (self._step + -(-n // len(self.node.slots))) * self._size
+        stop = end_step * self._size
         so_far = (self._step - self._first_step) * self._size * (options.max_read_ahead is None)
-        for lane in self._lanes:
+        for lane in lanes:
             if not lane.spent:
                 fitting = _AHEAD_BYTES // (lane.ahead.stage.meter.element_bytes or _AHEAD_BYTES)
                 extra = min(so_far, fitting, MAX_READ // 4) * lane.can_rewind

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Sequence
 from heapq import heapify, heappop, heappush, heapreplace
-from itertools import accumulate
 from typing import ClassVar
 
+from asyncdata._ops.live_weights import LiveWeights
 from asyncdata._plan.randomness import Draws
 from asyncdata._plan.seeking import Saved
 
@@ -77,16 +76,16 @@ class Drawn(Order):
         self._arrange()
 
     def _arrange(self) -> None:
-        self._sources = self._live()
-        self._ends = list(accumulate(self.weights[at] for at in self._sources))
+        pairs = zip(self.weights, self.spent, strict=True)
+        self._choice = LiveWeights([0.0 if spent else weight for weight, spent in pairs])
 
     def next_source(self) -> int | None:
-        if not (ends := self._ends):
+        if not self._choice.count:
             return None
         if not 0 <= (at := self.drawn - self._first) < len(self._points):
             self._points = self._draws.at(self.drawn, _DRAWS_AT_ONCE).tolist()
             self._first, at = self.drawn, 0
-        return self._sources[bisect_right(ends, self._points[at] * ends[-1], 0, len(ends) - 1)]
+        return self._choice.pick(self._points[at])
 
     def advance(self, size: float) -> None:
         self.drawn += 1
@@ -95,7 +94,7 @@ class Drawn(Order):
     def drop(self, source: int) -> None:
         self.drawn += 1
         self.spent[source] = True
-        self._arrange()
+        self._choice.drop(source)
 
 
 class FurthestBehind(Order):

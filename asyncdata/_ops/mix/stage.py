@@ -78,8 +78,8 @@ class SourceMixStage(MultiInputStage[SourceMix]):
                 break
             else:
                 order.drop(source)
-                self._turns.cut()
-                self._sum_weights()
+                self._turns.note_drop(source, cuts=self._schedule is not None)
+                self._live_weight -= order.weights[source]
         self.end_early()
         return []
 

@@ -27,6 +27,7 @@ class Span:
         self.sizes = array("d")
         self.changed_before = array("I")  # The turns before which the weights changed,
         self.weights = array("d")  # and `count` new weights for each.
+        self.dropped: dict[int, list[int]] = {}  # The sources found ended before each turn.
 
     @property
     def nbytes(self) -> int:
@@ -39,7 +40,13 @@ class Span:
         for turn, size in enumerate(self.sizes[:turns]):
             if (at := changes.get(turn)) is not None:
                 order.set_weights(tuple(self.weights[at : at + self.count]))
+            self._drop(order, turn)
             order.advance(0 if size == FAILED else int_if_whole(size))
+        self._drop(order, turns)
+
+    def _drop(self, order: Order, turn: int) -> None:
+        for source in self.dropped.get(turn, ()):
+            order.drop(source)
 
 
 class Latest(NamedTuple):
@@ -67,12 +74,19 @@ class Turns:
         self.span = Span(self._order)
 
     def cut_if_long(self) -> None:
-        if len(self.span.sizes) >= self._length or self.span.nbytes > _MOST_BYTES // 8:
+        if len(self.span.sizes) >= self._length or 8 * len(self.span.weights) > _MOST_BYTES // 8:
             self.cut()
 
     def note_failure(self, source: int) -> None:
         self.span.sources.append(source)
         self.span.sizes.append(FAILED)
+
+    def note_drop(self, source: int, cuts: bool) -> None:
+        """`cuts` if the weights can change, since a span does not record which of the two came first."""
+        if cuts:
+            self.cut()
+        else:
+            self.span.dropped.setdefault(len(self.span.sizes), []).append(source)
 
     def note_weights(self) -> None:
         self.span.changed_before.append(len(self.span.sizes))

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from operator import countOf
 from typing import Any
 
 from asyncdata._base.errors import Failure, StateError, WorkerDiedError
@@ -55,6 +56,7 @@ class Driver:
         self._tasks: list[TaskHandle] = []
         self._waiting: deque[Share] = deque()  # For an actor.
         self._running: set[Share] = set()
+        self._nodes: dict[Share, str] = {}  # Where each of those runs.
         self._hurry: dict[Share, Callable[[], object]] = {}  # For each pull under way.
         self._wanted: dict[Share, bool] = {}  # Those of which a save needs a state, with `drain`.
 
@@ -153,6 +155,7 @@ class Driver:
                     self._give_up(error.error if isinstance(error, Failure) else error)
                 finally:
                     self._running.remove(share)
+                    self._nodes.pop(share, None)
                     self._wanted.pop(share, None)
                     self.changed.notify()
         finally:
@@ -173,7 +176,7 @@ class Driver:
     async def _run(self, actor: Any, work: Work, share: Share) -> None:
         """Until the share ends, or its turn is over."""
         try:
-            await asyncio.wait_for(actor.__ray_ready__.remote(), _TIME_TO_START)
+            self._nodes[share] = await asyncio.wait_for(actor.node_id.remote(), _TIME_TO_START)
         except TimeoutError:
             raise TimeoutError(
                 f"Ray has found no room for worker {share.number}: see actor_options"
@@ -221,8 +224,9 @@ class Driver:
     async def _pull(self, actor: Any, share: Share, news: dict[int, bool]) -> Pulled:
         self._calls = call = self._calls + 1
         self._hurry[share] = partial(actor.hurry.remote, call)
+        on_node = countOf(self._nodes.values(), self._nodes[share])
         try:
-            pulled: Pulled = await answer(actor, actor.pull.remote(call, news))
+            pulled: Pulled = await answer(actor, actor.pull.remote(call, news, on_node))
         finally:
             del self._hurry[share]
         return pulled

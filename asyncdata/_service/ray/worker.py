@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from asyncdata._base.errors import Failure, StateError, WorkerDiedError
+from asyncdata._base.extras import require
 from asyncdata._base.pickling import loads
 from asyncdata._dataset.async_iterator import AsyncDatasetIterator
 from asyncdata._dataset.dataset import Dataset
@@ -114,6 +115,9 @@ class Worker(Pingable):
         self._end_wait: Callable[[], object] | None = None
         self._hurried = -1
 
+    async def node_id(self) -> str:
+        return str(require("ray", "ray").get_runtime_context().get_node_id())
+
     async def start(
         self, work: Work, share: int, position: Position, found: Found, news: dict[int, bool]
     ) -> Failure | None:
@@ -146,6 +150,7 @@ class Worker(Pingable):
             claims.restore(saved.get("claims"), position.claims)
         self._session = session = _Session(plan, options, work.epoch, state)
         session.claims, session.sent = claims, sent
+        self._node_budget = session.run.ram_budget
         session.use_seeds(drawn, work.seeds)
         session.run.commits.update(found.commits)
         self._found = Found(found.listings, session.run.commits)
@@ -198,7 +203,9 @@ class Worker(Pingable):
         if self._end_wait is not None:
             self._end_wait()
 
-    async def pull(self, call: int, news: dict[int, bool]) -> Pulled:
+    async def pull(self, call: int, news: dict[int, bool], workers_on_node: int) -> Pulled:
+        if self._session.run.options.optimization.autotune_ram_budget is None:
+            self._session.run.ram_budget = max(1, self._node_budget // workers_on_node)
         self._hear(news)
         outputs, ended, has_failed = await self._gather(self._hurried == call)
         numbers = {}
