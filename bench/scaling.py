@@ -174,7 +174,9 @@ def written_fields(folder, count):
 
 
 def lanes(folder, count):
-    return ad.lanes(lambda *_: ad.range(100).map(abs, pure=True), count, global_batch_size=2 * count)
+    return ad.lanes(
+        lambda *_: ad.range(100).map(abs, pure=True), count, global_batch_size=2 * count
+    )
 
 
 def consume_together(make_runner, consumers_of):

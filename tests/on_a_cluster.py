@@ -189,3 +189,23 @@ async def test_a_worker_that_stops_answering_is_replaced(monkeypatch, gate):
             kill(head[0][1])
     assert [x for x, _, _ in seen] == list(range(1500))
     assert it.stats().stages[0].retries >= 1
+
+
+async def test_the_workers_on_a_node_share_its_memory(cluster):
+    def budget(_):
+        import gc
+
+        from asyncdata._service.ray.worker import Worker
+
+        time.sleep(0.05)
+        [worker] = [each for each in gc.get_objects() if Worker in type(each).__mro__]
+        return round(worker._node_budget / worker._session.run.ram_budget)
+
+    from asyncdata._service.ray.cluster import beside_the_caller
+
+    together = {"scheduling_strategy": beside_the_caller()}
+    ds = ad.distribute(ad.range(1).repeat().map(budget), 2, sharding="off", actor_options=together)
+    async with asyncio.timeout(120), ds.open() as it:
+        while (shares := await anext(it)) == 1:  # Until the second has started.
+            pass
+    assert shares == 2

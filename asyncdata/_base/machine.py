@@ -13,7 +13,11 @@ _CGROUP = "/sys/fs/cgroup"
 _MEMBERSHIP = "/proc/self/cgroup"
 _ASSUMED_MEMORY = 8 << 30  # Where the system does not say.
 # The variables in which launchers give the number of their processes on this machine.
-_UNBOUND_RANKS = ("LOCAL_WORLD_SIZE", "LOCAL_SIZE", "HOROVOD_LOCAL_SIZE")  # The second is DeepSpeed's.
+_UNBOUND_RANKS = (
+    "LOCAL_WORLD_SIZE",
+    "LOCAL_SIZE",
+    "HOROVOD_LOCAL_SIZE",
+)  # The second is DeepSpeed's.
 _MPI_RANKS = (
     "OMPI_COMM_WORLD_LOCAL_SIZE",
     "MPI_LOCALNRANKS",  # MPICH and Intel MPI.
@@ -96,7 +100,9 @@ def _given(*names: str) -> int:
 def _slurm_tasks() -> int:
     """Only `srun` sets this, as in "8(x2),4". A batch script is one process, whatever it asked for."""
     node = _given("SLURM_NODEID")
-    for tasks, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")):
+    for tasks, nodes in re.findall(
+        r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")
+    ):
         if (node := node - int(nodes or 1)) < 0:
             return int(tasks)
     return 0

@@ -13,7 +13,7 @@ from asyncdata._plan.identity import setting
 from asyncdata._plan.node import plan_node
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.context import Context
-from asyncdata._stages.stage import MAX_READ, runs, unread
+from asyncdata._stages.stage import MAX_READ, NO_END, runs, unread
 from asyncdata._stages.unary import UnaryStage
 
 
@@ -42,6 +42,7 @@ class IgnoreErrorsStage(UnaryStage[IgnoreErrors]):
         self._ignored_at: deque[int] = deque(maxlen=MAX_READ)  # Its positions at those times.
 
     def expect(self, count: int, is_exact: bool = True) -> None:
+        self.horizon = self.position + count
         self.input.expect(count, is_exact and not self.ignored)
 
     async def _read(self, n: int) -> list[Any]:
@@ -60,6 +61,8 @@ class IgnoreErrorsStage(UnaryStage[IgnoreErrors]):
                     await self._report(node.on_error, failure)
                 self.ctx.run.dropped(failure)
                 self.ignored += 1
+                if self.horizon != NO_END:  # More errors may follow, so more inputs may be needed.
+                    self.input.expect(self.horizon - self.position, is_exact=False)
                 self._ignored_at.append(self.position)
                 self.meter.errors += 1
                 self.meter.truncated += failure.truncates

@@ -27,7 +27,16 @@ class Buffer(Generic[T]):
     It reads no further while a failure waits.
     """
 
-    __slots__ = ("_bytes_added", "_marks", "_meter", "_watched_until", "added", "ended", "failure", "items")
+    __slots__ = (
+        "_bytes_added",
+        "_marks",
+        "_meter",
+        "_watched_until",
+        "added",
+        "ended",
+        "failure",
+        "items",
+    )
 
     def __init__(self, meter: Meter) -> None:
         self.items: deque[T] = deque()

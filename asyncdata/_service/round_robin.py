@@ -75,7 +75,11 @@ class RoundRobinTaskRunner(Runner[T]):
         stats = self._consumers[consumer_index]
         if round_index != self._round:
             # Asking for the loop is a system call before Python 3.12.
-            loop = next(iter(self._waiters)).get_loop() if self._waiters else asyncio.get_running_loop()
+            loop = (
+                next(iter(self._waiters)).get_loop()
+                if self._waiters
+                else asyncio.get_running_loop()
+            )
             start = loop.time()
             self._ask(consumer_index, round_index, start)
             if round_index != self._round:

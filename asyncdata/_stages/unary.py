@@ -73,7 +73,12 @@ class UnaryStage(Stage[U]):
         """Outputs beyond those that were asked for are made again, if they can be."""
         held = self.held
         can_rewind = self.drops and not self.open_failures and self.position >= self.earliest
-        if held and can_rewind and Failure not in map(type, held) and (own := self._rewind(len(held))):
+        if (
+            held
+            and can_rewind
+            and Failure not in map(type, held)
+            and (own := self._rewind(len(held)))
+        ):
             return {"position": self.position, "held": [], "ended": False, **own}
         return super().save()
 

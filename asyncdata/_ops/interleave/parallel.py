@@ -110,7 +110,9 @@ class ParallelInterleave(InterleaveStage):
 
     @cached_property
     def _first_pass(self) -> int:
-        counts = [node.inputs[0].cardinality() for node in self.node.walk() if node.kind == "repeat"]
+        counts = [
+            node.inputs[0].cardinality() for node in self.node.walk() if node.kind == "repeat"
+        ]
         return min(count if isinstance(count, int) else 0 for count in counts)
 
     def _within_file_limit(self, wanted: int) -> int:

@@ -87,7 +87,9 @@ class TaskReader(IterableReader):
                         unmeasured, due = self._measure(item), perf_counter() + UNMEASURED_SECONDS
                 if self._delay_bytes > 0:
                     self._delay_bytes -= size_of(item)
-                if signal.waiters and (self._delay_bytes <= 0 or self._produced >= self._target or self._is_full):
+                if signal.waiters and (
+                    self._delay_bytes <= 0 or self._produced >= self._target or self._is_full
+                ):
                     signal.notify()
             if signal.interrupted:
                 self._idle.notify()

@@ -72,7 +72,11 @@ class ThreadReader(IterableReader):
     def _advance_unmeasured(self, step: Callable[[], Any], count: int) -> None:
         """Takes up to `count` items that are like the one measured last."""
         signal, append, kind = self._signal, self.items.append, self._kind
-        quick_size, largest, deadline = self._quick_size, self._largest, perf_counter() + UNMEASURED_SECONDS
+        quick_size, largest, deadline = (
+            self._quick_size,
+            self._largest,
+            perf_counter() + UNMEASURED_SECONDS,
+        )
         for _ in repeat(None, count):
             if self._produced >= self._target or signal.interrupted:
                 return
