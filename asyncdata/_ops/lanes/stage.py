@@ -139,7 +139,7 @@ class LanesStage(Stage[Lanes]):
         return not self.ended
 
     def _ask(self, lanes: list[Lane], end_step: int) -> None:
-        """Has these lanes read what the steps before `end_step` need, and some more as the run goes on."""
+        """Has these lanes read what the steps before `end_step` need, and more as the run goes on."""
         options = self.ctx.run.options
         stop = end_step * self._size
         so_far = (self._step - self._first_step) * self._size * (options.max_read_ahead is None)
