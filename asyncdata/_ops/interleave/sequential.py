@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from asyncdata._elements.sizes import SMALL
 from asyncdata._ops.interleave.base import InterleaveStage
 
 
@@ -15,13 +16,15 @@ class SequentialInterleave(InterleaveStage):
             await self._enter_resource()
             self._started = True
         cycle = self.cycle
-        while not (items := cycle.drain(self.fitting(n))) and not cycle.done:
-            n = self.fitting(n)
+        while True:
+            if self.meter.element_bytes > SMALL:
+                n = self.fitting(n)
+            if (items := cycle.drain(n)) or cycle.done:
+                return items
             if (source := cycle.current) is not None:
                 await self._fill(source, cycle.share_of(n))
             else:
                 await self._admit(self._inputs_for(n))
-        return items
 
     def _inputs_for(self, n: int) -> int:
         """The outer elements that `n` more will take, judged by the inputs so far."""

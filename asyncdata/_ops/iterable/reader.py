@@ -49,7 +49,6 @@ class IterableReader:
         self._to_skip = 0
         self._skipped = RunningDigest()
         self._given: RunningDigest | None = None  # Before the save, if that is to be checked.
-        self._is_full = False  # It goes on only once its items have been taken.
         # An item is measured if it has another type than `_kind`, or seems to be over `_largest`.
         self._kind: type | None = None
         self._quick_size: Callable[[Any], int] | None = None
@@ -86,10 +85,6 @@ class IterableReader:
     def _ready(self) -> bool:
         return bool(self.items) or self.done
 
-    def _waits_for_room(self) -> bool:
-        self._is_full = self._is_full and bool(self.items)
-        return self._is_full
-
     def _measure(self, item: Any) -> int:
         """Gives how many more items of its size would fit into one read."""
         if type(item) is not self._kind:
@@ -98,9 +93,7 @@ class IterableReader:
         self._largest = 2 * max(size, SMALL)
         if size <= SMALL:
             return MAX_READ
-        room = self._host.run.read_limit(self._place) // size - len(self.items)
-        self._is_full = room <= 0
-        return room
+        return self._host.run.read_limit(self._place) // size - len(self.items)
 
     def _iterator_of(self, make: Any) -> Any:
         """Makes the iterator, and loads the saved state into whichever of the two has one."""

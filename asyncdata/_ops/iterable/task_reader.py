@@ -59,37 +59,40 @@ class TaskReader(IterableReader):
     async def _advance(self, iterator: Any) -> None:
         host, signal, items = self._host, self._signal, self.items
         turns, watch = host.turns, self._place.slot(ReuseWatch)
-        unmeasured, due = 0, 0.0
+        step, kind, quick_size, unmeasured, due = iterator.__anext__, None, None, 0, 0.0
         while not self._closed:
-            if self._produced >= self._target or signal.interrupted or self._is_full:
+            if self._produced >= self._target or signal.interrupted:
                 await self._demand.wait()
-                self._waits_for_room()
                 continue
             # Items that pile up within one turn show a generator that never suspends.
             piling = self._to_skip or (len(items) > 1 and turns == host.turns)
             if piling and perf_counter() > host.deadline:
                 await host.yield_if_due()
             self.busy, turns = True, host.turns
-            item = await anext(iterator)
+            item = await step()
             self.busy = False
             if self._to_skip:
                 self._skip(item)
             else:
-                if watch.left > 0:
-                    watch.see(item)
                 items.append(item)
                 self._produced += 1
-                if type(item) is not self._kind:
-                    unmeasured = self._measure(item)
-                elif (quick_size := self._quick_size) is not None:
-                    unmeasured -= 1
-                    if unmeasured <= 0 or quick_size(item) > self._largest or perf_counter() > due:
-                        unmeasured, due = self._measure(item), perf_counter() + UNMEASURED_SECONDS
+                if type(item) is not kind or (
+                    quick_size is not None
+                    and (
+                        (unmeasured := unmeasured - 1) <= 0
+                        or quick_size(item) > self._largest
+                        or perf_counter() > due
+                    )
+                ):
+                    if watch.left > 0:
+                        watch.see(item)
+                    unmeasured, due = self._measure(item), perf_counter() + UNMEASURED_SECONDS
+                    kind, quick_size = None if watch.left > 0 else self._kind, self._quick_size
+                    if unmeasured <= 0:
+                        self._target = self._produced
                 if self._delay_bytes > 0:
                     self._delay_bytes -= size_of(item)
-                if signal.waiters and (
-                    self._delay_bytes <= 0 or self._produced >= self._target or self._is_full
-                ):
+                if signal.waiters and (self._delay_bytes <= 0 or self._produced >= self._target):
                     signal.notify()
             if signal.interrupted:
                 self._idle.notify()

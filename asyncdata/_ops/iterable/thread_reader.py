@@ -26,6 +26,7 @@ def _iterate(source: Any) -> Any:
 class ThreadReader(IterableReader):
     _iterator: Any = None
     _spent = False
+    _is_full = False  # It goes on only once its items have been taken.
 
     async def advance_to(self, target: int) -> None:
         self._target = target
@@ -35,7 +36,8 @@ class ThreadReader(IterableReader):
     def _start(self) -> None:
         if self.busy or self.done or self._closed or self._host.run.paused:
             return
-        if self._produced < self._target and not self._waits_for_room():
+        self._is_full = self._is_full and bool(self.items)
+        if self._produced < self._target and not self._is_full:
             if self.thread is None:
                 self.thread = WorkerThread.borrow(self._host, self._place)
             self._place.executor = "thread"
@@ -62,15 +64,16 @@ class ThreadReader(IterableReader):
                 if signal.urgent:
                     signal.publish()
                 if room > 1 and watch.left <= 0:
-                    self._advance_unmeasured(step, room - 1)
-                if self._is_full:
+                    self._is_full = not self._advance_unmeasured(step, room - 1)
+                if self._is_full or room <= 0:
+                    self._is_full = True
                     break
         except StopIteration:
             self._close_iterator()
         self._place.meter.cpu += thread_time() - start
 
-    def _advance_unmeasured(self, step: Callable[[], Any], count: int) -> None:
-        """Takes up to `count` items that are like the one measured last."""
+    def _advance_unmeasured(self, step: Callable[[], Any], count: int) -> bool:
+        """Takes up to `count` items that are like the one measured last. Tells if more would fit."""
         signal, append, kind = self._signal, self.items.append, self._kind
         quick_size, largest, deadline = (
             self._quick_size,
@@ -79,7 +82,7 @@ class ThreadReader(IterableReader):
         )
         for _ in repeat(None, count):
             if self._produced >= self._target or signal.interrupted:
-                return
+                break
             append(item := step())
             self._produced += 1
             if signal.urgent:
@@ -87,8 +90,8 @@ class ThreadReader(IterableReader):
             if type(item) is not kind or (
                 quick_size is not None and (quick_size(item) > largest or perf_counter() > deadline)
             ):
-                self._measure(item)
-                return
+                return self._measure(item) > 0
+        return True
 
     def _returned(self, outcome: Outcome) -> None:
         self.busy = False

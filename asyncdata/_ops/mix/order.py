@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from heapq import heapify, heappop, heappush, heapreplace
 from typing import ClassVar
@@ -80,12 +81,15 @@ class Drawn(Order):
         self._choice = LiveWeights([0.0 if spent else weight for weight, spent in pairs])
 
     def next_source(self) -> int | None:
-        if not self._choice.count:
+        if not (choice := self._choice).count:
             return None
         if not 0 <= (at := self.drawn - self._first) < len(self._points):
             self._points = self._draws.at(self.drawn, _DRAWS_AT_ONCE).tolist()
             self._first, at = self.drawn, 0
-        return self._choice.pick(self._points[at])
+        if not choice.is_current:
+            return choice.pick(self._points[at])
+        ends = choice.ends  # The same as `pick`, whose call would be a tenth of an element's cost.
+        return choice.inputs[bisect_right(ends, self._points[at] * ends[-1], 0, len(ends) - 1)]
 
     def advance(self, size: float) -> None:
         self.drawn += 1
