@@ -33,11 +33,16 @@ class Hundredths:
         return [x] if x % 100 == 0 else []
 
 
+async def if_hundredth(x):
+    return [x] if x % 100 == 0 else []
+
+
 async def hundredths():
     return Hundredths()
 
 
 SPARSE = {
+    "flat_map": lambda ds: ds.flat_map(if_hundredth),
     "transform": lambda ds: ds.transform(hundredths),
     "filter": lambda ds: ds.filter(is_hundredth),
     "fused": lambda ds: (
@@ -55,13 +60,18 @@ SPARSE = {
 @virtual
 @pytest.mark.parametrize("name", SPARSE)
 async def test_a_stage_that_keeps_few_inputs_reads_many_at_once(name, monkeypatch):
-    sizes, read = [], IndexedStage._read
-    monkeypatch.setattr(IndexedStage, "_read", lambda self, n: sizes.append(n) or read(self, n))
-    ds, seen = SPARSE[name](ad.range(10_000)), []
+    source, sizes, read = ad.range(10_000), [], IndexedStage._read
+
+    def noted(stage, n):
+        sizes.extend([n] * (stage.node is source._node))
+        return read(stage, n)
+
+    monkeypatch.setattr(IndexedStage, "_read", noted)
+    ds, seen = SPARSE[name](source), []
     async for element in ds:
         seen.append(element)
         await asyncio.sleep(1)  # So the consumer asks for one at a time.
-    assert len(sizes) < 1000
+    assert 0 < len(sizes) < 1000
     sizes.clear()
     assert seen == await ds.with_options(LAZY).to_list() and set(sizes) == {1}
 
@@ -179,10 +189,10 @@ WIDE = {
 
 @virtual
 @pytest.mark.parametrize("name", WIDE)
-async def test_ten_times_the_inputs_take_about_ten_times_the_steps(name):
+async def test_the_steps_do_not_grow_with_the_square_of_the_inputs(name):
     await WIDE[name](2).to_list()  # It imports.
     few, many = [await steps_to_read(WIDE[name](count)) for count in (100, 1000)]
-    assert many < 14 * few
+    assert many < 20 * few  # A tree search is a little longer, and the sizes of reads vary.
 
 
 class Files:

@@ -24,9 +24,14 @@ class SequentialInterleave(InterleaveStage):
             if (source := cycle.current) is not None:
                 await self._fill(source, cycle.share_of(n))
             else:
-                await self._admit(self._inputs_for(n))
+                await self._admit(self._outer_elements_for(n))
 
-    def _inputs_for(self, n: int) -> int:
+    def _inputs_in_hand(self) -> int:
+        return len(self.cycle.slots) + len(self.cycle.upcoming)
+
+    def _outer_elements_for(self, n: int) -> int:
         """The outer elements that `n` more will take, judged by the inputs so far."""
+        if (wanted := self.inputs_for(n)) > n:  # Most inputs are empty.
+            return wanted
         spent = self.cycle.vacated
         return max(1, min(n * spent // max(self.position, spent, 1), spent))
