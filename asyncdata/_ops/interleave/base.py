@@ -36,7 +36,9 @@ class InterleaveStage(UnaryStage[Interleave]):
     def _setup(self, node: Interleave) -> None:
         ordered = node.concurrency is None or self.ctx.ordered(node.deterministic)
         self.cycle = Cycle(node.cycle_length, node.block_length, ordered)
+        self.place.open_inputs = node.cycle_length
         self.admitted = 0
+        self.queued = 0  # Elements put in the inputs' queues. A parallel stage counts them out too.
         self.inner_seed = node.seed.key(self.ctx, "interleave", selects=False)
         self._shares = self.ctx.shares + node.shares()
         self._opener = Opener(self, node.call.fn, movable=True)
@@ -73,6 +75,7 @@ class InterleaveStage(UnaryStage[Interleave]):
             if items := await stage.read(n):
                 source.put(items)
                 self.meter.made += len(items)
+                self.queued += len(items)
         except Failure as failure:
             source.failure = failure
         if stage.finished:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from functools import cached_property
 from typing import Any
 
 from asyncdata._base.descriptors import spare_inputs
@@ -13,11 +14,12 @@ from asyncdata._ops.interleave.node import Interleave
 from asyncdata._runtime.place import Role
 from asyncdata._runtime.signal import Signal
 from asyncdata._runtime.task_pool import Pending, TaskHandle, TaskPool
+from asyncdata._stages.stage import NO_END
 
 _MAX_LOOK_AHEAD = 64
 _MIN_QUEUE = 128
 _ALL_QUEUES = 4096
-_RECOUNT_SECONDS = 0.1
+_RECOUNT_SECONDS = 0.1  # For each thousand inputs, since a count looks at them all.
 
 
 class ParallelInterleave(InterleaveStage):
@@ -38,6 +40,7 @@ class ParallelInterleave(InterleaveStage):
             "buffer_size", node.buffer_size, min(queue, self.ctx.run.max_read_ahead)
         )
         self._concurrency.most = length
+        self.place.open_inputs = length + self._look_ahead.value
         self.place.role = Role.INPUTS
         self._capacity.most = self.ctx.run.options.max_read_ahead
         self._look_ahead.most = self._capacity.most and self._capacity.most - 1
@@ -65,12 +68,13 @@ class ParallelInterleave(InterleaveStage):
             self.place.holders.add(self)
             self.place.retuned.add(self._vacancy.notify_threadsafe)
             self._group = self.host.tasks.start(lambda: self._tasks.serve_until(self._open_inputs))
+            self.queued = sum(len(source.items) for source in self.cycle.inputs())
             self._register(self.cycle.inputs())
         cycle = self.cycle
         while True:
             items: list[Any] = []
             try:
-                items = cycle.drain(n)
+                items = cycle.drain(self.fitting(n))
             finally:
                 self._after_drain(len(items))
             if items or cycle.done:
@@ -85,6 +89,7 @@ class ParallelInterleave(InterleaveStage):
                 cycle = self.cycle
                 wanted = self._within_file_limit(self.node.cycle_length + self._inputs_ahead())
                 room = wanted - self._due - len(self._early)
+                room = min(room, max(self.node.cycle_length - self._due, self._likely_inputs()))
                 if cycle.exhausted or room <= 0 or len(cycle.upcoming) >= wanted:
                     await self._vacancy.wait()
                 else:
@@ -93,10 +98,27 @@ class ParallelInterleave(InterleaveStage):
         finally:
             self._stop_fillers([])
 
+    def expect(self, count: int, is_exact: bool = True) -> None:
+        self.horizon = self.position + count if is_exact else NO_END
+
+    def _likely_inputs(self) -> int:
+        """How many more may be opened early: the first pass, and what a later `take` should reach."""
+        if self.horizon == NO_END or not self.follows_repeat:
+            return NO_END
+        spent = self.admitted - self._due - len(self._early)
+        return max(self._first_pass, self.horizon * spent // (self.position or 1)) - self.admitted
+
+    @cached_property
+    def _first_pass(self) -> int:
+        counts = [
+            node.inputs[0].cardinality() for node in self.node.walk() if node.kind == "repeat"
+        ]
+        return min(count if isinstance(count, int) else 0 for count in counts)
+
     def _within_file_limit(self, wanted: int) -> int:
         """Inputs opened early must not take the descriptors that the cycle, or the program, needs."""
-        now = self.host.clock()
-        if 2 * wanted > self._most_inputs and now > self._counted_at + _RECOUNT_SECONDS:
+        now, seconds = self.host.clock(), _RECOUNT_SECONDS * max(1, wanted // 1000)
+        if 2 * wanted > self._most_inputs and now > self._counted_at + seconds:
             opened = sum(each.added > 0 and not each.ended for each in self.cycle.inputs())
             self._most_inputs, self._counted_at = opened + spare_inputs(), now
         return max(self.node.cycle_length, min(wanted, self._most_inputs))
@@ -121,6 +143,7 @@ class ParallelInterleave(InterleaveStage):
 
     def _after_drain(self, count: int) -> None:
         cycle = self.cycle
+        self.queued -= count
         if cycle.vacated or not count:
             self._due -= cycle.vacated
             cycle.vacated = 0
@@ -233,7 +256,7 @@ class ParallelInterleave(InterleaveStage):
         return sum(source.buffered_bytes() for source in self.cycle.inputs())
 
     def buffered_elements(self) -> int:
-        return sum(len(source.items) for source in self.cycle.inputs())
+        return self.queued
 
     def _stop_fillers(self, pending: Pending) -> None:
         for task in list(self._tasks.active):

@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import Any
 
 from asyncdata._elements.sizes import size_of
-from asyncdata._ops.iterable.reader import IterableReader
+from asyncdata._ops.iterable.reader import UNMEASURED_SECONDS, IterableReader
 from asyncdata._runtime.signal import Signal
 from asyncdata._runtime.task_pool import Pending, TaskHandle, being_cancelled
 from asyncdata._stages.reuse import ReuseWatch
@@ -59,6 +59,7 @@ class TaskReader(IterableReader):
     async def _advance(self, iterator: Any) -> None:
         host, signal, items = self._host, self._signal, self.items
         turns, watch = host.turns, self._place.slot(ReuseWatch)
+        step, kind, quick_size, unmeasured, due = iterator.__anext__, None, None, 0, 0.0
         while not self._closed:
             if self._produced >= self._target or signal.interrupted:
                 await self._demand.wait()
@@ -68,15 +69,27 @@ class TaskReader(IterableReader):
             if piling and perf_counter() > host.deadline:
                 await host.yield_if_due()
             self.busy, turns = True, host.turns
-            item = await anext(iterator)
+            item = await step()
             self.busy = False
             if self._to_skip:
                 self._skip(item)
             else:
-                if watch.left > 0:
-                    watch.see(item)
                 items.append(item)
                 self._produced += 1
+                if type(item) is not kind or (
+                    quick_size is not None
+                    and (
+                        (unmeasured := unmeasured - 1) <= 0
+                        or quick_size(item) > self._largest
+                        or perf_counter() > due
+                    )
+                ):
+                    if watch.left > 0:
+                        watch.see(item)
+                    unmeasured, due = self._measure(item), perf_counter() + UNMEASURED_SECONDS
+                    kind, quick_size = None if watch.left > 0 else self._kind, self._quick_size
+                    if unmeasured <= 0:
+                        self._target = self._produced
                 if self._delay_bytes > 0:
                     self._delay_bytes -= size_of(item)
                 if signal.waiters and (self._delay_bytes <= 0 or self._produced >= self._target):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Sequence
 from heapq import heapify, heappop, heappush, heapreplace
-from itertools import accumulate
 from typing import ClassVar
 
+from asyncdata._ops.live_weights import LiveWeights
 from asyncdata._plan.randomness import Draws
 from asyncdata._plan.seeking import Saved
 
@@ -77,16 +77,19 @@ class Drawn(Order):
         self._arrange()
 
     def _arrange(self) -> None:
-        self._sources = self._live()
-        self._ends = list(accumulate(self.weights[at] for at in self._sources))
+        pairs = zip(self.weights, self.spent, strict=True)
+        self._choice = LiveWeights([0.0 if spent else weight for weight, spent in pairs])
 
     def next_source(self) -> int | None:
-        if not (ends := self._ends):
+        if not (choice := self._choice).count:
             return None
         if not 0 <= (at := self.drawn - self._first) < len(self._points):
             self._points = self._draws.at(self.drawn, _DRAWS_AT_ONCE).tolist()
             self._first, at = self.drawn, 0
-        return self._sources[bisect_right(ends, self._points[at] * ends[-1], 0, len(ends) - 1)]
+        if not choice.is_current:
+            return choice.pick(self._points[at])
+        ends = choice.ends  # The same as `pick`, whose call would be a tenth of an element's cost.
+        return choice.inputs[bisect_right(ends, self._points[at] * ends[-1], 0, len(ends) - 1)]
 
     def advance(self, size: float) -> None:
         self.drawn += 1
@@ -95,7 +98,7 @@ class Drawn(Order):
     def drop(self, source: int) -> None:
         self.drawn += 1
         self.spent[source] = True
-        self._arrange()
+        self._choice.drop(source)
 
 
 class FurthestBehind(Order):
