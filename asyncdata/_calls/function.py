@@ -65,7 +65,7 @@ class Function:
         self.profile.releases_gil = isinstance(spec.fn, PureFunction) and spec.fn._releases_gil
         if is_async(spec.fn) and not self.asks_for_processes:
             self.profile.awaits = True
-        elif concurrent:
+        else:
             machine.raise_mmap_threshold()
 
     def where(self) -> Where:

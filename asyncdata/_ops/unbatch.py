@@ -47,7 +47,8 @@ class UnbatchStage(RewindingStage[Unbatch]):
     _rows = MAX_READ  # In the latest batch.
 
     def _wanted(self, n: int) -> int:
-        return max(1, n // self._rows)
+        sparse = self.inputs_for(n)  # Over `n` only if most batches are empty.
+        return sparse if sparse > n else max(1, n // self._rows)
 
     def _feed_many(self, elements: list[Any]) -> None:
         for number, batch in enumerate(elements, self._fed - len(elements)):
