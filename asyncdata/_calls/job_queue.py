@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from contextlib import suppress
 from time import perf_counter
 
 from asyncdata._calls.awaitables import discard
@@ -91,8 +92,9 @@ class JobQueue:
             for count, size in size_runs(job.results):
                 nbytes += count * size
                 self._meter.element_bytes = size
-            self.bytes_made += nbytes
-            self._meter.made += len(job.results)
+            with self._meter.lock:
+                self.bytes_made += nbytes
+                self._meter.made += len(job.results)
             job.nbytes = nbytes
             if self.finished is not None:
                 self.finished.append(job)
@@ -100,7 +102,7 @@ class JobQueue:
     def close(self) -> None:
         self.closed = True
         self.signal.interrupt()
-        for job in self.waiting:
-            discard(job.pending)
-        self.waiting.clear()
+        with suppress(IndexError):
+            while True:  # Threads may still be taking jobs, or putting them back.
+                discard(self.waiting.popleft().pending)
         self.idle.notify()

@@ -25,17 +25,17 @@ class Slicer:
     def __init__(self, queue: JobQueue) -> None:
         self._queue = queue
         self._function = queue.function
-        self._plain_type: type | None = None
-        self._quick_size: Callable[[Any], int] | None = None
+        # The type, and how to measure it. They change together, since threads share them.
+        self._plain: tuple[type | None, Callable[[Any], int] | None] = (None, None)
 
     def _call_each(self, job: Job, inputs: Iterator[Any], signal: ThreadSignal | None) -> Any:
-        function = self._function
-        arguments = (function.fn, inputs, job.results, self._plain_type, signal)
-        if self._quick_size is None:
+        function, (plain_type, quick_size) = self._function, self._plain
+        arguments = (function.fn, inputs, job.results, plain_type, signal)
+        if quick_size is None:
             return function.profile.call_each(*arguments)
         largest = 2 * max(function.meter.element_bytes, SMALL_RESULT)
         return call_and_watch_size(
-            *arguments, perf_counter() + 2 * function.slice, self._quick_size, largest
+            *arguments, perf_counter() + 2 * function.slice, quick_size, largest
         )
 
     def run_with_next_jobs(self, job: Job) -> None:
@@ -54,8 +54,7 @@ class Slicer:
                 function.succeeded(each, result)
             seconds = perf_counter() - start
             function.profile.record(len(jobs), seconds, cheap_below=0)
-            function.meter.time(len(jobs), seconds)
-            function.meter.cpu += thread_time() - cpu
+            function.meter.add_calls(len(jobs), seconds, thread_time() - cpu)
         else:
             for each in jobs:
                 if each is job or not queue.signal.interrupted:
@@ -92,9 +91,9 @@ class Slicer:
                     break
                 if function.wants_truth and not isinstance(other, int):
                     other = bool(other)  # Here, since it can fail, as for an array.
-                self._plain_type, self._quick_size = type(other), quick_sizer(other)
+                self._plain = type(other), quick_sizer(other)
                 results.append(other)
-                if self._quick_size is not None or (signal is not None and signal.urgent):
+                if self._plain[1] is not None or (signal is not None and signal.urgent):
                     break
         except BaseException as error:
             if on_thread and function.moved_by(error):
@@ -109,10 +108,9 @@ class Slicer:
             # For a function that only computes, waits for the GIL are left out of its cost.
             # Counting them would shrink its slices, which would add more waits.
             function.profile.record(made, cpu if computes else seconds, cheap_below)
-            function.meter.time(made, seconds)
-            function.meter.cpu += cpu
+            function.meter.add_calls(made, seconds, cpu)
             unmeasured = not function.concurrent or not function.meter.element_bytes
-            if self._quick_size is not None and unmeasured:
+            if self._plain[1] is not None and unmeasured:
                 function.meter.element_bytes = size_of(results[-1])
             if function.arrays is not None and on_thread and function.meter.element_bytes >= LARGE:
                 for at in range(max(done, job.taken), done + made):

@@ -177,7 +177,7 @@ class RecordsStage(ListsFiles):
         try:
             return next(chunks, None)
         finally:
-            self.meter.cpu += thread_time() - start
+            self.meter.add_cpu(thread_time() - start)
 
     async def _next_chunk(self, path: str) -> None:
         outcome = await self._fetch(path, 1)

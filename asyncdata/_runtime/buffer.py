@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 from itertools import repeat, starmap
+from threading import get_ident
+from time import sleep
 from typing import Any, Generic, TypeVar
 
 from asyncdata._base.errors import Failure
@@ -25,7 +27,16 @@ class Buffer(Generic[T]):
     It reads no further while a failure waits.
     """
 
-    __slots__ = ("_bytes_added", "_marks", "_meter", "added", "ended", "failure", "items")
+    __slots__ = (
+        "_bytes_added",
+        "_marks",
+        "_meter",
+        "_putter",
+        "added",
+        "ended",
+        "failure",
+        "items",
+    )
 
     def __init__(self, meter: Meter) -> None:
         self.items: deque[T] = deque()
@@ -34,22 +45,28 @@ class Buffer(Generic[T]):
         self.added = 0
         self._meter = meter
         self._bytes_added = 0
+        self._putter = 0  # The thread that has counted some elements, and is still adding them.
         # For each run of equal sizes: elements and bytes added by its end, and the size.
         self._marks: deque[tuple[int, int, int]] = deque()
 
     def put(self, items: list[T]) -> None:
-        marks = self._marks
-        taken = self.added - len(self.items)
+        marks, added = self._marks, self.added
+        taken = added - len(self.items)
         while marks and marks[0][0] <= taken:
             marks.popleft()
         for count, size in size_runs(items):
-            self.added += count
+            added += count
             self._bytes_added += count * size
             if marks and marks[-1][2] == size:
                 marks.pop()
-            marks.append((self.added, self._bytes_added, size))
+            marks.append((added, self._bytes_added, size))
         self._meter.element_bytes = size
-        self.items.extend(items)
+        try:
+            self._putter = get_ident()
+            self.added = added
+            self.items.extend(items)
+        finally:
+            self._putter = 0
 
     def room(self, capacity: int, byte_limit: int) -> int:
         """How many elements the producer may add now. An empty buffer always takes one."""
@@ -72,7 +89,12 @@ class Buffer(Generic[T]):
         return 0
 
     def taken(self) -> int:
-        return self.added - len(self.items)
+        """Exact for the consumer. It takes no lock, which a signal handler could keep from the loop."""
+        while True:
+            added, putter, held = self.added, self._putter, len(self.items)
+            if added == self.added and (not putter or putter == get_ident()):
+                return added - held
+            sleep(0)
 
     def buffered_elements(self) -> int:
         return len(self.items)

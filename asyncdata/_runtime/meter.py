@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Sequence
 from math import log2
+from threading import Lock
 from time import perf_counter
 
 _STEPS = 4  # Histogram buckets for each doubling of the latency.
@@ -51,6 +52,18 @@ class Meter:
         self.spans: deque[tuple[float, float, int]] | None = None  # For a trace.
         self.element_bytes = 0  # A recent element's size; 0 until one was buffered.
         self.histogram = [0] * _BUCKETS
+        # For counts that several threads add to. Without a GIL, `+=` loses some of them.
+        self.lock = Lock()
+
+    def add_calls(self, count: int, seconds: float, cpu: float = 0.0) -> None:
+        """As `time`, from any thread."""
+        with self.lock:
+            self.time(count, seconds)
+            self.cpu += cpu
+
+    def add_cpu(self, seconds: float) -> None:
+        with self.lock:
+            self.cpu += seconds
 
     def time(self, count: int, seconds: float) -> None:
         """Records that `count` elements took `seconds` together."""

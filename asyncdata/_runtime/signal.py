@@ -70,7 +70,9 @@ class ThreadSignal(Signal):
         self.interrupted = self.urgent = interrupted
 
     def publish(self) -> None:
-        self.urgent = self.interrupted
+        self.urgent = False
+        if self.interrupted:  # Looked at afterwards, or an interrupt in between would be undone.
+            self.urgent = True
         self.notify_threadsafe()
 
     async def collect(self, ready: Callable[[], object], linger: bool) -> None:

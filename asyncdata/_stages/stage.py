@@ -220,7 +220,8 @@ class Stage(Generic[N]):
         place = self.place
         while not place.label and place.parent is not None:
             place = place.parent
-        place.meter.errors += 1
+        with place.meter.lock:
+            place.meter.errors += 1
         position = self.position if position is None else position
         failure = Failure.at(error, place.label, position, truncates)
         failure.occupies_position = self.keeps_positions and not truncates

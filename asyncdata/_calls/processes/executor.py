@@ -121,7 +121,7 @@ class ProcessExecutor:
                 queue.put_back(owner)
 
     def _record(self, job: Job, result: Result) -> None:
-        self._function.meter.time(1, result.seconds)
+        self._function.meter.add_calls(1, result.seconds)
         if result.failed:
             self._record_failure(job, result.value)
         else:

@@ -84,7 +84,8 @@ class ProcessFunction:
             self.give_back(process)
         loads = process.loaded != fn
         fresh = process.loaded is None or (loads and self._pool.lasting)
-        self._function.profile.processes_starting += fresh
+        with self._function.meter.lock:
+            self._function.profile.processes_starting += fresh
         try:
             if loads or process.arguments != arguments:
                 process.loaded, process.arguments = None if loads else fn, None
@@ -96,8 +97,9 @@ class ProcessFunction:
             self.give_back(process)
             raise
         finally:
-            self._function.profile.processes_starting -= fresh
-            self._function.profile.processes_started += fresh
+            with self._function.meter.lock:
+                self._function.profile.processes_starting -= fresh
+                self._function.profile.processes_started += fresh
         return process
 
     def _is_ready(self, process: Process) -> bool:
@@ -243,7 +245,7 @@ class ProcessFunction:
                 process.terminate()
                 raise TimeoutError(f"{what} took more than timeout={timeout:g} s")
             yield
-        function.meter.cpu += header[CPU_MICROSECONDS] / 1e6
+        function.meter.add_cpu(header[CPU_MICROSECONDS] / 1e6)
         header[CPU_MICROSECONDS] = 0
         yield
 

@@ -71,7 +71,7 @@ class Catalog(FileTable):
             try:
                 return function()
             finally:
-                access.remote.meter.cpu += thread_time() - start
+                access.remote.meter.add_cpu(thread_time() - start)
 
         async with self._threads:
             value: T = await access.remote.off_loop(timed)

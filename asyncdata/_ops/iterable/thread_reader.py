@@ -63,7 +63,7 @@ class ThreadReader(IterableReader):
                     signal.publish()
         except StopIteration:
             self._close_iterator()
-        self._place.meter.cpu += thread_time() - start
+        self._place.meter.add_cpu(thread_time() - start)
 
     def _returned(self, outcome: Outcome) -> None:
         self.busy = False

@@ -132,8 +132,9 @@ class FusedStage(MapStage):
         step = vars(error).pop(_FAILED_STEP, 0)
         failure = Failure.at(error, self._steps[step].name, position or 0, truncates)
         failure.occupies_position, failure.step = self.keeps_positions, step
-        self.meter.errors += 1
-        self._counts.errors[step] += 1
+        with self.meter.lock:
+            self.meter.errors += 1
+            self._counts.errors[step] += 1
         self.ctx.run.failures.add(failure)
         return failure
 

@@ -87,7 +87,8 @@ class RolloutQueue(JobQueue):
         if not job.failed:
             job.nbytes = self.result_bytes = size_of(job.results[0])
             self._meter.element_bytes = job.nbytes * self._batch_size  # Its elements are lists.
-        self._meter.made += 1
+        with self._meter.lock:
+            self._meter.made += 1
         self.finished.append(job)
 
     def cancel(self, call: RolloutCall) -> None:
