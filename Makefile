@@ -3,10 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NEIGHBOURS := $(VENV)-neighbours
 OLDEST := $(VENV)-oldest
+FREE_THREADED := $(VENV)-free-threaded
 AZURITE := .venv-azurite
 JOBS ?= -n 2
 
-.PHONY: demo test test-neighbours test-devices test-oldest test-install soak lint format bench clean
+.PHONY: demo test test-neighbours test-devices test-oldest test-free-threaded test-install soak lint format bench clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/train_digits.py
@@ -33,6 +34,16 @@ test-devices: test-neighbours
 # With the oldest version of each dependency that pyproject.toml allows.
 test-oldest: $(OLDEST)/.installed $(AZURITE)/.installed
 	$(OLDEST)/bin/python -m pytest -q $(JOBS) tests/oldest $(CORE) $(FORMATS) $(ARGS)
+
+# On a Python without the GIL: the suites in which threads matter. SUITES=tests runs all.
+FREE_THREADED_PYTHON ?= python3.14t
+SUITES ?= tests/test_free_threading.py tests/autotune/test_advice.py tests/base \
+	tests/calls/test_getitems.py tests/calls/test_map.py tests/calls/test_processes.py \
+	tests/dataset/test_iteration.py tests/dataset/test_sources.py tests/formats/test_tfrecord.py \
+	tests/ops/test_batch.py tests/ops/test_interleave.py tests/ops/test_nothing_lost.py \
+	tests/runtime tests/stages/test_chaos.py
+test-free-threaded: $(FREE_THREADED)/.installed
+	$(FREE_THREADED)/bin/python -m pytest -q $(JOBS) $(SUITES) $(ARGS)
 
 # Builds the package, and installs it in every way for each of PYTHONS.
 PYTHONS ?= $(PYTHON)
@@ -75,10 +86,13 @@ bench: $(VENV)/.test $(NEIGHBOURS)/.installed
 	$(if $(ARGS),,$(BIN)/python bench/rate_limits.py)
 
 clean:
-	rm -rf $(VENV) $(NEIGHBOURS) $(OLDEST) $(AZURITE) bench/.work
+	rm -rf $(VENV) $(NEIGHBOURS) $(OLDEST) $(FREE_THREADED) $(AZURITE) bench/.work
 
 $(BIN)/python $(NEIGHBOURS)/bin/python $(OLDEST)/bin/python: %/bin/python:
 	$(PYTHON) -m venv $*
+
+$(FREE_THREADED)/bin/python:
+	$(FREE_THREADED_PYTHON) -m venv $(FREE_THREADED)
 
 $(VENV)/.base: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
@@ -94,6 +108,10 @@ $(AZURITE)/.installed:
 
 $(NEIGHBOURS)/.installed: pyproject.toml | $(NEIGHBOURS)/bin/python
 	$(NEIGHBOURS)/bin/python -m pip install -q -e '.[test-neighbours]'
+	touch $@
+
+$(FREE_THREADED)/.installed: pyproject.toml | $(FREE_THREADED)/bin/python
+	$(FREE_THREADED)/bin/python -m pip install -q -e '.[test-free-threaded]'
 	touch $@
 
 $(OLDEST)/.installed: pyproject.toml scripts/floors.py | $(OLDEST)/bin/python

@@ -7,6 +7,7 @@ import looptime
 import offline  # noqa: F401
 import pytest
 import uvloop
+from free_threading import FREE_THREADED, NO_WHEEL
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -17,6 +18,16 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 # Otherwise pytest-asyncio makes a default loop, and nothing closes it.
 asyncio.set_event_loop(None)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except ModuleNotFoundError as error:
+        if error.name in NO_WHEEL and FREE_THREADED:
+            pytest.skip(f"{error.name} has no wheel for free-threaded Python")
+        raise
 
 
 def virtual_time_loop():

@@ -91,7 +91,7 @@ class TFRecord(Format):
 
 
 def _length(header: bytes) -> int | None:
-    from google_crc32c import value as crc32c
+    from asyncdata._base.crc32c import value as crc32c
 
     if len(header) < HEADER.size:
         return None
@@ -102,7 +102,7 @@ def _length(header: bytes) -> int | None:
 def _verified(
     records: list[bytes], checksums: list[bytes], path: str, offset: int, end: int
 ) -> Chunks:
-    from google_crc32c import value as crc32c
+    from asyncdata._base.crc32c import value as crc32c
 
     crcs = list(map(crc32c, records))
     lanes = int.from_bytes(b"\1\0\0\0\0\0\0\0" * len(crcs), "little")

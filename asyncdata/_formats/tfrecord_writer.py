@@ -23,7 +23,7 @@ _RECORDS_A_WRITE = 64
 
 
 def frame(record: Any) -> bytes:
-    from google_crc32c import value as crc32c
+    from asyncdata._base.crc32c import value as crc32c
 
     if not isinstance(record, bytes | bytearray | memoryview):
         kind = type(record).__name__

@@ -18,8 +18,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import google_crc32c
-
+from asyncdata._base import crc32c
 from asyncdata._plan.options import FileCache
 
 _DISK_BLOCK = 4096
@@ -30,7 +29,7 @@ _VISITS_LAST = 30 * 86400
 
 
 def _checksum(name: str, data: bytes | memoryview) -> bytes:
-    crc = google_crc32c.extend(google_crc32c.value(name.encode()), bytes(data))
+    crc = crc32c.extend(crc32c.value(name.encode()), bytes(data))
     return int(crc).to_bytes(4, "little")
 
 

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from itertools import count
 
 import pytest
 from helpers import children, leftovers, resumed, stage_named, until
@@ -111,7 +110,7 @@ async def test_a_stage_of_lower_concurrency_ends_the_other_workers(pool, tmp_pat
 
 
 async def test_stages_that_share_a_pool_each_keep_their_function(pool):
-    first, second = count(), count()
+    first, second = iter(range(400)), iter(range(400))
     ds = ad.range(200).map(lambda _: next(first), concurrency=1, executor=pool, buffer_size=2)
     ds = ds.map(lambda x: (x, next(second)), concurrency=1, executor=pool)
     assert await ds.to_list() == [(x, x) for x in range(200)]

@@ -99,7 +99,7 @@ def test_arrow_tables_are_shared(pool, tmp_path):
     tables = table, pa.ipc.open_file(pa.memory_map(str(tmp_path / "t"))).read_all()
     where = mapped_from()
     got = in_worker(lambda: [where(t["x"].chunk(3).buffers()[1].address) for t in tables], pool)
-    assert "memfd:asyncdata" in got[0] and got[1] == str(tmp_path / "t")
+    assert got[0].endswith("(deleted)") and got[1] == str(tmp_path / "t")
     for each in tables:
         assert list(ad.from_source(each, executor=pool).skip(SIZE - 1)) == [{"x": SIZE - 1}]
 
@@ -108,7 +108,7 @@ def test_a_resource_shares_its_arrays_and_follows_their_changes(pool):
     array, where = np.zeros(SIZE), mapped_from()
 
     def look(held):
-        return held[0], "memfd" in where(held.ctypes.data)
+        return held[0], where(held.ctypes.data).endswith("(deleted)")
 
     for array[0] in (1, 2):
         assert in_worker(look, pool, resource=partial(nullcontext, array)) == (array[0], True)

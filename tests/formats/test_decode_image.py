@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from free_threading import skip_without_wheel
 from helpers import outcomes, plain, resumed, run_program, stage_named
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,8 +15,10 @@ from PIL import Image, ImageFile
 
 import asyncdata as ad
 from asyncdata._autotune.tuner import Tuner
-from asyncdata._formats.images import boxes, jpeg, pillow, resize
 from asyncdata._formats.images.boxes import Size
+
+skip_without_wheel("simplejpeg")
+from asyncdata._formats.images import boxes, jpeg, pillow, resize  # noqa: E402
 
 pytestmark = pytest.mark.one_loop
 

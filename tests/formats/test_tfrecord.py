@@ -2,10 +2,10 @@ import os
 
 import pytest
 from expected import as_json, load
-from google_crc32c import value as crc32c
 from helpers import DATA, BoomError, fail_on, outcomes, resumed
 
 import asyncdata as ad
+from asyncdata._base.crc32c import value as crc32c
 from asyncdata._formats.tfrecord import masked
 
 FOLDER = DATA / "tfrecord"

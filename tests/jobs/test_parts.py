@@ -334,7 +334,7 @@ STRICT = pa.struct([pa.field("k", pa.int8(), nullable=False)])
 @pytest.mark.parametrize(
     ("kind", "good", "bad"),
     [
-        (pa.int8(), [-128, np.int64(3), None], [128, 1.0, True, "1", np.timedelta64(1)]),
+        (pa.int8(), [-128, np.int64(3), None], [128, 1.0, True, "1", np.timedelta64(1, "s")]),
         (pa.float32(), [0.5, 3, math.inf], [1e300, (1 << 24) + 1, 10**400, True, "1"]),
         (pa.float16(), [0.5], [1e6]),
         (pa.large_string(), ["é"], [b"a", 1, ["a"]]),

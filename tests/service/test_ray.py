@@ -3,10 +3,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from free_threading import skip_without_wheel
 from helpers import run_program
 from ray_on_loopback import loopback_only
 
 import asyncdata as ad
+
+skip_without_wheel("ray")
 
 
 @pytest.mark.timeout(1500)

@@ -16,7 +16,7 @@ _LIST_HEADER = 5
 
 @cache
 def _crc32c() -> Any:
-    from google_crc32c import extend  # zlib's would release the GIL, and wait to get it back.
+    from asyncdata._base.crc32c import extend  # zlib's releases the GIL, and waits to get it back.
 
     return extend
 
