@@ -1,14 +1,18 @@
 """AUTOTUNE beside a hand grid, and under changing conditions.
 
-python bench/tuning.py [NAME ...]
+python bench/tuning.py [--busy] [--quick] [NAME ...]
 """
 
+import argparse
 import asyncio
 import hashlib
 import random
 import statistics
+import subprocess
 import sys
 import time
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
 
 import numpy as np
 import uvloop
@@ -20,8 +24,17 @@ from asyncdata._cli.scenarios.interleave import remote_file
 AUTO = ad.AUTOTUNE
 ENDLESS = ad.range(10**12)
 BLOCK = bytes(2_000_000)
-ROUNDS = 5
 ALGORITHMS = {"hill climbing": False, "gradient descent": True}
+
+
+class Method(NamedTuple):
+    trials: int  # Of each hand setting.
+    rounds: int
+    by_hand: tuple[float, float]  # The seconds after opening between which a rate is taken.
+    tuned: tuple[float, float]
+
+
+FULL, QUICK = Method(3, 5, (3, 6), (3, 6)), Method(1, 3, (1.5, 3.5), (3, 5))
 
 
 def digest(x):
@@ -89,22 +102,29 @@ async def rate(ds, start, stop, at_start=lambda: None):
         return count / (now - began), chosen
 
 
-async def grid(name):
-    """Each tuned run lies between two of the grid's best, since the machine's speed drifts."""
+async def grid(name, method):
+    """Each round of tuned runs lies between two of the grid's best, since the machine's speed drifts."""
     make, values = PIPELINES[name]
 
     async def by_hand(setting):
-        return (await rate(tuned(make(setting), autotune=False), 3, 6))[0]
+        return (await rate(tuned(make(setting), autotune=False), *method.by_hand))[0]
 
-    trials = [[await by_hand(setting) for setting in values] for _ in range(3)]
+    trials = [[await by_hand(setting) for setting in values] for _ in range(method.trials)]
     _, best = max(zip(map(statistics.median, zip(*trials, strict=True)), values, strict=True))
     runs, before = {algorithm: [] for algorithm in ALGORITHMS}, await by_hand(best)
-    for _ in range(ROUNDS):
-        for algorithm, buffers in ALGORITHMS.items():
-            ours, chosen = await rate(tuned(make(AUTO), autotune_buffers=buffers), 3, 6)
-            after = await by_hand(best)
+    print(
+        f"{name}, by hand:",
+        *(f"{r:,.0f}/s with {v};" for r, v in zip(trials[0], values, strict=True)),
+    )
+    for _ in range(method.rounds):
+        results = [
+            await rate(tuned(make(AUTO), autotune_buffers=buffers), *method.tuned)
+            for buffers in ALGORITHMS.values()
+        ]
+        after = await by_hand(best)
+        for algorithm, (ours, chosen) in zip(ALGORITHMS, results, strict=True):
             runs[algorithm].append((2 * ours / (before + after), ours, chosen))
-            before = after
+        before = after
     for algorithm, each in runs.items():
         share, ours, chosen = statistics.median_low(each)
         print(
@@ -169,14 +189,31 @@ async def ram_budget():
     print(f"1 kB to 8 MB under 64 MB: at most {peak / 64e6:.2f} of the budget (target 1.25)")
 
 
-async def main(names):
+@contextmanager
+def busy_neighbour():
+    """It ends by itself if this process is killed."""
+    spin = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: sum(range(10**5))"
+    with subprocess.Popen([sys.executable, "-c", spin]) as neighbour:
+        try:
+            yield
+        finally:
+            neighbour.kill()
+
+
+async def main(names, method):
     for name in PIPELINES:
         if not names or name in names:
-            await grid(name)
+            await grid(name, method)
     for measurement in (saturated, latency_jump, ram_budget):
         if not names or measurement.__name__ in names:
             await measurement()
 
 
 if __name__ == "__main__":
-    uvloop.run(main(sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", metavar="NAME", help="the rows to run; by default all")
+    parser.add_argument("--busy", action="store_true", help="another process uses one core")
+    parser.add_argument("--quick", action="store_true", help="a minute a row, in place of three")
+    given = parser.parse_args()
+    with busy_neighbour() if given.busy else nullcontext():
+        uvloop.run(main(given.names, QUICK if given.quick else FULL))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from time import process_time, thread_time
 from typing import cast
 
+from asyncdata._autotune.free_cores import FreeCores
 from asyncdata._autotune.gradient_descent import descend
 from asyncdata._autotune.hill_climbing import hill_climb
 from asyncdata._autotune.observation import Budget, Reading
@@ -20,19 +21,19 @@ from asyncdata._autotune.readings import (
     workers,
 )
 from asyncdata._autotune.tuner import Tuner
-from asyncdata._base import machine
-from asyncdata._calls.profile import CallProfile
+from asyncdata._base import cpu_use, machine
+from asyncdata._calls.profile import WORTH_A_WORKER, CallProfile
 from asyncdata._runtime.host import Host
 from asyncdata._runtime.meter import Meter
 from asyncdata._runtime.place import Place, Role
 from asyncdata._runtime.task_pool import Pending
+from asyncdata._runtime.threads import Outcome, WorkerThread
 
 _TICK = 0.05
 _SHORTEST = {"inline": 0.1, "thread": 0.25, "process": 0.4}  # Stretch that can be judged.
 _LONGEST = 10.0
 _IDLE = 0.5
 _ENOUGH_RESULTS = 16
-_WORTH_A_PROCESS = 100e-6  # CPU seconds a call.
 _BYTES_A_SECOND = 5e8  # Between processes.
 
 
@@ -51,6 +52,8 @@ class Driver:
         self._waited = self._cpu = self._loop_cpu = 0.0
         self._moved = -1
         self._started = 0
+        self._looking: WorkerThread | None = None  # At the GIL.
+        self._gil_held: float | None = None
         self._totals: dict[Place, Totals] = {}
         host.roots.add(self)
 
@@ -64,6 +67,8 @@ class Driver:
         self._closed = True
         if self._timer is not None:
             self._timer.cancel()
+        if self._looking is not None:
+            pending.append(self._looking.idle())
 
     def _sleep(self) -> None:
         self._due = self._host.clock() + _TICK
@@ -85,6 +90,10 @@ class Driver:
         profiles = [profile for place in places if (profile := place.find(CallProfile))]
         started, self._started = self._started, sum(p.processes_started for p in profiles)
         starting = started != self._started or any(p.processes_starting for p in profiles)
+        for profile in profiles:
+            if profile.processes_starting:
+                profile.starting_seconds += now - self._due + _TICK
+        self._run.place.slot(FreeCores).look_if_due()
         disturbed = self._run.paused or starting
         if disturbed or 0 < self._settled_at <= now:
             self._begin(now)
@@ -118,7 +127,10 @@ class Driver:
             stages=[reading_of(p, self._run, changes[p], seconds, loop_use) for p in counted],
             consumer_waits=min(1.0, (self._consumer_waited() - self._waited) / seconds),
             process_cpu=(process_time() - self._cpu) / seconds,
+            gil_held=self._gil_held,
+            free_cores=self._run.place.slot(FreeCores).lately,
         )
+        self._gil_held = None
         changed = self._apply(reading)
         self._begin(now)
         if changed and latency > _TICK / 8:  # Calls begun before the change say nothing about it.
@@ -128,8 +140,8 @@ class Driver:
         if self._tuner is None:
             algorithm = descend if self._run.options.optimization.autotune_buffers else hill_climb
             self._tuner = Tuner(algorithm, Budget(self._run.cpu_budget, machine.cores()))
-        for key in self._tuner.gil_bound(reading):
-            self._found_gil_bound(cast(Place, key), self._tuner)
+        if cpu_use.has_gil():
+            self._look_for_gil(reading, self._tuner)
         if not self._run.autotune:
             return False
         changed, choice = set(), self._tuner.choose(reading)
@@ -145,19 +157,42 @@ class Driver:
                 callback()
         return bool(changed)
 
+    def _look_for_gil(self, reading: Reading, tuner: Tuner) -> None:
+        for stage in reading.stages:
+            if stage.executor == "thread" and stage.cpu > 1.5:  # Its work has changed.
+                cast(Place, stage.key).slot(CallProfile).gil_bound = False
+        for key in tuner.gil_bound(reading):
+            if _may_be_gil_bound(place := cast(Place, key)):
+                self._found_gil_bound(place, tuner)
+        # Only now, after some results: the first calls may have been waiting for an import.
+        suspects = (cast(Place, stage.key) for stage in tuner.uses_one_core(reading))
+        if self._looking is None and any(map(_may_be_gil_bound, suspects)):
+            self._looking = WorkerThread.borrow(self._host, self._run.place)
+            self._looking.run(cpu_use.gil_held, self._looked)
+
+    def _looked(self, outcome: Outcome) -> None:
+        assert self._looking is not None
+        self._looking.give_back()
+        self._looking, self._gil_held = None, outcome.value
+
     def _found_gil_bound(self, place: Place, tuner: Tuner) -> None:
         profile, meter = place.slot(CallProfile), place.meter
-        if profile.gil_bound or profile.releases_gil or place.role is Role.INPUTS:
-            return
-        each = meter.cpu / max(meter.timed, 1)
-        if each < 0.5 * meter.latency(0.02):
-            return  # Even its quickest calls mostly wait, so it needs its many threads.
-        profile.gil_bound = True
-        profile.stays |= each < max(_WORTH_A_PROCESS, 4 * meter.element_bytes / _BYTES_A_SECOND)
+        sending = 4 * (profile.input_bytes + meter.element_bytes) / _BYTES_A_SECOND
+        profile.worth_processes = meter.cpu / max(meter.timed, 1) >= max(WORTH_A_WORKER, sending)
+        profile.stays |= not profile.worth_processes
         if profile.movable and not profile.stays:
             tuner.forget(place)
             if (setting := place.settings["concurrency"]).tunable:
                 setting.value = setting.start
+        profile.gil_bound = True  # Last, since a worker moves as soon as it sees this.
+
+
+def _may_be_gil_bound(place: Place) -> bool:
+    profile, meter = place.slot(CallProfile), place.meter
+    if profile.gil_bound or profile.releases_gil or place.role is Role.INPUTS:
+        return False
+    # If even its quickest calls mostly wait, it needs its many threads.
+    return meter.cpu / max(meter.timed, 1) >= 0.5 * meter.latency(0.02)
 
 
 def _latency(place: Place, change: Totals) -> float:

@@ -83,6 +83,11 @@ class Knee:
             else:
                 self.limit = math.ceil(now.workers * _STEP) if self.found else _stride(now)
 
+    def hold(self, workers: int) -> None:
+        """For a number that was not found by trial. Its next trial is of fewer."""
+        self._rest, self._next_is_down = _FIRST_REST, True
+        self._settle(workers)
+
     def _judge_rise(self, before: StageReading, now: StageReading, lowest: int) -> None:
         gain = _return_on(before, now)
         # If it gained nothing from the loop's spare time, its limit lies elsewhere.

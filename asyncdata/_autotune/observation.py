@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ class StageReading(NamedTuple):
     blocked: float = 0.0  # The share in which it had no room to go on.
     limited: float = 0.0  # The share in which some call waited for its rate limit.
     loop_use: float = 0.0  # The share in which the event loop was at work, if it runs there.
+    gil_bound: bool = False
     concurrency: Knob | None = None  # If it is the tuner's to set.
     buffer: Knob | None = None
 
@@ -40,6 +42,8 @@ class Reading(NamedTuple):
     stages: list[StageReading]
     consumer_waits: float
     process_cpu: float = 0.0  # Cores in use here, the consumer's included.
+    gil_held: float | None = None  # The share of the time, if that was measured in this stretch.
+    free_cores: float = math.inf  # That no program has used lately.
 
 
 class Budget(NamedTuple):

@@ -93,6 +93,7 @@ def reading_of(
         blocked=blocked,
         limited=min(1.0, change.limited / seconds),
         loop_use=loop_use if executor == "inline" else 0.0,
+        gil_bound=place.slot(CallProfile).gil_bound,
         concurrency=_inputs_knob(place, executor) if interleaves else _calls_knob(place, run),
         buffer=None if interleaves else _buffer_knob(place, run),
     )

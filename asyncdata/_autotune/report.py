@@ -4,31 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
-from asyncdata._autotune.readings import Findings, workers
+from asyncdata._autotune.advice import ConsumerTimes as ConsumerTimes
+from asyncdata._autotune.advice import Found, advice
+from asyncdata._autotune.readings import workers
 from asyncdata._calls.profile import CallProfile, LimitWaits
 from asyncdata._runtime.meter import RolloutCounts, SourceCounts, StepCounts
-from asyncdata._runtime.place import INNER, Place, Role
+from asyncdata._runtime.place import INNER, Place
 from asyncdata._runtime.run import Run
 from asyncdata._runtime.stats import StageStats, Stats
 
-_FEW_REFUSALS = 0.001  # Of a stage's attempts.
-
-
-class ConsumerTimes(NamedTuple):
-    now: float = 0.0
-    elapsed: float = 0.0
-    waited: float = 0.0
-    held_loop: float = 0.0  # Seconds for which it kept the pipeline's loop from turning.
-    loop_lag: float = 0.0
-
-
-class _Found(NamedTuple):
-    place: Place
-    stats: StageStats
-    needs: float  # The time that it would take if all others took none.
-    around: Place | None  # The interleave that it is inside.
+_SOME_NATIVE_USE = 0.2  # Cores.
+_ENOUGH_PROBED = 0.005  # Seconds.
 
 
 def _stats(place: Place, run: Run, times: ConsumerTimes) -> StageStats:
@@ -99,7 +86,7 @@ def _passes(place: Place) -> int:
 
 def _walk(
     place: Place, run: Run, times: ConsumerTimes, copies: int, around: Place | None
-) -> Iterator[_Found]:
+) -> Iterator[Found]:
     for (slot, _), child in list(place.children.items()):
         inner = slot == INNER
         yield from _walk(
@@ -111,17 +98,18 @@ def _walk(
         )
     if place.label:
         needs = place.meter.busy / (workers(place) * copies)
+        needs += place.slot(CallProfile).starting_seconds
         if (waits := place.find(LimitWaits)) is not None:
             needs += waits.calls.seconds(times.now) / (workers(place) * copies)
             needs = max(min(needs, times.elapsed), waits.some.seconds(times.now))
         stats = _stats(place, run, times)
         if len(place.names) == 1:
-            yield _Found(place, stats, needs, around)
+            yield Found(place, stats, needs, around)
             return
         for at, name in enumerate(place.names):  # Fused stages share their times and settings.
             steps = place.slot(StepCounts)
             elements = stats.elements + sum(n for step, n in steps.lost.copy().items() if step > at)
-            yield _Found(
+            yield Found(
                 place,
                 replace(stats, name=name, elements=elements, errors=steps.errors[at]),
                 needs,
@@ -129,80 +117,39 @@ def _walk(
             )
 
 
+def _with_native_threads(found: list[Found], elapsed: float) -> list[Found]:
+    """Gives the CPU time of a library's own threads to the stage in whose calls they work most.
+
+    If they never rest, they work in every stage's calls alike, and are the busiest one's.
+    """
+    cores = {}
+    for each in found:
+        probes = each.place.slot(CallProfile).probes
+        if probes.seconds > _ENOUGH_PROBED and probes.native > _SOME_NATIVE_USE * probes.seconds:
+            cores[each.place] = probes.native / probes.seconds
+    if not cores:
+        return found
+    likely = (each for each in found if cores.get(each.place, 0) > 0.8 * max(cores.values()))
+    owner = max(likely, key=lambda each: each.needs).place
+    native = cores[owner] * min(owner.meter.busy, elapsed)
+    return [
+        each._replace(stats=replace(each.stats, cpu_time=each.stats.cpu_time + native))
+        if each.place is owner
+        else each
+        for each in found
+    ]
+
+
 def snapshot(run: Run, times: ConsumerTimes) -> Stats:
-    found = list(_walk(run.place, run, times, 1, None))
+    found = _with_native_threads(list(_walk(run.place, run, times, 1, None)), times.elapsed)
     slowest = max(found, key=lambda each: each.needs)
     outlasts = slowest.needs > times.elapsed - times.waited and times.waited > times.elapsed / 10
     starved = outlasts or times.waited > times.elapsed / 2
-    advice = _for_the_consumer(found, times, starved) or _for_a_stage(slowest, run, times)
-    stages = [each.stats for each in found]
     return Stats(
-        stages,
+        [each.stats for each in found],
         slowest.stats if starved else None,
         times.elapsed,
         times.waited,
         times.loop_lag,
-        advice,
+        advice(found, slowest, run, times, starved),
     )
-
-
-def _for_the_consumer(found: list[_Found], times: ConsumerTimes, starved: bool) -> str | None:
-    if not times.elapsed:
-        return "nothing has run yet"
-    held, waited = times.held_loop / times.elapsed, times.waited / times.elapsed
-    last = [each.stats.name for each in found][-1]
-    if held > 0.3 and last != "background" and times.loop_lag > 0.002:
-        return f"the consumer blocks the loop {min(held, 1):.0%} of the time: add .background()"
-    has_rollout = any(each.place.find(RolloutCounts) for each in found)
-    if 0.1 < waited < 0.7 and last not in ("prefetch", "background") and not has_rollout:
-        return "the pipeline and the consumer take turns: add .prefetch() so that they overlap"
-    return None if starved else "the pipeline keeps up: only a faster consumer would help"
-
-
-def _for_a_stage(slowest: _Found, run: Run, times: ConsumerTimes) -> str:
-    place, stats = slowest.place, slowest.stats
-    name, setting = stats.name, place.settings.get("concurrency")
-    cores = stats.cpu_time / times.elapsed
-    calls = bool(place.slot(CallProfile).cost) and all(slot != INNER for slot, _ in place.children)
-    if (waits := place.find(LimitWaits)) is not None and waits.binds(times.now, times.elapsed):
-        if waits.refused > _FEW_REFUSALS * waits.attempts:
-            return f"{name} is held back by 429s: the service allows less than its rate limit says"
-        return f"{name} is held to its rate limit: raise that, if the service allows it"
-    if place.slot(CallProfile).gil_bound and stats.executor == "thread":
-        return f"{name} is GIL-bound: use executor='process'"
-    if calls and stats.executor == "inline" and cores > 0.5:
-        return f"{name} computes on the loop: move that into a sync map, or work on whole batches"
-    if place.role is Role.PACE:
-        return "throttle sets the pace: raise per_second"
-    if not calls and slowest.around is not None and slowest.around.label == "lanes":
-        return f"{name} in lanes takes the most time: more ranks would share that work"
-    if not calls and (around := slowest.around) is not None:
-        place, setting = around, around.settings.get("concurrency")
-        name = f"{name} in {around.label}"
-    elif not calls and (cores > 0 or not place.children):
-        return f"{name} is one sequential source: interleave several, with concurrency=AUTOTUNE"
-    elif not calls:
-        return f"{name} takes the most time: give it fewer or smaller elements"
-    if setting is None:
-        return f"{name} runs one call at a time: give it concurrency=AUTOTUNE, in a map or an interleave"
-    if place.find(RolloutCounts) and setting.value >= (setting.most or 0):
-        return f"{name} is held to its max_lag: raise that, or batch_size"
-    window, ahead = place.settings.get("buffer_size"), place.settings.get("look_ahead")
-    if ahead is not None and not ahead.tunable:
-        return f"{name} is held to prefetch_input_elements={ahead.value}: let the tuner choose"
-    if (
-        ahead is None
-        and window is not None
-        and not window.tunable
-        and window.value <= setting.value
-    ):
-        return f"{name} is held to buffer_size={window.value}: raise that"
-    if run.byte_limit(place) < 2 * setting.value * place.meter.element_bytes:
-        return f"{name} has no room for more results: raise autotune_ram_budget"
-    if sum(each.meter.cpu for each in run.place.walk()) > 0.8 * run.cpu_budget * times.elapsed:
-        return f"{name} has used up the CPU budget of {run.cpu_budget:g}: make it cheaper, or cache() it"
-    if not (setting.tunable and run.autotune):
-        return f"{name} is held to concurrency={setting.value}: raise that, or let the tuner choose"
-    if not place.slot(Findings).at_knee:
-        return f"{name} is still being tuned: measure for longer"
-    return f"{name} gets no faster with more calls at once: what it waits for is at its limit"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Hashable
 
 from asyncdata._autotune.knee import Knee
@@ -14,9 +13,12 @@ _SLOWEST_FALL = 0.75  # In one round, for a setting that is merely not needed.
 _FORGETTING = 0.5  # Of a buffer's stalls, each second.
 _REMEMBERED = 0.9  # Of a worker's use of a core, each second.
 _FULL = 0.9  # Of the machine's cores.
+_SHARE = 0.87  # Of the cores, that a stage aims for beside other programs.
+_MOST_A_CORE = {"thread": 4, "process": 2}  # Workers, to that end.
 _LIMITED = 0.3  # Of the time, for a stage to count as held back by its rate limit.
 _SPARE = 3  # Times its load, so that a run of slow calls leaves none of the limit unused.
 _GIL_EVIDENCE = 0.5  # Seconds.
+_GIL_BUSY = 0.7  # Of the time.
 
 
 class Tuner:
@@ -26,7 +28,7 @@ class Tuner:
         self._knees: dict[Hashable, Knee] = {}
         self._stalls: dict[Hashable, float] = {}  # Each times the size at which it was seen.
         self._core_use: dict[Hashable, float] = {}
-        self._gil_seconds: defaultdict[Hashable, float] = defaultdict(float)
+        self._gil_seconds: dict[Hashable, float] = {}
 
     def choose(self, reading: Reading) -> Choice:
         active = [stage for stage in reading.stages if stage.load > 0 or stage.need > 0]
@@ -61,8 +63,35 @@ class Tuner:
         computes = (
             stage.cpu > 0.4 * min(stage.load, self._budget.cores) and stage.executor != "inline"
         )
-        knee.observe(stage, reading.seconds, max(1, round(self._budget.cpu)) if computes else 1)
-        return _around(knob, min(knee.limit, affordable))
+        lowest = max(1, round(self._budget.cpu)) if computes else 1
+        needed = self._beside_other_programs(stage, reading) if computes else 0
+        if needed <= lowest:
+            knee.observe(stage, reading.seconds, lowest)
+            # With no room to try more, it would never get round to trying fewer.
+            if computes and knee.found and lowest < stage.workers == affordable < knee.limit:
+                knee.hold(stage.workers)
+            return _around(knob, min(knee.limit, affordable))
+        if knob.value < needed:  # Each worker adds too little for a trial to show it.
+            knee.hold(min(2 * knob.value, needed))
+            return _around(knob._replace(least=needed), knee.limit)
+        knee.observe(stage, reading.seconds, needed)  # Calls that also wait may need still more.
+        least = max(needed, knob.least)
+        return _around(knob._replace(least=least), max(needed, min(knee.limit, affordable)))
+
+    def _beside_other_programs(self, stage: StageReading, reading: Reading) -> int:
+        """The workers that get a computing stage most of its budget, if others compete for that.
+
+        The system shares full cores out by thread. It is 0 where more workers would gain nothing.
+        """
+        budget, cores = self._budget
+        if budget < cores or reading.free_cores > (1 - _SHARE) * cores:
+            return 0
+        awaited = stage.reader_waits > 0.5 and reading.consumer_waits > 0.1
+        if not awaited or (stage.gil_bound and stage.executor == "thread"):
+            return 0
+        their_threads = stage.load * (cores - reading.free_cores - _used(reading)) / stage.cpu
+        most = _MOST_A_CORE[stage.executor] * cores
+        return round(min(their_threads * _SHARE / (1 - _SHARE), most))
 
     def _affordable(self, stage: StageReading, reading: Reading) -> int:
         """The workers that fit the CPU budget, by what those at work really use."""
@@ -77,21 +106,30 @@ class Tuner:
         remembered = self._core_use.get(stage.key, 0.0) * _REMEMBERED**reading.seconds
         each = self._core_use[stage.key] = max(remembered, min(1.0, stage.cpu / stage.load))
         fitting = max(1, math.floor(budget / each + 0.3))
-        used = reading.process_cpu + sum(s.cpu for s in reading.stages if s.executor == "process")
-        return min(fitting, stage.workers) if used > _FULL * cores else fitting
+        return min(fitting, stage.workers) if _used(reading) > _FULL * cores else fitting
+
+    def uses_one_core(self, reading: Reading) -> list[StageReading]:
+        """Stages whose threads together use one core, however many of them are at work."""
+        if min(self._budget) < 1.5 or reading.process_cpu > 1.3:
+            return []
+        threaded = (stage for stage in reading.stages if stage.executor == "thread")
+        return [stage for stage in threaded if stage.load >= 1.5 and 0.45 < stage.cpu < 1.15]
 
     def gil_bound(self, reading: Reading) -> list[Hashable]:
-        """Stages whose threads together use one core, however many of them are at work."""
-        found = []
-        for stage in reading.stages:
-            stuck = stage.load >= 1.5 and 0.55 < stage.cpu < 1.15 and reading.process_cpu < 1.3
-            if stuck and stage.executor == "thread" and min(self._budget) >= 1.5:
-                self._gil_seconds[stage.key] += reading.seconds
-            else:
-                self._gil_seconds[stage.key] = 0
-            if self._gil_seconds[stage.key] >= _GIL_EVIDENCE:
-                found.append(stage.key)
-        return found
+        """Those of them that find the GIL busy. If it is free, other programs have the cores."""
+        before, self._gil_seconds = self._gil_seconds, {}
+        for stage in self.uses_one_core(reading):
+            if reading.gil_held is None:
+                self._gil_seconds[stage.key] = before.get(stage.key, 0.0)
+            elif reading.gil_held >= _GIL_BUSY:
+                seen = min(reading.seconds, _GIL_EVIDENCE / 2)  # One look is never enough.
+                self._gil_seconds[stage.key] = before.get(stage.key, 0.0) + seen
+        return [key for key, seconds in self._gil_seconds.items() if seconds >= _GIL_EVIDENCE]
+
+
+def _used(reading: Reading) -> float:
+    """The cores that this process and its workers use."""
+    return reading.process_cpu + sum(s.cpu for s in reading.stages if s.executor == "process")
 
 
 def _around(knob: Knob, limit: int) -> Knob:

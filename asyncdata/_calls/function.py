@@ -15,6 +15,7 @@ from asyncdata._elements.batch_arrays import BatchArrays
 from asyncdata._elements.copying import copies
 from asyncdata._elements.sizes import size_of
 from asyncdata._plan.call_spec import CallSpec, PureFunction, is_async
+from asyncdata._plan.node import Node
 from asyncdata._runtime.host import SLICE
 from asyncdata._stages.reuse import ReuseWatch
 from asyncdata._stages.stage import Stage
@@ -33,6 +34,12 @@ _MOST_FIRST_TASKS, _MOST_FIRST_THREADS = 256, 64
 
 class Wrapped(partial[Any]):
     """Its first argument is the user's function, which a worker keeps when the others change."""
+
+
+def _operator(node: Node, spec: CallSpec) -> str:
+    if spec.argument == "collate":
+        return "collate"
+    return "filter" if getattr(node, "filters", False) else node.kind  # As a fused stage may.
 
 
 class Function:
@@ -62,6 +69,8 @@ class Function:
         self._inline = spec.executor == "inline"
         self._movable = spec.executor == "auto" and spec.pure and not self.calls_from_tasks
         self.profile.movable = self._movable and spec.resource is None and concurrent
+        self.profile.operator = _operator(stage.node, spec)
+        self.profile.asks_for_inline, self.profile.has_pool = self._inline, spec.pool is not None
         self.profile.releases_gil = isinstance(spec.fn, PureFunction) and spec.fn._releases_gil
         if is_async(spec.fn) and not self.asks_for_processes:
             self.profile.awaits = True

@@ -44,7 +44,8 @@ class JobQueue:
             return 1
         function = self.function
         moved = function.profile.gil_bound and not function.asks_for_processes
-        if moved and function.where() == "process":
+        # The tuner keeps to the budget by itself, but the user's number was meant for threads.
+        if moved and not self._concurrency.tunable and function.where() == "process":
             return min(self._concurrency.value, math.ceil(self._run.cpu_budget))
         return self._concurrency.value
 

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from functools import partial
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Any
 
-from asyncdata._base import limits
+from asyncdata._base import cpu_use, limits
 from asyncdata._base.errors import logger
 from asyncdata._calls.awaitables import discard
 from asyncdata._calls.executor import WorkerEnded
 from asyncdata._calls.job import Job
 from asyncdata._calls.job_queue import JobQueue
+from asyncdata._calls.probes import LENGTH, Probe
 from asyncdata._calls.slices import Slicer
+from asyncdata._elements.sizes import size_of
 from asyncdata._runtime.host import SLICE
 from asyncdata._runtime.task_pool import Pending
 from asyncdata._runtime.threads import Outcome, WorkerThread, resolve
@@ -42,15 +45,18 @@ class ThreadExecutor:
 
     def _work(self) -> Job | None:
         queue, function, signal = self._queue, self._function, self._queue.signal
-        rest_at = perf_counter() + _REST_EVERY
+        probes, probe, now = function.profile.probes, None, perf_counter()
+        rest_at = now + _REST_EVERY if cpu_use.has_gil() else math.inf
         job = queue.next_job(first=True)
         while job is not None:
+            if probe is None and now > probes.due:
+                probe = self._probe(job.inputs[-1])
             if job.pending is None and function.fetches_together and len(job.inputs) == 1:
                 self._slicer.run_with_next_jobs(job)
             elif job.pending is None:
                 self._slicer.run(job, on_thread=True)
             if job.pending is not None:
-                return job
+                break
             leaving = signal.interrupted or function.where() != "thread"
             leaving = leaving or (job.unfinished and not queue.admit(job))
             signal.results_to_skip = 0 if job.failed else signal.results_to_skip - 1
@@ -60,10 +66,24 @@ class ThreadExecutor:
             if job is not None:
                 if signal.urgent and signal.results_to_skip <= 0:
                     signal.publish()
-                if function.profile.cost < _REST_EVERY and perf_counter() > rest_at:
+                now = perf_counter()
+                if probe is not None and now > probe.began + LENGTH:
+                    probe.end()
+                    probe = None
+                if now > rest_at and function.profile.cost < _REST_EVERY:
                     time.sleep(1e-6)
                     rest_at = perf_counter() + _REST_EVERY
-        return None
+        if probe is not None:
+            probe.end()
+        return job
+
+    def _probe(self, element: Any) -> Probe | None:
+        """None until a call has returned: the first ones may be importing."""
+        profile = self._function.profile
+        if not profile.cost:
+            return None
+        profile.input_bytes = size_of(element)
+        return profile.probes.begin()
 
     def run_worker(self, work: Callable[[], Job | None], ended: WorkerEnded) -> None:
         def returned(outcome: Outcome) -> None:
@@ -95,10 +115,18 @@ class ThreadExecutor:
         return await self.call(partial(self._timed, element))
 
     def _timed(self, element: Any) -> Any:
+        function = self._function
+        probe = self._probe(element) if perf_counter() > function.profile.probes.due else None
+        cpu = thread_time()
         start, quick_calls, self._quick_calls = perf_counter(), self._quick_calls, 0
-        result = self._function.fn(element)
-        self._quick_calls = quick_calls + 1 if perf_counter() - start < _QUICK else 0
-        return result
+        try:
+            result = function.fn(element)
+            self._quick_calls = quick_calls + 1 if perf_counter() - start < _QUICK else 0
+            return result
+        finally:
+            function.meter.add_cpu(thread_time() - cpu)
+            if probe is not None:
+                probe.end()
 
     async def call(self, function: Callable[[], Any]) -> Outcome:
         host, timeout = self._stage.host, self._function.timeout

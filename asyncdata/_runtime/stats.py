@@ -13,9 +13,9 @@ class StageStats:
     """One stage, with all its inner datasets and passes added up. Times are in seconds.
 
     Latencies are its own work for an element, or for a call. `wall_time` is their sum, and
-    `cpu_time` what its functions and decoders used of that. `starved` is its wait for input, and
-    `blocked` for room. `queue_fill` is its buffer's average, from 0 to 1, and `bytes` an estimate of
-    its output. `tuned` names the settings that are the tuner's choice.
+    `cpu_time` what its functions and decoders used, with any native threads of their own. `starved`
+    is its wait for input, and `blocked` for room. `queue_fill` is its buffer's average, from 0 to 1,
+    and `bytes` an estimate of its output. `tuned` names the settings that are the tuner's choice.
 
     For a `mix`, `shares` has each source's part of what it gave, from 0 to 1, and `passes` how many
     passes that source's `repeat` has finished. `padding_share` is the padded part of all positions.

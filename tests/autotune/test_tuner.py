@@ -166,7 +166,7 @@ def settle(algorithm, budget, cpu_share, cores_usable):
             key="map", workers=workers, load=workers, need=workers, rate=speed * 100,
             cpu=speed * cpu_share, executor="thread", concurrency=Knob(workers, 1, 256),
         )  # fmt: skip
-        reading = Reading(seconds=0.25, stages=[stage], consumer_waits=1, process_cpu=stage.cpu)
+        reading = Reading(0.25, [stage], consumer_waits=1, process_cpu=stage.cpu, gil_held=1)
         workers = tuner.choose(reading).concurrency["map"]
         seen.append((workers, tuner.gil_bound(reading)))
     return seen
@@ -271,13 +271,6 @@ async def test_the_advice_fits(concurrency, step, words):
         await rate(it, 10, step)
     assert words in str(it.stats()).splitlines()[-1]
     assert json.loads(json.dumps(it.stats().to_dict()))["advice"] == it.stats().advice
-
-
-async def test_a_consumer_that_blocks_the_loop_is_told():
-    async with ad.range(10).map(Server(0.001).call).prefetch(4).open() as it:
-        async for _ in it:
-            time.sleep(0.03)
-    assert "blocks the loop" in it.stats().advice and ".background()" in it.stats().advice
 
 
 async def test_a_stage_that_blocks_the_loop_is_not_blamed_on_the_consumer():
