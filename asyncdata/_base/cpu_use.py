@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 
 _NAP, _NAPS, _LONGEST_LOOK = 0.001, 20, 0.1
+FREE_THREADED = "t" in getattr(sys, "abiflags", "")
 _CORES = "/proc/stat"
 
 

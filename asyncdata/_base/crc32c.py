@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
+
+from asyncdata._base.cpu_use import FREE_THREADED
 
 value: Any
 
-if "t" in getattr(sys, "abiflags", ""):
-    # Free-threaded, where google-crc32c has no wheel and makes 2 MB a second in pure Python.
+if FREE_THREADED:
+    # There google-crc32c has no wheel, and makes 2 MB a second in pure Python.
     from fastcrc import crc32
 
     value = crc32.iscsi

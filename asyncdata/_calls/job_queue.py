@@ -7,6 +7,7 @@ from collections import deque
 from contextlib import suppress
 from time import perf_counter
 
+from asyncdata._base.cpu_use import FREE_THREADED
 from asyncdata._calls.awaitables import discard
 from asyncdata._calls.function import Function
 from asyncdata._calls.job import Job
@@ -93,9 +94,14 @@ class JobQueue:
             for count, size in size_runs(job.results):
                 nbytes += count * size
                 self._meter.element_bytes = size
-            with self._meter.lock:
+            made = len(job.results)
+            if FREE_THREADED:
+                with self._meter.lock:
+                    self.bytes_made += nbytes
+                    self._meter.made += made
+            else:
                 self.bytes_made += nbytes
-                self._meter.made += len(job.results)
+                self._meter.made += made
             job.nbytes = nbytes
             if self.finished is not None:
                 self.finished.append(job)

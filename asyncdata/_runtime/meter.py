@@ -8,6 +8,8 @@ from math import log2
 from threading import Lock
 from time import perf_counter
 
+from asyncdata._base.cpu_use import FREE_THREADED
+
 _STEPS = 4  # Histogram buckets for each doubling of the latency.
 _FLOOR = 2.0**-30  # About a nanosecond.
 _BUCKETS = 64 * _STEPS
@@ -57,7 +59,11 @@ class Meter:
 
     def add_calls(self, count: int, seconds: float, cpu: float = 0.0) -> None:
         """As `time`, from any thread."""
-        with self.lock:
+        if FREE_THREADED:
+            with self.lock:
+                self.time(count, seconds)
+                self.cpu += cpu
+        else:  # Locking would take a tenth of a quick call's time.
             self.time(count, seconds)
             self.cpu += cpu
 
