@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import Callable
 from time import process_time, thread_time
 from typing import cast
@@ -32,6 +33,7 @@ from asyncdata._runtime.threads import Outcome, WorkerThread
 _TICK = 0.05
 _SHORTEST = {"inline": 0.1, "thread": 0.25, "process": 0.4}  # Stretch that can be judged.
 _LONGEST = 10.0
+_BUSY_LOOP = 0.25  # Of a core.
 _IDLE = 0.5
 _ENOUGH_RESULTS = 16
 _BYTES_A_SECOND = 5e8  # Between processes.
@@ -50,6 +52,7 @@ class Driver:
         self._closed = False
         self._active_at = self._due = self._since = self._settled_at = 0.0
         self._waited = self._cpu = self._loop_cpu = 0.0
+        self._core_wait = (-math.inf, 0.0)  # A time, and the loop's waits until then.
         self._moved = -1
         self._started = 0
         self._looking: WorkerThread | None = None  # At the GIL.
@@ -122,6 +125,8 @@ class Driver:
         # A stage inside an interleave is part of that one's load, unless it has workers of its own.
         counted = [p for p in places if p in concurrent or not p.nesting]
         loop_use = (thread_time() - self._loop_cpu) / seconds
+        if loop_use > _BUSY_LOOP:
+            loop_use = min(1.0, loop_use + self._loop_waits_for_core(now))
         reading = Reading(
             seconds=seconds,
             stages=[reading_of(p, self._run, changes[p], seconds, loop_use) for p in counted],
@@ -135,6 +140,11 @@ class Driver:
         self._begin(now)
         if changed and latency > _TICK / 8:  # Calls begun before the change say nothing about it.
             self._settled_at = now + min(latency, _LONGEST)
+
+    def _loop_waits_for_core(self, now: float) -> float:
+        """The share of the time since the last look. The loop has not had that to spare."""
+        (then, before), self._core_wait = self._core_wait, (now, cpu_use.core_wait())
+        return (self._core_wait[1] - before) / (now - then)
 
     def _apply(self, reading: Reading) -> bool:
         if self._tuner is None:

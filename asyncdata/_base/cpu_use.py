@@ -10,6 +10,7 @@ from contextlib import suppress
 
 _NAP, _NAPS, _LONGEST_LOOK = 0.001, 20, 0.1
 FREE_THREADED = "t" in getattr(sys, "abiflags", "")
+_SCHEDULER = "/proc/thread-self/schedstat"
 _CORES = "/proc/stat"
 
 
@@ -48,6 +49,12 @@ def _read(path: str) -> bytes:
             os.close(file)
     except OSError:
         return b""
+
+
+def core_wait() -> float:
+    """The seconds for which this thread has been ready to run while others had the cores."""
+    fields = _read(_SCHEDULER).split()
+    return int(fields[1]) / 1e9 if len(fields) > 1 else 0.0
 
 
 def python_threads_cpu() -> dict[threading.Thread, float]:

@@ -148,6 +148,14 @@ def test_the_gil_is_told_from_a_wait_for_a_core(busy_neighbours, fn, holds):
         assert (statistics.median(cpu_use.gil_held() for _ in range(7)) > 0.4) == holds
 
 
+@pytest.mark.skipif(not cpu_use.core_wait(), reason="the system does not report it")
+def test_a_wait_for_a_core_is_counted(busy_neighbours):
+    before, start = cpu_use.core_wait(), time.perf_counter()
+    with threads_that_call(digest, 2):
+        list(map(digest, range(50)))
+    assert 0 < cpu_use.core_wait() - before < time.perf_counter() - start
+
+
 def test_only_our_own_cores_count_as_free(tmp_path, monkeypatch):
     monkeypatch.setattr(cpu_use, "_CORES", file := tmp_path / "stat")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 2})
