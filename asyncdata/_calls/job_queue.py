@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from contextlib import suppress
 from time import perf_counter
 
+from asyncdata._base.cpu_use import FREE_THREADED
 from asyncdata._calls.awaitables import discard
 from asyncdata._calls.function import Function
 from asyncdata._calls.job import Job
@@ -43,7 +45,8 @@ class JobQueue:
             return 1
         function = self.function
         moved = function.profile.gil_bound and not function.asks_for_processes
-        if moved and function.where() == "process":
+        # The tuner keeps to the budget by itself, but the user's number was meant for threads.
+        if moved and not self._concurrency.tunable and function.where() == "process":
             return min(self._concurrency.value, math.ceil(self._run.cpu_budget))
         return self._concurrency.value
 
@@ -91,8 +94,14 @@ class JobQueue:
             for count, size in size_runs(job.results):
                 nbytes += count * size
                 self._meter.element_bytes = size
-            self.bytes_made += nbytes
-            self._meter.made += len(job.results)
+            made = len(job.results)
+            if FREE_THREADED:
+                with self._meter.lock:
+                    self.bytes_made += nbytes
+                    self._meter.made += made
+            else:
+                self.bytes_made += nbytes
+                self._meter.made += made
             job.nbytes = nbytes
             if self.finished is not None:
                 self.finished.append(job)
@@ -100,7 +109,7 @@ class JobQueue:
     def close(self) -> None:
         self.closed = True
         self.signal.interrupt()
-        for job in self.waiting:
-            discard(job.pending)
-        self.waiting.clear()
+        with suppress(IndexError):
+            while True:  # Threads may still be taking jobs, or putting them back.
+                discard(self.waiting.popleft().pending)
         self.idle.notify()

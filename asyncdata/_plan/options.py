@@ -45,7 +45,7 @@ class OptimizationOptions:
 
     `autotune_cpu_budget` is the cores that tuned calls may really use, and `autotune_ram_budget` the
     bytes that all buffers may hold, though one element always passes. By default they are this
-    process's cores and half of the available memory, divided by `LOCAL_WORLD_SIZE`.
+    process's cores and half of the available memory, shared among the ranks on this machine.
     """
 
     apply_default_optimizations: bool | None = None

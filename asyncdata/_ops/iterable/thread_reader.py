@@ -70,7 +70,7 @@ class ThreadReader(IterableReader):
                     break
         except StopIteration:
             self._close_iterator()
-        self._place.meter.cpu += thread_time() - start
+        self._place.meter.add_cpu(thread_time() - start)
 
     def _advance_unmeasured(self, step: Callable[[], Any], count: int) -> bool:
         """Takes up to `count` items that are like the one measured last. Tells if more would fit."""
