@@ -14,11 +14,20 @@ logger = logging.getLogger("asyncdata")
 
 
 class AsyncDataError(Exception):
-    """Base of the library's own errors. A user function's exception is never wrapped in it."""
+    """Base of the library's own errors. A user function's exception is never wrapped in it.
+
+    >>> issubclass(ad.DataLossError, ad.AsyncDataError)
+    True
+    """
 
 
 class DataLossError(AsyncDataError):
-    """A file or record is corrupt or cut off. The good records before it were delivered."""
+    r"""A file or record is corrupt or cut off. The good records before it were delivered.
+
+    >>> _ = Path("a.jsonl").write_text('1\n{"cut\n3\n')
+    >>> list(ad.read_jsonl("a.jsonl").ignore_errors(ad.DataLossError))
+    [1, 3]
+    """
 
 
 class UnclearFileError(DataLossError, ValueError):
@@ -26,7 +35,16 @@ class UnclearFileError(DataLossError, ValueError):
 
 
 class StateError(AsyncDataError):
-    """An iterator's state cannot be saved, or does not fit the pipeline that was to restore it."""
+    """An iterator's state cannot be saved, or does not fit the pipeline that was to restore it.
+
+    >>> with ad.range(4).open_sync() as it:
+    ...     state = it.state_dict()
+    >>> try:
+    ...     ad.range(4).batch(2).open_sync(state)
+    ... except ad.StateError:
+    ...     print("it is another pipeline's")
+    it is another pipeline's
+    """
 
 
 class ForkedError(AsyncDataError, RuntimeError):
@@ -34,19 +52,46 @@ class ForkedError(AsyncDataError, RuntimeError):
 
 
 class WorkerDiedError(AsyncDataError):
-    """A worker process ended during this element's call. Another takes its place."""
+    """A worker process ended during this element's call. Another takes its place.
+
+    >>> crashing = ad.range(3).map(lambda x: os._exit(1) if x == 1 else x, executor="process")
+    >>> list(crashing.ignore_errors(ad.WorkerDiedError))
+    [0, 2]
+    """
 
 
 class RoundError(AsyncDataError):
-    """A round-robin round cannot be served: it is past or too far ahead, or a consumer is missing."""
+    """A round-robin round cannot be served: it is past or too far ahead, or a consumer is missing.
+
+    >>> async with ad.RoundRobinTaskRunner(ad.range(4), 2, timeout=0.01) as runner:
+    ...     try:
+    ...         await runner.get_next(0, 0)  # Consumer 1 never asks.
+    ...     except ad.RoundError:
+    ...         print("a consumer is missing")
+    a consumer is missing
+    """
 
 
 class OverloadedError(AsyncDataError):
-    """A `Batcher` already has `max_pending` requests. This one was not queued."""
+    """A `Batcher` already has `max_pending` requests. This one was not queued.
+
+    >>> async with ad.Batcher(list, max_pending=1) as batcher:
+    ...     answers = await asyncio.gather(*map(batcher.submit, "ab"), return_exceptions=True)
+    >>> answers[0], type(answers[1]).__name__
+    ('a', 'OverloadedError')
+    """
 
 
 class EndOfSequence(Exception):  # noqa: N818
-    """A task runner has no more elements, or was closed. It is no failure."""
+    """A task runner has no more elements, or was closed. It is no failure.
+
+    >>> async with ad.FirstComeFirstServedTaskRunner(ad.range(0)) as runner:
+    ...     try:
+    ...         await runner.get_next()
+    ...     except ad.EndOfSequence:
+    ...         print("no more")
+    no more
+    """
 
 
 # Raised as they are, these would read as the end of the data or as a cancelled consumer.

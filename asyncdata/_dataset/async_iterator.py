@@ -26,6 +26,14 @@ class AsyncDatasetIterator(Generic[T_co]):
     Cancelling a read loses nothing, and after an element's error the next read goes on. The end
     of the data, `aclose` and leaving `async with` return once all tasks, threads, files and
     resources are closed. Dropping the iterator starts the same clean-up.
+
+    >>> ds = ad.range(4)
+    >>> async with ds.open() as it:
+    ...     first = await anext(it)
+    ...     state = await it.state_dict()
+    >>> async with ds.open(state) as it:
+    ...     print(first, [x async for x in it])
+    0 [1, 2, 3]
     """
 
     def __init__(self, session: Session) -> None:

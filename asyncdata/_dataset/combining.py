@@ -58,6 +58,9 @@ def zip(*datasets: Dataset[Any]) -> Dataset[Any]:
 
     It holds at most one read of each. An error takes the place of its whole tuple, so later
     elements stay paired.
+
+    >>> list(ad.zip(ad.range(3), ad.from_items("ab")))
+    [(0, 'a'), (1, 'b')]
     """
     return _joined(_checked(datasets, "zip"), Zip)
 
@@ -101,6 +104,10 @@ def mix(
     Each dataset keeps its own order, and is read on demand. When one has ended the others go on, or
     with `stop="first"` the mix ends. One of weight 0 is never read. An error comes at its turn.
     It holds at most one read of each.
+
+    >>> sources = {"a": ad.from_items("a").repeat(), "b": ad.from_items("b").repeat()}
+    >>> "".join(ad.mix(sources, {"a": 0.75, "b": 0.25}, by=len).take(8))
+    'abaaabaa'
     """
     from asyncdata._ops.mix import Sized, SourceMix
     from asyncdata._ops.mix.node import checked_weights
@@ -140,6 +147,9 @@ def choose_from(
 
     Choosing one that has ended ends the stream, or with `stop="all"` is passed over. An index out
     of range is a `ValueError` in its place. It holds at most one read of each.
+
+    >>> list(ad.choose_from([ad.from_items("ab"), ad.range(2)], ad.from_items([0, 1, 1, 0])))
+    ['a', 0, 1, 'b']
     """
     if not isinstance(choices, Dataset):
         choices = from_items(checks.integers("choices", choices))

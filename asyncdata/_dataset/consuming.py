@@ -61,17 +61,30 @@ class Consumable(Plan, Generic[T]):
         With a `state` from `state_dict()` it finishes that epoch, and the count goes on from there.
         Where the plan is addressed by index, a list of all ranks' states resumes on another number
         of shards. A state that does not fit is a `StateError`. It is unpickled: use only your own.
+
+        >>> async with ad.range(3).open() as it:
+        ...     print(await anext(it))
+        0
         """
         return AsyncDatasetIterator(self._session(state, epoch))
 
     def open_sync(
         self, state: StateDict | Sequence[StateDict] | None = None, epoch: int | None = None
     ) -> SyncDatasetIterator[T]:
-        """As `open`, for `with` and a plain `for`. The pipeline runs on a private event loop."""
+        """As `open`, for `with` and a plain `for`. The pipeline runs on a private event loop.
+
+        >>> with ad.range(3).open_sync() as it:
+        ...     print(next(it))
+        0
+        """
         return SyncDatasetIterator(self._session(state, epoch), self._restored_session)
 
     def cardinality(self) -> Cardinality:
-        """How many elements a pass has if none fails: an int, `INFINITE` or `UNKNOWN`."""
+        """How many elements a pass has if none fails: an int, `INFINITE` or `UNKNOWN`.
+
+        >>> ad.range(10).batch(4).cardinality(), ad.range(10).repeat().cardinality()
+        (3, INFINITE)
+        """
         return self._node.cardinality()
 
     def __len__(self) -> int:
@@ -92,12 +105,20 @@ class Consumable(Plan, Generic[T]):
         return self.open_sync()
 
     async def to_list(self) -> list[T]:
-        """All the elements of epoch 0, in memory. The first error is raised."""
+        """All the elements of epoch 0, in memory. The first error is raised.
+
+        >>> await ad.range(3).to_list()
+        [0, 1, 2]
+        """
         async with self.open(epoch=0) as elements:
             return [element async for element in elements]
 
     async def first(self) -> T:
-        """The first element of epoch 0. An empty dataset is a `ValueError`."""
+        """The first element of epoch 0. An empty dataset is a `ValueError`.
+
+        >>> await ad.range(5, 10).first()
+        5
+        """
         session = Session(Take(self._node, 1), self._options, 0)
         async with AsyncDatasetIterator[T](session) as elements:
             async for element in elements:
@@ -105,7 +126,11 @@ class Consumable(Plan, Generic[T]):
         raise ValueError("the dataset is empty")
 
     async def reduce(self, initial: S, fn: Callable[[S, T], S | Awaitable[S]]) -> S:
-        """Folds epoch 0, in order, with `fn(total, element)`, which runs in the calling task."""
+        """Folds epoch 0, in order, with `fn(total, element)`, which runs in the calling task.
+
+        >>> await ad.range(5).reduce(0, lambda total, x: total + x)
+        10
+        """
         checks.function("fn", fn)
         total = initial
         async with self.open(epoch=0) as elements:

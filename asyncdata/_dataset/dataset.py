@@ -108,6 +108,10 @@ class Dataset(Consumable[T]):
 
     Nothing runs until it is iterated, with `async for`, `for` or `open`. Every function may be
     sync or async. An error reaches the consumer as itself, after the elements before it.
+
+    >>> ds = ad.range(5).map(lambda x: x * 10).batch(2)
+    >>> [batch.tolist() for batch in ds]
+    [[0, 10], [20, 30], [40]]
     """
 
     __slots__ = ("_cuts", "_stages")
@@ -196,6 +200,11 @@ class Dataset(Consumable[T]):
 
         With `seed`, calls run in workers. Before each, the global generators of `random`, NumPy and
         torch, and those that `fn` holds, are seeded from the seed, epoch, rank and position.
+
+        >>> async def fetch(key):
+        ...     return key.upper()
+        >>> list(ad.from_items(["a", "b"]).map(fetch, concurrency=8))
+        ['A', 'B']
         """
         if not isinstance(vectorized, bool):
             checks.function("vectorized", vectorized)
@@ -267,6 +276,10 @@ class Dataset(Consumable[T]):
 
         The draws depend on the seed, the epoch, the position and the `shard` before it, if any, but
         never on the concurrency. Order, memory and errors are as in `map`.
+
+        >>> rolls = ad.range(3).random_map(lambda x, rng: rng.random(), seed=0)
+        >>> list(rolls.open_sync(epoch=0)) == list(rolls.open_sync(epoch=0))
+        True
         """
         if map_arguments.get("random") is not None:
             raise TypeError("random cannot be used with random_map, which passes a generator")
@@ -341,6 +354,9 @@ class Dataset(Consumable[T]):
         between two batches, and another call takes its place. The other arguments are as in `map`.
         Only an ordered `map`, `enumerate`, `take`, `ignore_errors`, `prefetch`, `background`,
         `to_torch` and `to_jax` may follow.
+
+        >>> list(ad.range(4).rollout(lambda prompt: -prompt, 2, max_lag=0, concurrency=1))
+        [[0, -1], [-2, -3]]
         """
         from asyncdata._ops.rollout import Rollout
 
@@ -367,6 +383,9 @@ class Dataset(Consumable[T]):
         """Keeps the elements for which `fn` is true, in order, holding one read of them.
 
         Calls and errors are as in a `map` with no concurrency.
+
+        >>> list(ad.range(6).filter(lambda x: x % 2))
+        [1, 3, 5]
         """
         if isinstance(fn, RandomPredicate):
             return self._then(
@@ -378,6 +397,9 @@ class Dataset(Consumable[T]):
         """The elements before the first for which `fn` is false, in order. It then closes its input.
 
         It holds one read. An error takes its element's place, and the stage goes on.
+
+        >>> list(ad.from_items([1, 2, 9, 3]).take_while(lambda x: x < 5))
+        [1, 2]
         """
         from asyncdata._ops.take_while import Conditions, TakeWhile
 
@@ -388,6 +410,9 @@ class Dataset(Consumable[T]):
 
         It holds every key of the pass. Arrays, lists and dicts compare by their contents; a key
         that cannot be compared is a `TypeError` in its place.
+
+        >>> list(ad.from_items(["a", "B", "A", "b"]).unique(str.lower))
+        ['a', 'B']
         """
         from asyncdata._ops.keyed import Keyed
         from asyncdata._ops.unique import Unique
@@ -404,6 +429,9 @@ class Dataset(Consumable[T]):
 
         Each pass starts from a copy of `initial`. It holds one read's states and outputs. A call
         that fails is an error in its place, and leaves the state as it was.
+
+        >>> list(ad.range(1, 5).scan(0, lambda total, x: (total + x, total + x)))
+        [1, 3, 6, 10]
         """
         from asyncdata._ops.scan import Scan
 
@@ -429,6 +457,9 @@ class Dataset(Consumable[T]):
         consumer waits for), each into a queue of `buffer_output_elements`, while
         `prefetch_input_elements` more are opened ahead of their turn. `deterministic=False` passes
         over inputs that have nothing ready. An input's error comes at its turn; the rest go on.
+
+        >>> "".join(ad.from_items(["abc", "de", "f"]).interleave(list, cycle_length=2))
+        'adbecf'
         """
         return self._then(
             Interleave(
@@ -458,6 +489,9 @@ class Dataset(Consumable[T]):
         """`interleave` with `concurrency=cycle_length`, and its order, memory and errors.
 
         `sloppy` is `deterministic=False`.
+
+        >>> "".join(ad.from_items(["abc", "de", "f"]).parallel_interleave(list, 2))
+        'adbecf'
         """
         return self.interleave(
             fn,
@@ -473,6 +507,9 @@ class Dataset(Consumable[T]):
         """The datasets or iterables that `fn` returns, end to end, with one open at a time.
 
         An input's error comes in its place, and the rest go on.
+
+        >>> list(ad.from_items(["a b", "c"]).flat_map(str.split))
+        ['a', 'b', 'c']
         """
         name = CallSpec(fn).label("flat_map")
         return self.interleave(fn, 1, name=name)
@@ -484,6 +521,14 @@ class Dataset(Consumable[T]):
         Each returns or yields any number of outputs, and may be async. It holds one read's outputs.
         An error comes after the outputs that were yielded before it, and the stage goes on. A saved
         state has the object's `state_dict()`, for its `load_state_dict`, or else the pickled object.
+
+        >>> class Differences:
+        ...     last = 0
+        ...     def feed(self, x):
+        ...         yield x - self.last
+        ...         self.last = x
+        >>> list(ad.from_items([1, 4, 9]).transform(Differences))
+        [1, 3, 5]
         """
         from asyncdata._ops.transform import Transform
 
@@ -535,6 +580,10 @@ class Dataset(Consumable[T]):
         field. `collate` replaces all that, and `collate=list` keeps the elements as they are. With
         `max_wait`, a partial batch leaves that many seconds after its first element came. An error
         before this stage passes at once, and the partial batch stays.
+
+        >>> rows = ad.from_items([{"x": 0.5, "name": "a"}, {"x": 1.5, "name": "b"}])
+        >>> list(rows.batch(2))
+        [{'x': array([0.5, 1.5]), 'name': ['a', 'b']}]
         """
         batch = Batch(
             self._node,
@@ -562,6 +611,10 @@ class Dataset(Consumable[T]):
         element. A shape is a list: `[128]`, `[None]` for the batch's longest, `[]` for a scalar.
         An element larger than its shape is an error, never cut. So is a padding value that the
         field's dtype would change, though a float may become the nearest float.
+
+        >>> [batch] = ad.from_items([[1], [2, 3]]).padded_batch(2, padding_values=-1)
+        >>> batch.tolist()
+        [[1, -1], [2, 3]]
         """
         sizes = (checks.integer("batch_size", batch_size, 1),)
         drop_remainder = checks.flag("drop_remainder", drop_remainder)
@@ -573,6 +626,9 @@ class Dataset(Consumable[T]):
 
         The rows of a DataFrame or an Arrow table are dicts. An element whose first axes differ in
         length is a `ValueError` in its place.
+
+        >>> list(ad.from_items([{"name": ["a", "b"]}]).unbatch())
+        [{'name': 'a'}, {'name': 'b'}]
         """
         return self._then(Unbatch(self._node))
 
@@ -582,6 +638,9 @@ class Dataset(Consumable[T]):
         """`unbatch`, then `batch`, with their order, memory and errors.
 
         A list of sizes is used in rotation.
+
+        >>> [batch.tolist() for batch in ad.range(6).batch(2).rebatch(3)]
+        [[0, 1, 2], [3, 4, 5]]
         """
         given = batch_size if isinstance(batch_size, Iterable) else [batch_size]
         if not (sizes := checks.integers("batch_size", given, 1, limits.COUNT)):
@@ -606,6 +665,10 @@ class Dataset(Consumable[T]):
         leaves when it is full, and the partial ones at the end, shortest first. With
         `pad_to_bucket_boundary` it is padded to its boundary minus 1, and a length at or past the
         last boundary is an error.
+
+        >>> sequences = ad.from_items([[1], [2, 2, 2], [3, 3], [4, 4, 4, 4]])
+        >>> [batch.shape for batch in sequences.bucket_by_sequence_length(len, [3], [2, 2])]
+        [(2, 2), (2, 4)]
         """
         from asyncdata._ops.group import Buckets, PadBucket
         from asyncdata._ops.keyed import Keyed
@@ -668,6 +731,10 @@ class Dataset(Consumable[T]):
         partial batch, which the next ones go on to fill. Batches are padded as by `padded_batch`,
         unless `collate` is given. An element over the limit is an error in its place, and the
         others stay. The `len` of a dict counts its fields, so give `size` for those.
+
+        >>> documents = ad.from_items([[1, 1, 1], [2], [3, 3, 3], [4]])
+        >>> [batch.shape for batch in documents.batch_by_size(6, buffer_size=4)]
+        [(2, 1), (2, 3)]
         """
         from asyncdata._ops.batch_by_size import BatchBySize, Sizes
 
@@ -690,6 +757,9 @@ class Dataset(Consumable[T]):
 
         A list leaves when it is full, and the partial ones at the end, in the order of their keys.
         An error passes at once, and the partial lists stay.
+
+        >>> list(ad.range(6).group_by_window(lambda x: x % 2, 2))
+        [[0, 2], [1, 3], [4], [5]]
         """
         from asyncdata._ops.group import Group
         from asyncdata._ops.keyed import Keyed
@@ -704,6 +774,9 @@ class Dataset(Consumable[T]):
 
         It holds one window's span. `drop_remainder` drops the short ones at the end. An earlier
         stage's error passes at once, and takes no place in a window.
+
+        >>> list(ad.range(4).window(2, shift=1, drop_remainder=True))
+        [[0, 1], [1, 2], [2, 3]]
         """
         from asyncdata._ops.window import Window
 
@@ -738,6 +811,10 @@ class Dataset(Consumable[T]):
         above 1, which changes the order: each document goes to the fullest open row that holds it,
         and when too many are open the fullest leaves, after trading a document for a longer one if
         it can. A bad document is an error in its place, and the partial rows stay.
+
+        >>> [row] = ad.from_items([[7, 8], [9]]).pack(4)
+        >>> row["tokens"].tolist(), row["segment_ids"].tolist(), row["positions"].tolist()
+        ([7, 8, 9, 0], [1, 1, 2, 0], [0, 1, 0, 0])
         """
         from asyncdata._ops.pack.node import Pack, checked_padding
 
@@ -763,6 +840,9 @@ class Dataset(Consumable[T]):
 
         The order depends on the seed and, unless `reshuffle_each_iteration=False`, on the epoch and
         the pass of a later `repeat`. An earlier stage's error passes as soon as it is read.
+
+        >>> list(ad.range(6).shuffle(3, seed=0))
+        [1, 3, 0, 4, 2, 5]
         """
         size = checks.integer("buffer_size", buffer_size, 1)
         reshuffle = checks.flag("reshuffle_each_iteration", reshuffle_each_iteration)
@@ -776,6 +856,9 @@ class Dataset(Consumable[T]):
         It permutes indices, so it needs a source with random access and no stage such as `filter`
         before it. Earlier maps then see the elements in the new order, and only those that a
         `shard`, `skip` or `take` right after it leaves. A look-up that fails is an error in its place.
+
+        >>> list(ad.range(10**12).global_shuffle(seed=0).take(2))
+        [265872201637, 144364468988]
         """
         reshuffle = checks.flag("reshuffle_each_iteration", reshuffle_each_iteration)
         length = self._node.cardinality()
@@ -789,11 +872,15 @@ class Dataset(Consumable[T]):
     def shuffle_blocks(
         self, *, seed: int | None = None, window: int = 4, block_bytes: int = 4 * 2**20
     ) -> Dataset[T]:
-        """Shuffles a file reader's records with no index or conversion, anew in each epoch and pass.
+        r"""Shuffles a file reader's records with no index or conversion, anew in each epoch and pass.
 
         It cuts the files into blocks of about `block_bytes`, permutes those, and permutes the records
         of each `window` blocks. It holds one window, and the next if the RAM budget allows. Its state
         is a position. A bad record is an error in its place; a failure of storage ends the iterator.
+
+        >>> _ = Path("a.txt").write_text("a\nb\nc\nd\ne\n")
+        >>> list(ad.read_text("a.txt").shuffle_blocks(seed=0))
+        ['d', 'a', 'b', 'c', 'e']
         """
         window = checks.integer("window", window, 1)
         block_bytes = checks.integer("block_bytes", block_bytes, 1)
@@ -804,6 +891,9 @@ class Dataset(Consumable[T]):
 
         It holds nothing. Earlier stages' errors are raised again. Only those of a pure `map` directly
         before this count toward `count`.
+
+        >>> list(ad.range(10).take(3))
+        [0, 1, 2]
         """
         self._note_cut("take", checks.integer("count", count, -1))
         return self._by_position(Take, int(count))
@@ -813,6 +903,9 @@ class Dataset(Consumable[T]):
 
         Errors among the skipped elements are raised, except those of a pure `map` directly before
         this. Where the plan is addressed by index and its functions are pure, it jumps at once.
+
+        >>> list(ad.range(5).skip(3))
+        [3, 4]
         """
         self._note_cut("skip", checks.integer("count", count, -1))
         return self._by_position(Skip, int(count))
@@ -837,6 +930,10 @@ class Dataset(Consumable[T]):
         `fractions` add up to 1. Membership depends on the seed and on an element's position before
         any shuffle, and the order is kept. Sizes are exact where the cardinality is known. Each
         part reads the whole input, with all its errors, unless that has random access. It holds nothing.
+
+        >>> train, held_out = ad.range(100).split([0.8, 0.2])
+        >>> len(train), len(held_out)
+        (80, 20)
         """
         from asyncdata._ops.stable_split import beneath_reordering
 
@@ -856,6 +953,9 @@ class Dataset(Consumable[T]):
         """Keeps each element with the probability `rate`, in order, drawing anew in each epoch.
 
         It holds nothing, and errors pass.
+
+        >>> list(ad.range(20).sample(0.25, seed=0))
+        [2, 3, 5, 6, 13, 14]
         """
         if checks.non_negative("rate", rate) > 1:
             raise ValueError(f"rate must be from 0 to 1, not {rate}")
@@ -865,6 +965,9 @@ class Dataset(Consumable[T]):
         """`count` passes, each from a fresh start. None or -1 repeats until a pass is empty.
 
         It holds nothing, and passes never mix. An error passes, and its pass goes on.
+
+        >>> list(ad.range(2).repeat(3))
+        [0, 1, 0, 1, 0, 1]
         """
         count = checks.optional_integer("count", count, -1)
         return self._by_position(Repeat, None if count == -1 else count)
@@ -876,6 +979,9 @@ class Dataset(Consumable[T]):
         long. Every rank has to see one order: the stages before this stay deterministic, and a
         random one with no seed is refused. A call that failed in a `map` just before keeps its
         position.
+
+        >>> list(ad.range(10).shard(4, 1))
+        [1, 5, 9]
         """
         from asyncdata._ops.stable_split import refuse_unseeded
 
@@ -893,6 +999,9 @@ class Dataset(Consumable[T]):
         It follows a file reader, `shuffle_blocks` or a source with random access, whose parts are
         equally long runs. After `shuffle_blocks`, which then needs a seed, each pass deals the parts
         anew. Before it, the part stays the same, which suits a `FileCache`.
+
+        >>> list(ad.range(9).partition(3, 1))
+        [3, 4, 5]
         """
         from asyncdata._ops.partition import partitioned
 
@@ -910,6 +1019,9 @@ class Dataset(Consumable[T]):
 
         It holds nothing. An input with more is a `ValueError` after the first `count`. Statistics
         count the padding.
+
+        >>> list(ad.range(2).pad_to(4))
+        [0, 1, None, None]
         """
         from asyncdata._ops.pad_to import PadTo
 
@@ -919,6 +1031,9 @@ class Dataset(Consumable[T]):
         """Declares the number of elements, for `len`. A pass with more or fewer is a `ValueError`.
 
         It is raised where the difference shows, or at once if the plan tells another number.
+
+        >>> len(ad.range(10).filter(lambda x: x % 2).assert_cardinality(5))
+        5
         """
         from asyncdata._ops.assert_cardinality import AssertCardinality
 
@@ -934,6 +1049,9 @@ class Dataset(Consumable[T]):
 
         A consumer that blocks the loop stops it too: use `background` then. It reads no further
         than an error until that was delivered.
+
+        >>> await ad.range(3).prefetch(2).to_list()
+        [0, 1, 2]
         """
         return self._then(
             or_noop(Prefetch(self._node, checks.tunable("buffer_size", buffer_size, 0)))
@@ -943,6 +1061,9 @@ class Dataset(Consumable[T]):
         """As `prefetch`, but all before it runs on a private loop, so a blocking step stops nothing.
 
         A client that belongs to one event loop has to be opened there, through `resource=`.
+
+        >>> await ad.range(3).background().to_list()
+        [0, 1, 2]
         """
         from asyncdata._ops.background import Background
 
@@ -952,6 +1073,9 @@ class Dataset(Consumable[T]):
         """This dataset's elements and then `other`'s, which is not started before its turn.
 
         It holds nothing, and errors pass in their places.
+
+        >>> list(ad.range(2).concatenate(ad.from_items("ab")))
+        [0, 1, 'a', 'b']
         """
         checks.instance("other", other, Dataset)
         for each in (self, other):
@@ -965,6 +1089,9 @@ class Dataset(Consumable[T]):
         """Pairs `(number, element)`, in order, from `start` in each pass.
 
         It holds nothing. An error passes, and uses up a number.
+
+        >>> list(ad.from_items("ab").enumerate(1))
+        [(1, 'a'), (2, 'b')]
         """
         from asyncdata._ops.enumerate import Enumerate
 
@@ -980,6 +1107,11 @@ class Dataset(Consumable[T]):
         that they reach or the files that they name starts a new cache. With `key`, that string alone
         names the cache, and you change it yourself. Objects other than arrays and plain values are
         pickled there.
+
+        >>> calls = []
+        >>> ds = ad.range(3).map(calls.append).cache()
+        >>> len(list(ds) + list(ds)), len(calls)
+        (6, 3)
         """
         from asyncdata._ops.cache import Cache
         from asyncdata._ops.cache.memory import MemoryStore
@@ -1010,6 +1142,9 @@ class Dataset(Consumable[T]):
 
         `on_error(error, element)` gets each dropped error, with the input of the stage that failed,
         or None for a source. It runs on the event loop, and an error of its own is raised.
+
+        >>> list(ad.from_items(["1", "two", "3"]).map(int).ignore_errors(ValueError))
+        [1, 3]
         """
         from asyncdata._ops.ignore_errors import IgnoreErrors
 
@@ -1023,6 +1158,9 @@ class Dataset(Consumable[T]):
         """The same elements and errors, evenly paced at no more than `per_second`.
 
         It holds a millisecond's worth of elements. Idle time is not saved up as credit.
+
+        >>> list(ad.range(3).throttle(100))
+        [0, 1, 2]
         """
         from asyncdata._ops.throttle import Throttle
 
@@ -1034,6 +1172,9 @@ class Dataset(Consumable[T]):
         On the CPU they share the arrays' memory, unless those are read-only. For CUDA, two elements
         ahead are copied from pinned memory on a stream of their own. Other values stay as they are,
         and mappings keep their type. An array with masked values is an error in its element's place.
+
+        >>> list(ad.range(2).batch(2).to_torch())
+        [tensor([0, 1])]
         """
         from asyncdata._ops.devices import ToTorch
 
@@ -1047,6 +1188,9 @@ class Dataset(Consumable[T]):
         types unless `jax_enable_x64` is set; a number that would overflow is an `OverflowError`.
         With a sharding that spans hosts, each host's element is its part of the global array.
         Mappings become plain dicts.
+
+        >>> list(ad.range(2).batch(2).to_jax())
+        [Array([0, 1], dtype=int32)]
         """
         from asyncdata._ops.devices import ToJax, library
 
@@ -1067,16 +1211,30 @@ class Dataset(Consumable[T]):
         )
 
     def apply(self, fn: Callable[[Dataset[T]], U]) -> U:
-        """`fn(self)`, so that a function of your own reads as part of the chain."""
+        """`fn(self)`, so that a function of your own reads as part of the chain.
+
+        >>> def evens(ds):
+        ...     return ds.filter(lambda x: x % 2 == 0)
+        >>> list(ad.range(5).apply(evens))
+        [0, 2, 4]
+        """
         return checks.function("fn", fn)(self)
 
     def explain(self) -> str:
-        """The plan as written and as it will run, and the rewrites between, by their options' names."""
+        """The plan as written and as it will run, and the rewrites between, by their options' names.
+
+        >>> "noop_elimination" in ad.range(3).repeat(1).explain()
+        True
+        """
         from asyncdata._optimizer.explain import explanation
 
         return explanation(self._node, self._options)
 
     def with_options(self, options: Options) -> Dataset[T]:
-        """Sets options for the whole pipeline. Calls merge, field by field, and later ones win."""
+        """Sets options for the whole pipeline. Calls merge, field by field, and later ones win.
+
+        >>> list(ad.range(3).with_options(ad.Options(max_read_ahead=1)))
+        [0, 1, 2]
+        """
         merged = merge(self._options, checks.instance("options", options, Options))
         return Dataset(self._node, merged, self._depth, self._stages)

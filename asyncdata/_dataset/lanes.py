@@ -26,6 +26,13 @@ def lanes(
     rows of each lane in turn, and rank `index` gets its one of `num_shards` equal slices of that.
     A spent lane leaves a gap. A list of all ranks' states, saved after the same step, restores on any
     `num_shards`. Each lane reads up to about 1 MB of rows ahead, and its random stages need seeds.
+
+    >>> def lane(count, index):
+    ...     return ad.range(8).partition(count, index)
+    >>> list(ad.lanes(lane, 2, global_batch_size=4))
+    [0, 1, 4, 5, 2, 3, 6, 7]
+    >>> [list(ad.lanes(lane, 2, global_batch_size=4, num_shards=2, index=rank)) for rank in (0, 1)]
+    [[0, 1, 2, 3], [4, 5, 6, 7]]
     """
     count = checks.integer("count", count, 1)
     size = checks.integer("global_batch_size", global_batch_size, 1)

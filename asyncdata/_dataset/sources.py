@@ -32,6 +32,9 @@ def range(start: int | None = None, stop: int | None = None, step: int = 1) -> D
     """The integers of Python's `range(stop)` or `range(start, stop, step)`, in order.
 
     It takes constant memory, has random access, and never fails.
+
+    >>> list(ad.range(2, 10, 3))
+    [2, 5, 8]
     """
     if stop is None:
         start, stop = 0, start
@@ -48,6 +51,9 @@ def from_items(sequence: Sequence[T]) -> Dataset[T]:
 
     A list is copied, but not its items. The items of a DataFrame or an Arrow table are its rows,
     as dicts.
+
+    >>> list(ad.from_items(["a", "b"]))
+    ['a', 'b']
     """
     if isinstance(sequence, Mapping) or not _has_random_access(sequence):
         raise TypeError(
@@ -64,6 +70,10 @@ def from_arrays(structure: Any) -> Dataset[Any]:
     Rows are views, not copies. A list of numbers counts as an array. Arrays of unequal lengths are
     a `ValueError` at once. pandas and Arrow objects are read by position: a DataFrame's rows are
     arrays, and an Arrow table's are dicts.
+
+    >>> [batch] = ad.from_arrays({"x": np.zeros((3, 8)), "y": np.arange(3)}).batch(3)
+    >>> batch["x"].shape, batch["y"].tolist()
+    ((3, 8), [0, 1, 2])
     """
     length = nest.common_length(structure, "structure")
     return Dataset(Arrays(nest.map_leaves(_as_array, structure), length))
@@ -127,6 +137,14 @@ def from_source(
     only for the indices that a `shard`, `skip`, `take`, `sample` or `split` right after it leaves.
     The length is taken now. A pandas or Arrow object is read by position, and a table's rows are
     dicts. `seed`, `retry` and `timeout` are as in `map`.
+
+    >>> class Squares:
+    ...     def __len__(self):
+    ...         return 4
+    ...     def __getitem__(self, index):
+    ...         return index * index
+    >>> list(ad.from_source(Squares(), concurrency=2))
+    [0, 1, 4, 9]
     """
     if not _has_random_access(obj):
         raise TypeError(f"obj must have __len__ and __getitem__, which {type(obj).__name__} lacks")
@@ -152,6 +170,12 @@ def from_iterable(
 
     With `set_epoch`, the object's `set_epoch(k)` is called before each pass. `k` is the epoch, and
     under a `repeat` a new number for each pass, the same on every rank and after a restore.
+
+    >>> async def ticks():
+    ...     yield "tick"
+    ...     yield "tock"
+    >>> list(ad.from_iterable(ticks))
+    ['tick', 'tock']
     """
     checks.flag("set_epoch", set_epoch)
     if isinstance(obj, Dataset):

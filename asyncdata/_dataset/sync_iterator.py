@@ -150,6 +150,14 @@ class SyncDatasetIterator(Generic[T_co]):
     After an element's error the next read goes on. The end of the data, `close`, leaving `with`
     and dropping the iterator close all tasks, threads, files and resources. One thread at a time
     may read.
+
+    >>> ds = ad.range(4)
+    >>> with ds.open_sync() as it:
+    ...     first = next(it)
+    ...     state = it.state_dict()
+    >>> with ds.open_sync(state) as it:
+    ...     print(first, list(it))
+    0 [1, 2, 3]
     """
 
     def __init__(self, session: Session, restore: Callable[[Any], Session]) -> None:

@@ -233,7 +233,7 @@ def read_csv(
     storage_options: StorageOptions = None,
     max_record_bytes: int = MAX_RECORD_BYTES,
 ) -> Dataset[dict[str, Any]]:
-    """A dict for each row of CSV files, in order, by each file's header. Blank rows are dropped.
+    r"""A dict for each row of CSV files, in order, by each file's header. Blank rows are dropped.
 
     The delimiter is a comma, semicolon, tab or bar, as the first lines show. `skip_rows` lines come
     before the header, and `quotechar=None` makes quotes plain text. `column_names` says that there
@@ -241,6 +241,10 @@ def read_csv(
     Values are strings, unless `column_types` gives a function such as `int`,
     `float` or `bool`; an empty cell is then None. It holds two blocks of 64 kB. A bad row is a
     `DataLossError` in its place.
+
+    >>> _ = Path("prices.csv").write_text("item;price\ntea;3\n")
+    >>> list(ad.read_csv("prices.csv", column_types={"price": int}))
+    [{'item': 'tea', 'price': 3}]
     """
     if checks.optional_instance("delimiter", delimiter, str) is not None and (
         len(delimiter or "") != 1 or delimiter in ('"', "\n", "\r")

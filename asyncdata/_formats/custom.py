@@ -172,6 +172,10 @@ def read_records(
     `decode` runs on a thread, and gets a binary file object that can seek, with any compression
     undone. It must yield the same records each time, since a restore decodes the open file again.
     It holds two runs of about 256 kB. An error comes after the records before it, and ends that file.
+
+    >>> _ = Path("a.bin").write_bytes(b"aabbcc")
+    >>> list(ad.read_records("a.bin", lambda file: iter(lambda: file.read(2), b"")))
+    [b'aa', b'bb', b'cc']
     """
     format = Custom(function=checks.function("decode", decode), compression=compression)
     return read_as(format, paths, storage_options)

@@ -98,6 +98,11 @@ def list_files(
 
     `**` crosses folders. It holds all the names. Local files are listed now, and a store at the start of
     each pass. With `shuffle`, each epoch has another order.
+
+    >>> for name in ("b.txt", "a.txt"):
+    ...     Path(name).touch()
+    >>> list(ad.list_files("*.txt"))
+    ['a.txt', 'b.txt']
     """
     checks.optional_integer("seed", seed)
     storage = Storage(storage_options)
@@ -166,6 +171,10 @@ def read_files(
 
     A file that cannot be read is an error in its place. Unless a store has to be listed, this has
     random access, as `from_source` does.
+
+    >>> _ = Path("a.bin").write_bytes(b"abc")
+    >>> list(ad.read_files("*.bin"))
+    [{'path': 'a.bin', 'bytes': b'abc'}]
     """
     storage = Storage(storage_options)
     files = local_matches(paths, storage, must_exist=False)

@@ -69,9 +69,13 @@ def read_jsonl(
     storage_options: StorageOptions = None,
     max_record_bytes: int = MAX_RECORD_BYTES,
 ) -> Dataset[Any]:
-    """The value on each line of JSON Lines files, in order. Blank lines are passed over.
+    r"""The value on each line of JSON Lines files, in order. Blank lines are passed over.
 
     It holds two blocks of 64 kB. A bad line is a `DataLossError` in its place.
+
+    >>> _ = Path("a.jsonl").write_text('{"id": 1}\n{"id": 2}\n')
+    >>> list(ad.read_jsonl("a.jsonl"))
+    [{'id': 1}, {'id': 2}]
     """
     format = JsonLines(encoding=encoding, compression=compression, limit=max_record_bytes)
     return read_as(format, paths, storage_options)

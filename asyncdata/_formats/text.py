@@ -34,9 +34,13 @@ def read_text(
     storage_options: StorageOptions = None,
     max_record_bytes: int = MAX_RECORD_BYTES,
 ) -> Dataset[str]:
-    """The lines of text files, in order, without their ends or a BOM. Blank lines are kept.
+    r"""The lines of text files, in order, without their ends or a BOM. Blank lines are kept.
 
     It holds two blocks of 64 kB. A line that cannot be decoded is a `DataLossError` in its place.
+
+    >>> _ = Path("a.txt").write_text("one\ntwo\n")
+    >>> list(ad.read_text("a.txt"))
+    ['one', 'two']
     """
     format = Text(encoding=encoding, compression=compression, limit=max_record_bytes)
     return read_as(format, paths, storage_options)

@@ -134,6 +134,10 @@ def read_tfrecord(
     It holds two blocks of up to 1 MB, or of 256 kB inside an interleave. Damage is a
     `DataLossError` with the file and the offset, after the good records before it. Reading then
     goes on with the next record that can be found.
+
+    >>> paths = await ad.write_tfrecord(ad.from_items([b"a", b"b"]), "a.tfrecord")
+    >>> list(ad.read_tfrecord(paths))
+    [b'a', b'b']
     """
     return read_as(
         TFRecord(compression=compression, limit=max_record_bytes), paths, storage_options

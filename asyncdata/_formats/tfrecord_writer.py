@@ -66,6 +66,9 @@ async def write_tfrecord(
     ones only when all are complete, and no crash leaves old and new ones mixed. In a store, one
     during the last step leaves a first shard that cannot be read, until the write is run again.
     With no `compression`, a suffix such as `.gz` decides, as it does for the readers.
+
+    >>> await ad.write_tfrecord(ad.from_items([b"a", b"b"]), "train", num_shards=2)
+    ['train-00000-of-00002', 'train-00001-of-00002']
     """
     checks.instance("ds", ds, Dataset)
     count = checks.integer("num_shards", num_shards, 1)

@@ -117,6 +117,10 @@ def read_webdataset(
     `split_name` replaces that rule: from a path to `(key, field)`, or None to pass it over. Links
     and macOS's `._` members are passed over. It holds two blocks of 256 kB. Damage is a
     `DataLossError`, after the whole samples before it.
+
+    >>> written = await ad.write_webdataset(ad.from_items([{"__key__": "a", "txt": b"hi"}]), "tars")
+    >>> list(ad.read_webdataset("tars/*.tar"))
+    [{'__key__': 'a', 'txt': b'hi'}]
     """
     split = at_first_dot if split_name is None else checks.function("split_name", split_name)
     format = WebDataset(split_name=split, compression=compression, limit=max_record_bytes)

@@ -47,6 +47,11 @@ async def write_jsonl(
     `part_seconds` after its first element. `progress` shows a bar, by default on a terminal.
 
     It returns the counts `rows` and `errors` and the paths `files`, of all runs under this `name`.
+
+    >>> numbers = ad.from_items(["1", "x", "3"]).map(int)
+    >>> written = await ad.write_jsonl(numbers, "out", errors="failed", progress=False)
+    >>> written.rows, written.errors, list(ad.read_jsonl("out"))
+    (2, 1, [1, 3])
     """
     return await _write(
         "write_jsonl",
@@ -79,7 +84,12 @@ async def write_parquet(
     progress: bool | None = None,
     storage_options: StorageOptions = None,
 ) -> Written:
-    """As `write_jsonl`, for dicts. All parts have the pyarrow `schema`, or else the first part's."""
+    """As `write_jsonl`, for dicts. All parts have the pyarrow `schema`, or else the first part's.
+
+    >>> written = await ad.write_parquet(ad.range(2).map(lambda i: {"id": i}), "out")
+    >>> list(ad.read_parquet("out"))
+    [{'id': 0}, {'id': 1}]
+    """
     return await _write(
         "write_parquet",
         ds,
@@ -110,7 +120,12 @@ async def write_webdataset(
     progress: bool | None = None,
     storage_options: StorageOptions = None,
 ) -> Written:
-    """As `write_jsonl`, for what `read_webdataset` gives: a `"__key__"`, and fields of bytes."""
+    """As `write_jsonl`, for what `read_webdataset` gives: a `"__key__"`, and fields of bytes.
+
+    >>> samples = ad.from_items([{"__key__": "a", "txt": b"hi", "cls": b"3"}])
+    >>> (await ad.write_webdataset(samples, "out")).rows
+    1
+    """
     return await _write(
         "write_webdataset",
         ds,

@@ -27,6 +27,10 @@ class Retry:
     each one doubles, up to 30 s. A wait lasts at least the error's `Retry-After`, up to ten minutes,
     and is lengthened at random by up to the share `jitter`. The call keeps its position and its share
     of `concurrency` meanwhile. The last error reaches the consumer.
+
+    >>> answers = iter(["busy", "7"])
+    >>> list(ad.range(1).map(lambda _: int(next(answers)), retry=ad.Retry(2, on=ValueError)))
+    [7]
     """
 
     attempts: int

@@ -22,6 +22,11 @@ class MapVectorizationOptions:
     """`enabled` turns `map(f).batch(n)` into `batch(n).map(f)`, where `f` can take a batch.
 
     With `use_choose_fastest`, both forms are timed on the first batches, and the faster is kept.
+
+    >>> rewrites = ad.OptimizationOptions(map_vectorization=ad.MapVectorizationOptions(enabled=True))
+    >>> ds = ad.range(8).map(np.sqrt).batch(4).with_options(ad.Options(optimization=rewrites))
+    >>> "map_vectorization" in ds.explain()
+    True
     """
 
     enabled: bool | None = None
@@ -46,6 +51,9 @@ class OptimizationOptions:
     `autotune_cpu_budget` is the cores that tuned calls may really use, and `autotune_ram_budget` the
     bytes that all buffers may hold, though one element always passes. By default they are this
     process's cores and half of the available memory, divided by `LOCAL_WORLD_SIZE`.
+
+    >>> budget = ad.OptimizationOptions(autotune_ram_budget=2 * 2**30)
+    >>> ds = ad.range(100).prefetch().with_options(ad.Options(optimization=budget))
     """
 
     apply_default_optimizations: bool | None = None
@@ -80,6 +88,9 @@ class FileCache:
 
     Give it to `Options`. All processes that name the folder share it. An object's version is checked
     each time that it is opened. Of data that does not fit, the same part stays from epoch to epoch.
+
+    >>> options = ad.Options(file_cache=ad.FileCache("file-cache", max_bytes=200 * 2**30))
+    >>> lines = ad.read_text("s3://bucket/corpus/").with_options(options)
     """
 
     path: str | os.PathLike[str]
@@ -99,6 +110,10 @@ class Options:
     ahead of a fast consumer; 1 is strictly lazy. With `check_replay=False`, a restore goes on even if
     an iterable that it opens again starts with other elements than it gave before the save.
     With a `file_cache`, readers keep what they fetch from stores on a local disk.
+
+    >>> ds = ad.range(3).map(str, concurrency=3).with_options(ad.Options(deterministic=False))
+    >>> sorted(ds)
+    ['0', '1', '2']
     """
 
     deterministic: bool | None = None

@@ -28,6 +28,11 @@ class ProcessPool:
     function and its `resource`, and load those again only if their pickles have changed. Several
     stages and iterators may share a pool. Its workers end with `close()`, at the end of a `with`
     block, when the pool is dropped, and with your process.
+
+    >>> with ad.ProcessPool() as pool:
+    ...     squares = ad.range(3).map(lambda x: x * x, executor=pool)
+    ...     print([list(squares) for epoch in range(2)])
+    [[0, 1, 4], [0, 1, 4]]
     """
 
     contents = ()  # For a cache's key: a pool never changes a result.

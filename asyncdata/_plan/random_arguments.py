@@ -45,6 +45,10 @@ class RandomUniform(RandomArgument):
     `map(fn, random=RandomUniform())` passes a fresh one as `fn`'s second argument, and
     `RandomUniform() < 0.1` is a predicate for `filter`. A draw depends on the seed, the epoch and
     the element's position, never on the concurrency. After a `shard`, each rank's `map` has its own.
+
+    >>> jittered = ad.range(3).map(lambda x, u: x + u, random=ad.RandomUniform(0, 0.5, seed=0))
+    >>> [round(x, 2) for x in jittered]
+    [0.31, 1.15, 2.09]
     """
 
     _purpose = "uniform"

@@ -34,6 +34,10 @@ class RateLimit:
 
     An error with the HTTP status 429 pauses all callers for its `Retry-After`, or else a second, and
     lowers the rate for a while. That call is made again, until no call has succeeded for ten minutes.
+
+    >>> limit = ad.RateLimit(calls=6_000, tokens=1_000_000, per=60, estimate=len)
+    >>> list(ad.from_items(["a", "bc"]).map(str.upper, limit=limit))
+    ['A', 'BC']
     """
 
     __slots__ = ("_estimate", "_quota", "_used")

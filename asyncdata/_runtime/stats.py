@@ -22,6 +22,11 @@ class StageStats:
 
     For a `rollout`, `lags[n]` is how many of its results were `n` updates old. `rejected` counts those
     that `keep` refused, and `dropped` and `reissued` the calls that were too late.
+
+    >>> with ad.from_items(["1", "x"]).map(int).ignore_errors().open_sync() as it:
+    ...     numbers = list(it)
+    >>> it.stats().stages[1].errors
+    1
     """
 
     name: str
@@ -59,6 +64,11 @@ class Stats:
 
     `consumer_wait` is the seconds of `elapsed` for which the consumer waited, and `loop_lag` how late
     the loop's timers were (p99). `advice` is the one change most likely to help.
+
+    >>> with ad.range(10).batch(5).open_sync() as it:
+    ...     batches = list(it)
+    >>> [(stage.name, stage.elements) for stage in it.stats().stages]
+    [('range', 10), ('batch', 2)]
     """
 
     stages: list[StageStats]

@@ -67,6 +67,10 @@ class Batcher(Generic[T, U]):
     An exception in a result's place fails that caller; one that `fn` raises, or a list of the wrong
     length, fails that batch. Entering raises an error of `resource`.
     A request cancelled before its batch starts is not computed.
+
+    >>> async with ad.Batcher(lambda xs: [x * 2 for x in xs]) as batcher:
+    ...     print(await asyncio.gather(batcher.submit(1), batcher.submit(2)))
+    [2, 4]
     """
 
     def __init__(

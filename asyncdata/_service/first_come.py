@@ -23,6 +23,11 @@ class FirstComeFirstServedTaskRunner(Runner[T]):
     Use it with `async with`, on one event loop. It reads ahead as an iterator does. A waiter that
     is cancelled takes nothing with it. After the end everyone gets `EndOfSequence`, and after an
     error in the pipeline everyone gets that error.
+
+    >>> async with ad.FirstComeFirstServedTaskRunner(ad.range(5)) as runner:
+    ...     one, other = runner.consumer(), runner.consumer()
+    ...     print(await anext(one), await anext(other), await anext(one))
+    0 1 2
     """
 
     def __init__(

@@ -35,6 +35,10 @@ class RoundRobinTaskRunner(Runner[T]):
 
     A consumer that is missing for `timeout` seconds, or has closed its iterator, gives those who wait
     a `RoundError`. After an error in the pipeline everyone gets that error.
+
+    >>> async with ad.RoundRobinTaskRunner(ad.range(4), 2) as runner:
+    ...     print(await asyncio.gather(runner.get_next(0, 0), runner.get_next(1, 0)))
+    [0, 1]
     """
 
     def __init__(

@@ -78,6 +78,15 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
 
     With `uneven="stop"`, all ranks end with the first that ends. With `"pad"`, those that have ended
     give None until all have.
+
+    >>> from asyncdata.torch import DataLoader
+    >>> loader = DataLoader(range(6), batch_size=2)
+    >>> next(iter(loader))
+    tensor([0, 1])
+    >>> resumed = DataLoader(range(6), batch_size=2)
+    >>> resumed.load_state_dict(loader.state_dict())
+    >>> list(resumed)
+    [tensor([2, 3]), tensor([4, 5])]
     """
 
     def __init__(

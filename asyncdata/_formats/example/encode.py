@@ -15,6 +15,9 @@ def encode_example(features: Mapping[str, Any]) -> bytes:
 
     Integers and bools are stored as int64, floats as float32, and `str` as UTF-8 bytes. Arrays are
     flattened. Anything else is an error that names the key.
+
+    >>> ad.parse_example()(ad.encode_example({"label": 3, "name": "cat"}))
+    {'label': array([3]), 'name': [b'cat']}
     """
     if not isinstance(features, Mapping):
         raise TypeError(f"features must be a dict, not {type(features).__name__}")

@@ -59,6 +59,10 @@ class FixedLenFeature:
 
     Numbers come as an array, and bytes as nested lists; a `shape` of `[]` gives the value itself.
     A record without it gets `default`, or is an error if there is none.
+
+    >>> parse = ad.parse_example({"box": ad.FixedLenFeature([2], "int64", default=[0, 0])})
+    >>> parse(ad.encode_example({}))
+    {'box': array([0, 0])}
     """
 
     shape: Sequence[int]
@@ -120,6 +124,9 @@ class VarLenFeature:
     """A feature with any number of values: an array, or a list of bytes; empty if it is missing.
 
     A batch has a list of those, one for each record.
+
+    >>> ad.parse_example({"ids": ad.VarLenFeature("int64")})(ad.encode_example({"ids": [4, 5, 6]}))
+    {'ids': array([4, 5, 6])}
     """
 
     dtype: str

@@ -95,5 +95,9 @@ def parse_example(
     Parsing after `batch` is many times faster. With no `features` it gives all that the record
     holds, each as an array or a list of bytes. A record that is no Example is a `DataLossError`,
     and one that does not fit `features` a `ValueError`; in a batch, that fails the batch.
+
+    >>> records = ad.range(4).map(lambda i: ad.encode_example({"label": i}))
+    >>> list(records.batch(4).map(ad.parse_example({"label": ad.FixedLenFeature([], "int64")})))
+    [{'label': array([0, 1, 2, 3])}]
     """
     return ExampleParser(checked_features("features", features))

@@ -54,6 +54,11 @@ def parse_sequence_example(
 
     The context is parsed, and fails, as by `parse_example`. A feature list comes as a batch of its
     steps would, and has none if it is missing. Given a batch of records, each list is a list of those.
+
+    >>> parse = ad.parse_sequence_example({"id": ad.FixedLenFeature([], "int64")}, {})
+    >>> context, steps = parse(ad.encode_example({"id": 7}))  # A SequenceExample with no steps.
+    >>> int(context["id"]), steps
+    (7, {})
     """
     return SequenceExampleParser(
         checked_features("context", context), checked_features("sequence", sequence)

@@ -129,6 +129,11 @@ def decode_image(
 
     Resizing is antialiased and bilinear, and an EXIF orientation is not applied. A cut file is a
     `DataLossError`, and so is a picture of more than twice `PIL.Image.MAX_IMAGE_PIXELS`.
+
+    >>> from PIL import Image
+    >>> Image.new("RGB", (500, 375)).save("a.jpg")
+    >>> ad.decode_image(224, crop="center")("a.jpg").shape
+    (224, 224, 3)
     """
     decoder = ImageDecoder(
         None if size is None else _checked_size(size),

@@ -120,6 +120,11 @@ def image_folder(path: Path, *, storage_options: StorageOptions = None) -> Datas
     Each subfolder is a class, and labels and order are those of torchvision's `ImageFolder`. The
     folder is listed now, also on a store, and all the names are held. `decode_image` reads those
     paths with the same `storage_options`.
+
+    >>> Path("pets/cat").mkdir(parents=True)
+    >>> Path("pets/cat/tom.jpg").touch()
+    >>> list(ad.image_folder("pets"))
+    [{'path': 'pets/cat/tom.jpg', 'label': 0, 'class_name': 'cat'}]
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a folder, not {type(path).__name__}")

@@ -179,6 +179,11 @@ def read_parquet(
     `[("score", ">", 3)]`. Only the `columns` named are fetched, and only the row groups and folders
     that can match. With `numpy`, lists of numbers come as NumPy arrays. A corrupt row group is a
     `DataLossError`, and reading goes on with the next.
+
+    >>> import pyarrow as pa, pyarrow.parquet as pq
+    >>> pq.write_table(pa.table({"id": [1, 2], "score": [5, 1]}), "a.parquet")
+    >>> list(ad.read_parquet("a.parquet", columns=["id"], filters=[("score", ">", 3)]))
+    [{'id': 1}]
     """
     check_installed("pyarrow", "parquet")
     if columns is not None:

@@ -40,6 +40,9 @@ def read_tfds(
     blocks while it reads the dataset's description. With `decode=False`, images stay encoded and
     features of other types come as they are stored. Damage is a `DataLossError`, as in `read_tfrecord`.
     It streams, with a buffer for each open file, unless `try_autocache` keeps a split of up to 250 MB.
+
+    >>> sorted(await ad.read_tfds("scenes/small:1.9.0", "train[:80%]").first())
+    ['caption', 'id', 'meta', 'objects', 'photo']
     """
     storage = Storage(storage_options)
     config = checks.optional_instance("read_config", read_config, ReadConfig) or ReadConfig()

@@ -22,7 +22,10 @@ _DEFAULT_CYCLE = Default(16)
 
 @dataclass(frozen=True)
 class InputContext:
-    """Which of several input pipelines this is. Each reads its own subset of the files."""
+    """Which of several input pipelines this is. Each reads its own subset of the files.
+
+    >>> config = ad.ReadConfig(input_context=ad.InputContext(num_input_pipelines=8, input_pipeline_id=3))
+    """
 
     num_input_pipelines: int = 1
     input_pipeline_id: int = 0
@@ -48,6 +51,8 @@ class ReadConfig:
     if its files are not shuffled. The two `shuffle_` fields govern `shuffle_files`. The interleave
     lengths set the order. `input_context` picks this worker's files, after
     `experimental_interleave_sort_fn` has rearranged the list of `{"file", "skip", "take"}`.
+
+    >>> config = ad.ReadConfig(shuffle_seed=0, interleave_cycle_length=4)
     """
 
     options: Options | None

@@ -40,6 +40,10 @@ def even_splits(split: Split, n: int, *, drop_remainder: bool = False) -> list[S
     """`n` disjoint splits for `read_tfds`, each a consecutive part of every term of `split`.
 
     The first parts get one more example where it does not divide, unless that remainder is dropped.
+
+    >>> parts = ad.even_splits("train", 2)
+    >>> [len(list(ad.read_tfds("scenes/small:1.9.0", part))) for part in parts]
+    [2, 2]
     """
     checked_split(split)
     checks.flag("drop_remainder", drop_remainder)

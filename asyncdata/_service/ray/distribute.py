@@ -160,6 +160,9 @@ def distribute(
     It holds two chunks of 4 MB for each. A lost worker's work is redone, so that every element arrives
     once; where that cannot be done, the loss is a `WorkerDiedError`. Its iterator can be saved, and
     restored with any number of `workers`.
+
+    >>> sorted(ad.distribute(ad.range(4).map(lambda x: x * x), workers=2))
+    [0, 1, 4, 9]
     """
     refuse_rollout(checks.instance("ds", ds, Dataset)._node, "distribute")
     checks.one_of("sharding", sharding, ("dynamic", "static", "off"))

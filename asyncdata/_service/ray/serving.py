@@ -92,6 +92,10 @@ async def serve(
 
     With `num_consumers` that is a `RoundRobinTaskRunner`, and otherwise a first-come one, with their
     order, memory and errors. A reader that is left over at the end gets a `WorkerDiedError`.
+
+    >>> async with ad.serve(ad.range(2), "rounds", num_consumers=1):
+    ...     print(await ad.connect("rounds", consumer_index=0).to_list())
+    [0, 1]
     """
     refuse_rollout(checks.instance("ds", ds, Dataset)._node, "serve")
     checks.instance("name", name, str)
@@ -175,6 +179,10 @@ def connect(name: str, *, consumer_index: int | None = None) -> Dataset[Any]:
 
     A round-robin server needs a `consumer_index`. What an iterator has read ahead is gone when it is
     closed early, unless `max_read_ahead=1`. A lost server is a `WorkerDiedError`.
+
+    >>> async with ad.serve(ad.range(3), "numbers"):
+    ...     print(await ad.connect("numbers").to_list())
+    [0, 1, 2]
     """
     check_installed("ray", "ray")
     index = checks.optional_integer("consumer_index", consumer_index, 0)
