@@ -6,7 +6,7 @@ OLDEST := $(VENV)-oldest
 AZURITE := .venv-azurite
 JOBS ?= -n 2
 
-.PHONY: demo test test-neighbours test-devices test-oldest test-install soak lint format bench clean
+.PHONY: demo test test-neighbours test-devices test-oldest test-install soak docs lint format bench clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/train_digits.py
@@ -46,6 +46,11 @@ soak: $(VENV)/.test
 		tests/ops/test_rollout_properties.py $(ARGS)
 	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -q --timeout 0 tests/optimizer/test_random_pipelines.py
 
+# Writes build/site. A broken link or anchor is an error.
+docs: $(VENV)/.docs
+	$(BIN)/python scripts/write_reference.py
+	$(BIN)/sphinx-build -q -E -W --keep-going -c docs . build/site
+
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -75,7 +80,7 @@ bench: $(VENV)/.test $(NEIGHBOURS)/.installed
 	$(if $(ARGS),,$(BIN)/python bench/rate_limits.py)
 
 clean:
-	rm -rf $(VENV) $(NEIGHBOURS) $(OLDEST) $(AZURITE) bench/.work
+	rm -rf $(VENV) $(NEIGHBOURS) $(OLDEST) $(AZURITE) bench/.work build
 
 $(BIN)/python $(NEIGHBOURS)/bin/python $(OLDEST)/bin/python: %/bin/python:
 	$(PYTHON) -m venv $*
@@ -84,7 +89,7 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.test $(VENV)/.lint $(VENV)/.docs: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[$*]'
 	touch $@
 

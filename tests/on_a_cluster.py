@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 import pytest
+from doc_examples import NEED_RAY, PAGE_FOR_RAY, check_examples, run_page
 from helpers import outcomes, take
 from ray_on_loopback import loopback_only
 
@@ -35,6 +36,13 @@ def cluster():
         finally:
             ray.shutdown()
             cluster.shutdown()
+
+
+def test_the_examples_in_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_page(PAGE_FOR_RAY)
+    for name in NEED_RAY:
+        check_examples(getattr(ad, name))
 
 
 class Gate:

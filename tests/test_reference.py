@@ -1,6 +1,6 @@
 import pytest
 import write_reference as reference
-from docstring_examples import NEED_A_FRAMEWORK, NEED_RAY, check_examples
+from doc_examples import NEED_A_FRAMEWORK, NEED_RAY, check_examples
 from helpers import DATA
 
 import asyncdata as ad

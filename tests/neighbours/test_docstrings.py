@@ -1,5 +1,5 @@
 import pytest
-from docstring_examples import NEED_A_FRAMEWORK, check_examples
+from doc_examples import NEED_A_FRAMEWORK, check_examples
 
 import asyncdata as ad
 from asyncdata.torch import DataLoader
