@@ -42,7 +42,7 @@ async def hundredths():
 
 
 SPARSE = {
-    "unbatch": lambda ds: ds.map(lambda x: [x] * is_hundredth(x), executor="inline").unbatch(),
+    "unbatch": lambda ds: ds.map(lambda x: [x] * (x % 100 == 0), executor="inline").unbatch(),
     "flat_map": lambda ds: ds.flat_map(if_hundredth),
     "transform": lambda ds: ds.transform(hundredths),
     "filter": lambda ds: ds.filter(is_hundredth),
