@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from itertools import islice
 from time import perf_counter
@@ -302,7 +302,13 @@ class Stage(Generic[N]):
         self.close(pending)
         await wait_for_closing(pending)
 
+    def _rewind_held(self, held: Collection[Any]) -> Saved | None:
+        """Its own state from before it made these outputs early, if it can make them again."""
+        return None
+
     def save(self) -> Saved:
+        if self.held and (own := self._rewind_held(self.held)):
+            return {"position": self.position, "held": [], "ended": False, **own}
         saved = {"position": self.position, "held": list(self.held or ()), "ended": self.ended}
         if self.open_failures:
             self._save_open_failures(saved, self.open_failures)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -69,18 +69,9 @@ class UnaryStage(Stage[U]):
     def _has_effects(self) -> bool:
         return any(node.has_effects for node in self.node.walk())
 
-    def save(self) -> Saved:
-        """Outputs beyond those that were asked for are made again, if they can be."""
-        held = self.held
+    def _rewind_held(self, held: Collection[Any]) -> Saved | None:
         can_rewind = self.drops and not self.open_failures and self.position >= self.earliest
-        if (
-            held
-            and can_rewind
-            and Failure not in map(type, held)
-            and (own := self._rewind(len(held)))
-        ):
-            return {"position": self.position, "held": [], "ended": False, **own}
-        return super().save()
+        return self._rewind(len(held)) if can_rewind and Failure not in map(type, held) else None
 
     def end_early(self) -> None:
         """Ends the stage, and stops its input now so that nothing more is read ahead."""
