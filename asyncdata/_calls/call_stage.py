@@ -183,8 +183,8 @@ class CallStage(UnaryStage[C]):
                 queue.signal.results_to_skip = min(
                     self.needed - finished - queue.workers, len(queue.waiting) // 2
                 )
-            elif self.function.profile.cost >= LINGER / 4:  # Cheaper results gather by time.
-                queue.signal.results_to_skip = self.needed
+            elif self._feeder is None and self.function.profile.cost >= LINGER / 4:
+                queue.signal.results_to_skip = self.needed  # Cheaper results gather by time.
             else:
                 queue.signal.results_to_skip = 0
             cheap = 0 < self.function.profile.cost < LINGER / 4

@@ -448,3 +448,34 @@ async def test_a_call_that_hangs_holds_back_no_full_batch_and_no_error(fails):
             release.set()
     finally:
         release.set()
+
+
+async def test_a_result_that_is_being_put_away_does_not_wait_for_the_next_call():
+    measuring, measured, release = (threading.Event() for _ in range(3))
+
+    class Result:
+        @property
+        def nbytes(self):
+            measuring.set()
+            measured.wait()
+            return 1
+
+    def work(x):
+        time.sleep(0.001)
+        if x == 4:
+            release.wait()
+        return Result() if x == 3 else x
+
+    ds = ad.range(10).map(work, concurrency=1, buffer_size=4, executor="thread")
+    async with ds.with_options(LAZY).open() as it:
+        try:
+            await take(it, 3)
+            await until(measuring.is_set)
+            fourth = asyncio.ensure_future(anext(it))
+            await turns()
+            measured.set()
+            await until(fourth.done)
+            assert isinstance(fourth.result(), Result)
+        finally:
+            measured.set()
+            release.set()
