@@ -30,6 +30,7 @@ class Keyed(CallNode):
 @runs(Keyed)
 class KeyedStage(CallStage[Keyed]):
     uses_inputs = True
+    needs_an_input_each = True
 
     def _outputs(self, inputs: list[Any], results: list[Any]) -> list[Any]:
         return list(zip(results, inputs, strict=True))

@@ -32,6 +32,7 @@ class ScanStage(CallStage[Scan]):
     """Each result carries its state, so that a save during a call still finds a matching pair."""
 
     reissues_calls = False  # Later calls have gone on from the state before it.
+    needs_an_input_each = True
 
     def _setup(self, node: Scan) -> None:
         self._latest = self._passed_on = copy.deepcopy(node.initial)

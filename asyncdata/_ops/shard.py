@@ -75,6 +75,7 @@ def _warn_of_empty(run: Run, shards: int, index: int) -> None:
 @runs(Shard)
 class ShardStage(UnaryStage[Shard]):
     kept = ("seen", "unconfirmed")
+    needs_an_input_each = True
     keeps_positions = True
 
     def _input_context(self) -> Context:

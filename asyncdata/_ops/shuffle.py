@@ -47,6 +47,7 @@ class ShuffleStage(UnaryStage[Shuffle]):
     """Each arrival fills the buffer's last slot, and takes the place of the element drawn."""
 
     kept = ("buffer", "drawn", "key")
+    needs_an_input_each = True
 
     def _setup(self, node: Shuffle) -> None:
         self.buffer: list[Any] = []

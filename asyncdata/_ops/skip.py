@@ -45,6 +45,7 @@ class Skip(Positional):
 @runs(Skip)
 class SkipStage(UnaryStage[Skip]):
     kept = ("left",)
+    needs_an_input_each = True
     keeps_positions = True
 
     def _setup(self, node: Skip) -> None:

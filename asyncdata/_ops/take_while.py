@@ -47,6 +47,8 @@ class TakeWhile(UnaryNode):
 
 @runs(TakeWhile)
 class TakeWhileStage(ReshapingStage[TakeWhile]):
+    needs_an_input_each = True
+
     def _feed_many(self, elements: list[Any]) -> None:
         taken = [element for _, element in takewhile(itemgetter(0), elements)]
         self.hold(taken)

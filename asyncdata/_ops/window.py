@@ -33,6 +33,7 @@ class Window(UnaryNode):
 @runs(Window)
 class WindowStage(UnaryStage[Window]):
     kept = ("waiting", "gap")
+    needs_an_input_each = True
 
     def _setup(self, node: Window) -> None:
         self.waiting: list[Any] = []

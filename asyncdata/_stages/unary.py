@@ -22,6 +22,7 @@ _READ_SECONDS = 0.01  # Of the input's time, for one such read. So a slow input 
 
 class UnaryStage(Stage[U]):
     drops = False  # Whether an input may give no output.
+    needs_an_input_each = False  # Whether each output takes at least one, but no fixed number.
     waiting: Sequence[Any] = ()  # Read from the input, and not used yet.
     _counted_from = (0, 0)  # The inputs used and outputs made, before the recent ones.
 
@@ -41,9 +42,10 @@ class UnaryStage(Stage[U]):
 
     def expect(self, count: int, is_exact: bool = True) -> None:
         self.horizon = self.position + count
-        if each := 1 if self.drops else self.node.inputs_per_output:
+        is_bound = self.drops or self.needs_an_input_each
+        if each := 1 if is_bound else self.node.inputs_per_output:
             needed = max(0, each * count - self._inputs_in_hand())
-            self.input.expect(needed, is_exact and not self.drops)
+            self.input.expect(needed, is_exact and not is_bound)
 
     def inputs_for(self, n: int) -> int:
         """For a stage that `drops`: how many inputs to read for `n` outputs, by the recent ratio.

@@ -112,6 +112,36 @@ async def test_before_a_take_no_call_is_made_that_it_does_not_need(filters):
     assert called == list(range(1901))
 
 
+BETWEEN = {
+    "skip": lambda ds: ds.skip(2),
+    "shard": lambda ds: ds.shard(2, 0),
+    "shuffle": lambda ds: ds.shuffle(2, seed=0),
+    "scan": lambda ds: ds.scan(0, lambda state, x: (state, x)),
+    "unique": lambda ds: ds.unique(hundreds),
+    "take_while": lambda ds: ds.take_while(lambda _: True),
+    "window": lambda ds: ds.window(2),
+    "group_by_window": lambda ds: ds.group_by_window(lambda _: 0, 2),
+    "cache": lambda ds: ds.cache(),
+}
+
+
+@virtual
+@pytest.mark.parametrize("name", BETWEEN)
+async def test_nor_with_another_stage_in_between(name):
+    async def calls(options):
+        called = []
+
+        async def noted(x):
+            called.append(x)
+            return x
+
+        ds = BETWEEN[name](ad.range(100_000).map(noted).filter(is_hundredth))
+        assert len(await ds.take(5).with_options(options).to_list()) == 5
+        return len(called)
+
+    assert await calls(ad.Options()) == await calls(LAZY)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_live_weights_pick_as_a_fresh_running_sum_would(seed):
     rng = random.Random(seed)

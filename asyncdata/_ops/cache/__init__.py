@@ -42,6 +42,8 @@ class CacheStage(UnaryStage[Cache]):
     wrote them, and a position in them can be found again after the cache has gone.
     """
 
+    needs_an_input_each = True
+
     def _input_context(self) -> Context:
         return self.ctx.replace(epoch=0, path=(), shares=(), in_order=True)
 
