@@ -10,7 +10,7 @@ from asyncdata._plan.bases import Positional
 from asyncdata._plan.node import INFINITE, Cardinality, Node, plan_node
 from asyncdata._plan.seeking import Saved, moved_on
 from asyncdata._runtime.context import Context
-from asyncdata._stages.stage import runs
+from asyncdata._stages.stage import NO_END, runs
 from asyncdata._stages.unary import UnaryStage
 
 
@@ -57,17 +57,20 @@ class TakeStage(UnaryStage[Take]):
     def _setup(self, node: Take) -> None:
         self.left = node.count
         self.ended = node.count == 0
+        self._is_exact = True  # Until an error goes uncounted, since more of those may follow.
 
     async def _read(self, n: int) -> list[Any]:
         if self.left < 0:
             return await self.input.read(n)
-        self.input.expect(min(self.left, max(n, self.horizon - self.position)))
+        self.input.expect(min(self.left, max(n, self.horizon - self.position)), self._is_exact)
         try:
             items = await self.input.read(min(n, self.left))
         except Failure as failure:
             if failure.occupies_position:
                 self.ctx.run.dropped(failure)  # A call made again would be counted again.
                 self._use(1)
+            else:
+                self._is_exact = False
             raise
         self._use(len(items))
         return items
@@ -75,8 +78,8 @@ class TakeStage(UnaryStage[Take]):
     def expect(self, count: int, is_exact: bool = True) -> None:
         if self.left < 0:
             self.input.expect(count, is_exact)
-        elif is_exact:
-            self.horizon = self.position + count
+        else:
+            self.horizon = self.position + count if is_exact else NO_END
 
     def _use(self, count: int) -> None:
         self.left -= count

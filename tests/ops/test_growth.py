@@ -303,13 +303,26 @@ async def test_it_still_opens_early_those_that_a_take_will_reach():
         assert len(files.opened) >= 20
 
 
-@virtual
-async def test_errors_that_a_take_does_not_count_leave_the_calls_concurrent():
-    async def mostly_fails(x):
-        await asyncio.sleep(1)
-        return 1 // (x % 50 == 49)
+async def a_second_later(x):
+    await asyncio.sleep(1)
+    return x
 
-    ds = ad.range(100).repeat().map(mostly_fails, concurrency=50).ignore_errors().take(4)
+
+async def mostly_fails(x):
+    return 1 // (x % 50 == 49)
+
+
+WITH_ERRORS = {
+    "ignored before": lambda ds: ds.map(mostly_fails).ignore_errors().take(4),
+    "ignored after": lambda ds: ds.map(mostly_fails).take(4).ignore_errors(),
+    "between takes": lambda ds: ds.take(1000).map(mostly_fails).ignore_errors().take(4),
+}
+
+
+@virtual
+@pytest.mark.parametrize("name", WITH_ERRORS)
+async def test_errors_that_a_take_does_not_count_leave_the_calls_concurrent(name):
+    ds = WITH_ERRORS[name](ad.range(100).repeat().map(a_second_later, concurrency=50))
     start = asyncio.get_running_loop().time()
     assert await ds.to_list() == [1] * 4
     assert asyncio.get_running_loop().time() - start < 10
