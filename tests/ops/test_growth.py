@@ -112,6 +112,36 @@ async def test_before_a_take_no_call_is_made_that_it_does_not_need(filters):
     assert called == list(range(1901))
 
 
+BETWEEN = {
+    "skip": lambda ds: ds.skip(2),
+    "shard": lambda ds: ds.shard(2, 0),
+    "shuffle": lambda ds: ds.shuffle(2, seed=0),
+    "scan": lambda ds: ds.scan(0, lambda state, x: (state, x)),
+    "unique": lambda ds: ds.unique(hundreds),
+    "take_while": lambda ds: ds.take_while(lambda _: True),
+    "window": lambda ds: ds.window(2),
+    "group_by_window": lambda ds: ds.group_by_window(lambda _: 0, 2),
+    "cache": lambda ds: ds.cache(),
+}
+
+
+@virtual
+@pytest.mark.parametrize("name", BETWEEN)
+async def test_nor_with_another_stage_in_between(name):
+    async def calls(options):
+        called = []
+
+        async def noted(x):
+            called.append(x)
+            return x
+
+        ds = BETWEEN[name](ad.range(100_000).map(noted).filter(is_hundredth))
+        assert len(await ds.take(5).with_options(options).to_list()) == 5
+        return len(called)
+
+    assert await calls(ad.Options()) == await calls(LAZY)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_live_weights_pick_as_a_fresh_running_sum_would(seed):
     rng = random.Random(seed)
@@ -273,13 +303,26 @@ async def test_it_still_opens_early_those_that_a_take_will_reach():
         assert len(files.opened) >= 20
 
 
-@virtual
-async def test_errors_that_a_take_does_not_count_leave_the_calls_concurrent():
-    async def mostly_fails(x):
-        await asyncio.sleep(1)
-        return 1 // (x % 50 == 49)
+async def a_second_later(x):
+    await asyncio.sleep(1)
+    return x
 
-    ds = ad.range(100).repeat().map(mostly_fails, concurrency=50).ignore_errors().take(4)
+
+async def mostly_fails(x):
+    return 1 // (x % 50 == 49)
+
+
+WITH_ERRORS = {
+    "ignored before": lambda ds: ds.map(mostly_fails).ignore_errors().take(4),
+    "ignored after": lambda ds: ds.map(mostly_fails).take(4).ignore_errors(),
+    "between takes": lambda ds: ds.take(1000).map(mostly_fails).ignore_errors().take(4),
+}
+
+
+@virtual
+@pytest.mark.parametrize("name", WITH_ERRORS)
+async def test_errors_that_a_take_does_not_count_leave_the_calls_concurrent(name):
+    ds = WITH_ERRORS[name](ad.range(100).repeat().map(a_second_later, concurrency=50))
     start = asyncio.get_running_loop().time()
     assert await ds.to_list() == [1] * 4
     assert asyncio.get_running_loop().time() - start < 10
