@@ -12,7 +12,7 @@ def requirements():
     project = tomllib.loads(PYPROJECT.read_text())["project"]
     found = list(project["dependencies"])
     for extra, listed in project["optional-dependencies"].items():
-        if not extra.startswith(("test", "lint")):
+        if not extra.startswith(("test", "lint", "docs")):
             found += listed
     return found
 
