@@ -9,11 +9,15 @@ import weakref
 
 import numpy as np
 import pytest
+from free_threading import FREE_THREADED
 
 import asyncdata as ad
 from asyncdata._elements.sizes import size_of
 
-pytestmark = pytest.mark.one_loop
+pytestmark = [
+    pytest.mark.one_loop,
+    pytest.mark.skipif(FREE_THREADED, reason="an object outlives its use while its thread idles"),
+]
 
 LARGE, BUDGET = 100_000, 1_600_000
 OPTIONS = ad.Options(optimization=ad.OptimizationOptions(autotune_ram_budget=BUDGET))
