@@ -6,6 +6,7 @@ import sys
 import textwrap
 import threading
 from contextlib import contextmanager, suppress
+from multiprocessing import resource_tracker
 from pathlib import Path
 
 import numpy as np
@@ -126,7 +127,9 @@ def children():
     for file in found:
         with suppress(OSError):  # A thread has just ended.
             pids += map(int, file.read_text().split())
-    return pids
+    # Python starts that one for whoever first spawns a process, as torch does, and keeps it.
+    tracker = getattr(resource_tracker._resource_tracker, "_pid", None)
+    return [pid for pid in pids if pid != tracker]
 
 
 def leftovers():
