@@ -66,7 +66,7 @@ def decode_pillow(jpeg):
     return tf.numpy_function(w.decode_resize, [jpeg], tf.uint8, stateful=False)
 
 
-def jpeg(kind, decode, data):
+def jpeg(kind, data):
     paths, features = w.files(data, kind), {"image": tf.io.FixedLenFeature([], tf.string)}
     if kind == "jpeg":
         ds, read = Dataset.from_tensor_slices(paths), tf.io.read_file
@@ -76,7 +76,7 @@ def jpeg(kind, decode, data):
         def read(record):
             return tf.io.parse_single_example(record, features)["image"]
 
-    ds = ds.map(lambda x: decode(read(x)), num_parallel_calls=AUTO)
+    ds = ds.map(lambda x: decode_pillow(read(x)), num_parallel_calls=AUTO)
     return w.Job(numpy(ds.batch(w.JPEG_BATCH).prefetch(AUTO)), w.JPEG_N)
 
 
@@ -156,7 +156,7 @@ TABLE = {
     "small_chain_vectorised": {
         "fused_one_thread": partial(small_chain, fuse=True, vectorised=True, n=w.CHAIN_N)
     },
-    **{kind: {"pillow": partial(jpeg, kind, decode_pillow)} for kind in ("jpeg", "jpeg_tfrecord")},
+    **{kind: {"pillow": partial(jpeg, kind)} for kind in ("jpeg", "jpeg_tfrecord")},
     **{
         name: {"antialias": partial(cropped, spec, True), "aliased": partial(cropped, spec, False)}
         for name, spec in photos.WORKLOADS.items()

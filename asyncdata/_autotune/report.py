@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from asyncdata._autotune.advice import ConsumerTimes as ConsumerTimes
-from asyncdata._autotune.advice import Found, advice
+from asyncdata._autotune.advice import ConsumerTimes, Found, advice
 from asyncdata._autotune.readings import workers
 from asyncdata._calls.profile import CallProfile, LimitWaits
 from asyncdata._runtime.meter import RolloutCounts, SourceCounts, StepCounts

@@ -16,8 +16,6 @@ from asyncdata._elements.sizes import SMALL, size_runs
 from asyncdata._runtime.place import Setting
 from asyncdata._runtime.signal import Signal, ThreadSignal
 
-SMALL_RESULT = SMALL  # Bytes, up to which results do not count against the budget of a job.
-
 
 class JobQueue:
     """Workers on any thread use it. Each takes jobs until none is left, to save hand-offs."""
@@ -62,7 +60,7 @@ class JobQueue:
         if self.closed:
             return 0
         count, size = len(job.inputs), self._meter.element_bytes
-        if count == 1 or retry or size <= SMALL_RESULT:
+        if count == 1 or retry or size <= SMALL:
             return count
         fitting = max(1, self._run.read_limit(self.function.stage.place) // size)
         return max(0, fitting - (len(job.results) - job.taken))

@@ -11,10 +11,10 @@ from asyncdata._calls.awaitables import is_awaitable
 from asyncdata._calls.call_loop import NOTHING, call_and_watch_size
 from asyncdata._calls.function import FETCH_SECONDS
 from asyncdata._calls.job import Job, part
-from asyncdata._calls.job_queue import SMALL_RESULT, JobQueue
+from asyncdata._calls.job_queue import JobQueue
 from asyncdata._calls.profile import CHEAP_CALL, CHEAP_LONE_CALL
 from asyncdata._elements.batch_arrays import LARGE
-from asyncdata._elements.sizes import quick_sizer, size_of
+from asyncdata._elements.sizes import SMALL, quick_sizer, size_of
 from asyncdata._plan.call_spec import PureFunction
 from asyncdata._runtime.signal import ThreadSignal
 
@@ -33,7 +33,7 @@ class Slicer:
         arguments = (function.fn, inputs, job.results, plain_type, signal)
         if quick_size is None:
             return function.profile.call_each(*arguments)
-        largest = 2 * max(function.meter.element_bytes, SMALL_RESULT)
+        largest = 2 * max(function.meter.element_bytes, SMALL)
         return call_and_watch_size(
             *arguments, perf_counter() + 2 * function.slice, quick_size, largest
         )

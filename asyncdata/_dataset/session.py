@@ -10,8 +10,9 @@ from functools import cached_property, partial
 from time import perf_counter
 from typing import Any
 
+from asyncdata._autotune.advice import ConsumerTimes
 from asyncdata._autotune.driver import Driver
-from asyncdata._autotune.report import ConsumerTimes, snapshot
+from asyncdata._autotune.report import snapshot
 from asyncdata._base.errors import Failure, StateError, logger
 from asyncdata._dataset.extension import is_extendable
 from asyncdata._dataset.rollouts import final_rollout

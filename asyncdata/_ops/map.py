@@ -14,10 +14,9 @@ from asyncdata._calls.call_stage import CallStage
 from asyncdata._calls.function import Wrapped
 from asyncdata._calls.getitems import has_getitems
 from asyncdata._calls.job import Call
-from asyncdata._calls.job_queue import SMALL_RESULT
 from asyncdata._calls.latest_calls import LatestCalls
 from asyncdata._elements.batch_arrays import BatchArrays
-from asyncdata._elements.sizes import size_of
+from asyncdata._elements.sizes import SMALL, size_of
 from asyncdata._plan.bases import CallNode
 from asyncdata._plan.call_spec import for_stage
 from asyncdata._plan.identity import entry_text, setting
@@ -136,7 +135,7 @@ class MapStage(CallStage[Map]):
 
     def _prepare(self, position: int, elements: list[Any]) -> list[Any]:
         if self._may_call_again:
-            worthwhile = position < _FIRST_INPUTS or self.meter.element_bytes > SMALL_RESULT
+            worthwhile = position < _FIRST_INPUTS or self.meter.element_bytes > SMALL
             if worthwhile and type(elements[0]) in (int, str):
                 self._inputs.add(elements, size_of(elements[-1]))
             else:

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any, Final, NamedTuple
 
-from asyncdata._autotune.report import ConsumerTimes, snapshot
+from asyncdata._autotune.advice import ConsumerTimes
+from asyncdata._autotune.report import snapshot
 from asyncdata._dataset.async_iterator import AsyncDatasetIterator
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.session import Session
