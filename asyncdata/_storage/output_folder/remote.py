@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any, BinaryIO, TypeVar
 
+from asyncdata._base.extras import require
 from asyncdata._storage.faults import Fault
 from asyncdata._storage.output_folder.base import BLOCK, OutputFolder
 from asyncdata._storage.requests import OffLoop, Remote, Requests
@@ -78,8 +79,7 @@ class RemoteFolder(OutputFolder):
         return created
 
     async def _put_if_absent(self, data: bytes, client: Any, key: str) -> bool:
-        from obstore import exceptions
-
+        exceptions = require("obstore.exceptions", "cloud")
         try:
             await client.put_async(key, data, mode="create", use_multipart=False)
         except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
