@@ -10,7 +10,7 @@ from asyncdata._dataset.dataset import Dataset
 from asyncdata._elements import nest
 from asyncdata._ops.batch import Batch
 
-_BATCHING = ("batch", "padded_batch", "rebatch", "bucket_by_sequence_length")
+_BATCHING = ("batch", "padded_batch", "batch_by_size", "rebatch", "bucket_by_sequence_length")
 
 
 async def delivers_batches(ds: Dataset[Any]) -> bool:

@@ -78,6 +78,7 @@ def test_the_users_own_pipeline_and_its_names_stay_text(bench, tmp_path, tail):
         "batch(3).map(lambda b: [b, b])",
         "map(lambda x: np.ones(2)).batch(3, collate=list)",
         "batch(3).map(lambda b: print(b) or b)",
+        "map(lambda x: np.ones(2)).batch_by_size(6)",
     ],
 )
 def test_examples_are_counted_in_any_form_of_batch_and_prints_stay_out(chain, tmp_path, capsys):
