@@ -51,7 +51,7 @@ def _secrets_of_request(error: BaseException) -> Iterator[str]:
             headers: Mapping[str, str] = getattr(each, name).headers
             for header, value in headers.items():
                 if _SECRET_NAME.search(header):
-                    yield value.split()[-1]
+                    yield from value.split()[-1:]  # Without a scheme, such as "Bearer".
 
 
 def _without(secrets: list[str], text: str) -> str:

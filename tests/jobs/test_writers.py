@@ -390,6 +390,16 @@ async def test_a_secret_is_hidden_however_it_is_written(tmp_path, monkeypatch, s
     assert {each["error"] for each in found} == {"KeyError: '***'"}
 
 
+async def test_a_key_in_a_header_is_hidden_after_an_empty_header(tmp_path):
+    def ask(_):
+        headers = {"Cookie": "", "X-Api-Key": "header-secret"}
+        request = httpx.Request("GET", "http://127.0.0.1/", headers=headers)
+        raise httpx.RequestError("header-secret was refused", request=request)
+
+    await ad.write_jsonl(ad.range(1).map(ask), tmp_path / "out", errors=tmp_path / "errors")
+    assert lines(tmp_path / "errors")[0]["error"] == "RequestError: *** was refused"
+
+
 @pytest.mark.parametrize(
     ("errors", "warns"), [("out/e", True), ("out/__e", False), ("out2", False)]
 )
