@@ -31,6 +31,8 @@ U = TypeVar("U")
 Results: TypeAlias = Sequence[U | BaseException] | Awaitable[Sequence[U | BaseException]]
 
 _BUSY = 0.7  # Of the time.
+_FULL = 0.9  # Of `max_size`, on average.
+_KEEPS_UP = "the batcher keeps up with its callers"
 
 
 @dataclass(frozen=True)
@@ -92,12 +94,14 @@ class Batcher(Generic[T, U]):
         self._cost = None if cost is None else sync_function("cost", cost)
         self._max_pending = checks.integer("max_pending", max_pending, 1)
         self._requests = RequestQueue(OrderedDict(), [])
-        sizes = (checks.integer("max_size", max_size, 1),)
+        self._max_size = checks.integer("max_size", max_size, 1)
         wait = checks.non_negative("max_wait", max_wait)
         kind: Callable[..., Batch] = Batch
         if max_cost is not None:
             kind = partial(BatchByCost, max_cost=checks.positive("max_cost", max_cost))
-        batches = kind(self._requests, sizes, False, list, wait, came_at=attrgetter("came_at"))
+        batches = kind(
+            self._requests, (self._max_size,), False, list, wait, came_at=attrgetter("came_at")
+        )
         calls = checks.concurrency(checks.integer("concurrency", concurrency, 1), executor)
         # No more batches than calls, so that requests go on gathering while all are busy.
         call = CallSpec(fn, executor, resource=resource, timeout=timeout)
@@ -108,7 +112,7 @@ class Batcher(Generic[T, U]):
         self._fault: BaseException | None = None
         self._last_error: Exception | None = None
         self._refused = 0
-        self._backlog = sizes[0] * (concurrency + 1)  # Every call is busy, and a batch waits.
+        self._backlog = self._max_size * (concurrency + 1)  # A batch in each call, and one more.
 
     async def __aenter__(self) -> Self:
         if self._iterator._session.started:
@@ -173,26 +177,34 @@ class Batcher(Generic[T, U]):
     def stats(self) -> BatcherStats:
         """The statistics of its three stages: requests, batches and calls."""
         stats = self._iterator.stats()
-        calls, keeps_up = stats.stages[-1], False
-        if self._refused:
-            advice = f"it has refused {self._refused:,} so far: raise max_pending or concurrency"
-        elif len(self._pending) > self._backlog:
-            advice = f"{len(self._pending):,} requests wait: raise max_size or concurrency"
-        elif calls.wall_time > _BUSY * calls.concurrency * stats.elapsed:
-            advice = f"{calls.name} is rarely free: raise max_size or concurrency"
-        else:
-            advice, keeps_up = "the batcher keeps up with its callers", True
-        waits, mean_size = [0.0], 0.0
+        calls, waits, mean_size = stats.stages[-1], [0.0], 0.0
         if self._serving is not None and (stage := self._calls).admitted:
             waits, mean_size = sorted(stage.queue_waits), stage.requests / stage.admitted
+        is_busy = calls.wall_time > _BUSY * calls.concurrency * stats.elapsed
+        advice = self._advice(calls.name, is_busy, mean_size)
+        bottleneck = None if advice == _KEEPS_UP else calls
         return BatcherStats(
-            **vars(replace(stats, bottleneck=None if keeps_up else calls, advice=advice)),
+            **vars(replace(stats, bottleneck=bottleneck, advice=advice)),
             pending=sum(not answer.done() for answer in list(self._pending)),
             refused=self._refused,
             queue_wait_p50=waits[len(waits) // 2],
             queue_wait_p99=waits[len(waits) * 99 // 100],
             mean_batch_size=mean_size,
         )
+
+    def _advice(self, name: str, is_busy: bool, mean_size: float) -> str:
+        """It names a limit on batches only if that may be what closes them."""
+        is_full = mean_size > _FULL * self._max_size
+        limit = "max_size" if is_full or self._cost is None else "max_cost"
+        if self._refused:
+            return f"it has refused {self._refused:,} so far: raise max_pending or concurrency"
+        if len(self._pending) > self._backlog:
+            return f"{len(self._pending):,} requests wait: raise {limit} or concurrency"
+        if not is_busy:
+            return _KEEPS_UP
+        if is_full or self._cost is not None:
+            return f"{name} is rarely free: raise {limit} or concurrency"
+        return f"{name} is rarely free: raise concurrency"
 
     async def _serve(self) -> None:
         while True:
