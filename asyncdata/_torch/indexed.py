@@ -22,7 +22,7 @@ from asyncdata._torch.order import Indices, Order, length_of
 from asyncdata._torch.passes import END, Pass, Reader, Resume
 from asyncdata._torch.ranks import current_ranks
 from asyncdata._torch.state import LoaderState
-from asyncdata._torch.torch_source import TorchPass, TorchSource, TunedWorkers, pinning
+from asyncdata._torch.torch_source import TorchPass, TorchSource, pinning
 
 _TUNED_BATCHES = 8  # Or twice the cores. Times `prefetch_factor`, it limits the tuned workers.
 _MOST_STORED = 10_000_000  # Indices. A longer epoch is replayed, whatever its sampler.
@@ -170,7 +170,7 @@ class IndexedPass(TorchPass):
         }
         self._seed = source.seed_of(epoch, self._base_seed)
         getters = (getattr(given.dataset, name, None) for name in ("__getitem__", "__getitems__"))
-        awaits, is_tuned = any(map(is_async, getters)), isinstance(given.num_workers, TunedWorkers)
+        awaits, is_tuned = any(map(is_async, getters)), source.is_tuned
         workers = given.num_workers
         if is_tuned:
             workers = max(_TUNED_BATCHES, 2 * math.ceil(machine.cores()))

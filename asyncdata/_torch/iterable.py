@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import count, takewhile
+from itertools import count
 from typing import Any
 
 from asyncdata._dataset import sources
@@ -15,7 +15,7 @@ from asyncdata._torch.fetching import IterableFetch
 from asyncdata._torch.global_generators import drawing_from
 from asyncdata._torch.passes import END, Pass, Reader, Resume
 from asyncdata._torch.state import LoaderState
-from asyncdata._torch.torch_source import TorchPass, TorchSource, TunedWorkers, pinning
+from asyncdata._torch.torch_source import TorchPass, TorchSource, pinning
 
 _passes = count(1)
 
@@ -27,7 +27,7 @@ class IterableSource(TorchSource):
     @property
     def workers(self) -> int:
         """Their number decides the batches, so it cannot be tuned."""
-        return 1 if isinstance(given := self.given.num_workers, TunedWorkers) else int(given)
+        return 1 if self.is_tuned else int(self.given.num_workers)
 
     def open(self, is_async: bool, resume: Resume | None) -> Pass:
         return IterablePass(self, is_async, resume)
@@ -63,8 +63,16 @@ class IterableSource(TorchSource):
             self.given.dataset.set_epoch(epoch)
 
 
-def _each_batch(fetch: IterableFetch, this_pass: tuple[int, int]) -> Iterator[list[Any]]:
-    return takewhile(len, (fetch((this_pass, step)) for step in count()))
+def _each_batch(fetch: IterableFetch, this_pass: tuple[int, int]) -> Iterator[Any]:
+    """Yields an error in place of its batch, since raising it would end the epoch."""
+    for step in count():
+        try:
+            made: list[Any] | Exception = fetch((this_pass, step))
+        except Exception as error:
+            made = error
+        if made == []:
+            return
+        yield made
 
 
 class IterablePass(TorchPass):
@@ -140,6 +148,12 @@ class IterablePass(TorchPass):
         made = self._fetch_here() if self._reader is None else self._reader.next()
         return END if made is END or not made else made[0]
 
+    async def _aread(self) -> Any:
+        assert self._reader is not None
+        if isinstance(made := await self._reader.anext(), Exception):
+            raise made
+        return END if made is END else made[0]
+
     @contextmanager
     def _counted(self) -> Iterator[None]:
         """Around one read."""
@@ -164,12 +178,11 @@ class IterablePass(TorchPass):
             return self._read()
 
     async def anext(self) -> Any:
-        assert self._reader is not None
         while self._reads < self._to_skip:
             with self._counted():
-                await self._reader.anext()
+                await self._aread()
         with self._counted():
-            return END if (made := await self._reader.anext()) is END else made[0]
+            return await self._aread()
 
     def save(self, unused: list[Any]) -> dict[str, Any]:
         own = {"seed": self._seed, "at_start": self._at_start, "failed": sorted(self._failed)}

@@ -187,7 +187,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
 
     def set_epoch(self, epoch: int) -> None:
         """Names the next pass's epoch, and hands it on to a sampler or dataset with `set_epoch`."""
-        self._epochs.set_epoch(checks.integer("epoch", epoch, 0))
+        self._current_epochs().set_epoch(checks.integer("epoch", epoch, 0))
 
     def stats(self) -> Stats:
         """The statistics of the latest pass, with the bottleneck and advice."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import warnings
 import weakref
 from collections.abc import Callable
@@ -14,9 +13,11 @@ from typing import Any
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory
 
+from asyncdata._calls.profile import CallProfile
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._plan.process_pool import ProcessPool
 from asyncdata._runtime.stats import Stats
+from asyncdata._torch.advice import loader_advice
 from asyncdata._torch.attributes import Attributes, samplers_in
 from asyncdata._torch.global_generators import GlobalGenerators
 from asyncdata._torch.passes import DirectCalls, Pass, Reader, Resume, Source
@@ -67,6 +68,10 @@ class TorchSource(Source):
         self.samplers = dict(samplers_in(self.sampler))
         holder = SimpleNamespace(generator=given.generator)
         self.attributes = Attributes({"loader": holder, **self.samplers})
+
+    @property
+    def is_tuned(self) -> bool:
+        return isinstance(self.given.num_workers, TunedWorkers)
 
     def pool(self, number: int = 0) -> ProcessPool:
         while len(self._pools) <= number:
@@ -129,31 +134,6 @@ class TorchSource(Source):
         for _ in range(count):
             self.draw_base_seed()
 
-    def in_its_words(self, stats: Stats) -> Stats:
-        """The engine's advice names arguments that a loader lacks."""
-        workers, advice = self.given.num_workers, stats.advice
-        share = stats.consumer_wait / (stats.elapsed or 1)
-        if not stats.elapsed:
-            return stats
-        if share <= 0.1:
-            advice = "the loader keeps up: only a faster training step would help"
-        elif not workers:
-            advice = f"loading takes {share:.0%} of the time: set num_workers=AUTOTUNE"
-        elif "CPU budget" in advice:
-            advice = "the dataset uses all the cores: make __getitem__ or collate_fn cheaper"
-        elif isinstance(self.given.dataset, torch.utils.data.IterableDataset):
-            advice = (
-                "the loop waits for the workers, which are never tuned for an IterableDataset: "
-                "raise num_workers, if the dataset splits its samples among them"
-            )
-        elif not isinstance(workers, TunedWorkers):
-            advice = f"the dataset is held to num_workers={workers}: raise that, or use AUTOTUNE"
-        elif re.search(r"prefetch\(\)|background\(\)|buffer_size", advice):
-            advice = (
-                f"the loop waits for the dataset {share:.0%} of the time: raise prefetch_factor"
-            )
-        return replace(stats, advice=advice)
-
     def as_torch_raises(self, error: Exception) -> Exception:
         is_ours = type(error) is TimeoutError and error.__cause__ is None
         if not (is_ours and self.given.timeout and self.given.num_workers):
@@ -170,7 +150,10 @@ class TorchPass(Pass):
         self._direct = DirectCalls()
 
     def stats(self) -> Stats:
-        return self._source.in_its_words((self._reader or self._direct).stats())
+        source, stats = self._source, (self._reader or self._direct).stats()
+        places = () if self._reader is None else self._reader.session.run.place.walk()
+        starting = max((each.slot(CallProfile).starting_seconds for each in places), default=0.0)
+        return replace(stats, advice=loader_advice(stats, source.given, source.is_tuned, starting))
 
     def close(self) -> None:
         if self._reader is not None:

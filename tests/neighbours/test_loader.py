@@ -225,6 +225,24 @@ async def test_an_iterable_dataset_in_async_for():
     assert [plain(each) async for each in DataLoader(sets.Stream(3), 2)] == [[0, 1], [2]]
 
 
+@pytest.mark.one_loop
+async def test_an_iterable_dataset_goes_on_after_an_error_in_async_for_too():
+    def collate(samples):
+        return samples if 2 not in samples else 1 / 0
+
+    loader = DataLoader(sets.Stream(6), 2, collate_fn=collate)
+    batches = iter(loader)
+    assert next(batches) == [0, 1]
+    with pytest.raises(ZeroDivisionError):
+        next(batches)
+    assert list(batches) == [[4, 5]]
+    batches = aiter(loader)
+    assert await anext(batches) == [0, 1]
+    with pytest.raises(ZeroDivisionError):
+        await anext(batches)
+    assert [each async for each in batches] == [[4, 5]]
+
+
 def test_set_epoch_reaches_the_sampler():
     sampler = data.DistributedSampler(range(20), 2, 0)
     (loader := DataLoader(range(20), 5, sampler=sampler)).set_epoch(3)
@@ -239,8 +257,6 @@ def test_the_report_says_what_to_change():
     stats = loader.stats()
     assert (stats.bottleneck.name, stats.bottleneck.elements) == ("dataset", 5)
     assert "num_workers=AUTOTUNE" in stats.advice and "dataset" in str(stats)
-    list(loader := DataLoader(sets.Slow(200), 4, num_workers=1))
-    assert "num_workers=1" in loader.stats().advice
 
 
 def feed(world_size, rank):
@@ -349,9 +365,11 @@ def test_a_subclass_may_replace_its_batch_sampler_as_timm_and_yolo_do():
     assert batches(DataLoader) == batches(data.DataLoader)
 
 
-def test_the_report_offers_no_tuning_for_an_iterable_dataset():
-    list(loader := DataLoader(sets.Stream(3), num_workers=ad.AUTOTUNE))
-    assert "never tuned" in loader.stats().advice
+def test_set_epoch_reaches_a_batch_sampler_that_was_replaced():
+    loader, sampler = DataLoader(range(20), 5), data.DistributedSampler(range(20), 2, 0)
+    object.__setattr__(loader, "batch_sampler", data.BatchSampler(sampler, 5, False))
+    loader.set_epoch(3)
+    assert sampler.epoch == 3
 
 
 def test_a_prefetch_factor_below_one_is_refused_by_name():

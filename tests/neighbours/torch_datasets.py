@@ -136,3 +136,34 @@ def seed_all(seed):
     torch.manual_seed(seed)
     random.seed(seed)
     np.random.seed(seed)
+
+
+class SlowStream(IterableDataset):
+    """It splits its samples among the workers, and each takes 10 ms."""
+
+    def __init__(self, count):
+        self.count = count
+
+    def __iter__(self):
+        info = get_worker_info()
+        for x in range(info.id, self.count, info.num_workers) if info else range(self.count):
+            time.sleep(0.01)
+            yield x
+
+
+class SlowToLoad(SlowStream):
+    def __setstate__(self, state):
+        time.sleep(1)
+        self.__dict__.update(state)
+
+
+class Computed(Numbers):
+    def __init__(self, count, seconds):
+        super().__init__(count)
+        self.seconds = seconds
+
+    def __getitem__(self, index):
+        end = time.process_time() + self.seconds
+        while time.process_time() < end:
+            pass
+        return index
