@@ -31,7 +31,7 @@ def declared_sizes(ds: Dataset[Any]) -> set[int]:
 
 
 def rows_in(sizes: Collection[int], batch: Any) -> int:
-    # A list of arrays holds a batch's fields, as torch collates them, unless it has a batch's length.
+    # torch collates a batch's fields into a list. One whose length is a batch size holds examples.
     fields = type(batch) is list and len(batch) not in sizes
     if fields and batch and all(hasattr(field, "ndim") for field in batch):
         with suppress(ValueError):

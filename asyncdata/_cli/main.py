@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"asyncdata: {printable(str(error))}", file=sys.stderr)
         return 2
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Else the exit complains.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the last flush fails.
     except (AsyncDataError, OSError, ImportError, OverflowError, ValueError) as error:
         print(f"asyncdata: {printable(str(error))}", file=sys.stderr)
         return 1

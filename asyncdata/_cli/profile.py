@@ -72,13 +72,13 @@ async def _profile(found: Any, arguments: argparse.Namespace, file: Any) -> None
     finally:
         stats = it.stats()
         await it.aclose()
-        print(f"{stats}\n{_progress(stats, received)}")
+        print(_report(stats, received))
         if trace is not None:
             trace.write(file)
 
 
-def _progress(stats: Stats, received: int) -> str:
-    return f"{received:,} elements, {received / (stats.elapsed or 1):,.0f} a second"
+def _report(stats: Stats, received: int) -> str:
+    return f"{stats}\n{received:,} elements, {received / (stats.elapsed or 1):,.0f} a second"
 
 
 @contextmanager
@@ -104,7 +104,7 @@ def _live(total: int | None, limit: float) -> Iterator[Callable[[Stats, int], No
                 1, max(stats.elapsed / limit, received / total if total else 0), 60
             )
             # As `Text`, so that brackets in a stage's name are not read as markup.
-            table = text.Text(f"{stats}\n{_progress(stats, received)}", no_wrap=True)
+            table = text.Text(_report(stats, received), no_wrap=True)
             display.update(console.Group(table, bar), refresh=True)
 
         yield show

@@ -56,7 +56,7 @@ def _cell(value: object) -> str:
     return "-" if value is None else str(value)
 
 
-def _inert(value: object) -> object:
+def _csv_cell(value: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     if not isinstance(value, str):
         return value
@@ -92,7 +92,7 @@ def show(
         print(json.dumps(full, indent=2))
     elif arguments.format == "csv":
         csv.writer(sys.stdout, lineterminator="\n").writerows(
-            [columns, *([_inert(row[c]) for c in columns] for row in rows)]
+            [columns, *([_csv_cell(row[c]) for c in columns] for row in rows)]
         )
     else:
         print(text.table([columns, *([_cell(row[c]) for c in columns] for row in rows)]))

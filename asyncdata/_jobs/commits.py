@@ -39,7 +39,7 @@ class Commits:
         self.errors = errors
         self.record = Record()  # The latest.
         self._open_folder = open_folder
-        self._own = f"__{name}"  # Hugging Face's readers pass over a folder only with two.
+        self._own = f"__{name}"  # Hugging Face skips a folder only if it starts with `__`.
         self._number = self._first = -1  # Of the latest record, and of this run's first.
         self._drafts = 0
         self._writer = secrets.token_hex(8)
@@ -75,20 +75,24 @@ class Commits:
             locks.enter_context(lock)
 
     async def _records(self) -> dict[int, int]:
-        """Their sizes, by number."""
+        """The size of each record in the folder, by number."""
         names = (await self.folder.names(self._own)).items()
         return {int(found[1]): size for name, size in names if (found := _COMMIT.fullmatch(name))}
+
+    async def _latest_number(self) -> int:
+        """-1 if there is no record."""
+        return max(await self._records(), default=-1)
 
     async def load(self) -> Record:
         """Reads the latest record, and finishes its moves."""
         for _ in range(_ATTEMPTS):
-            self._number = max(await self._records(), default=-1)
+            self._number = await self._latest_number()
             try:
                 self.record = await self._read(self._number)
                 await self._finish_moves()
                 await self._check_parts()
             except (DataLossError, StateError):
-                if max(await self._records(), default=-1) == self._number:
+                if await self._latest_number() == self._number:
                     raise
             else:
                 return self.record
@@ -123,7 +127,7 @@ class Commits:
         await self._check_error_parts()
 
     async def _check_error_parts(self) -> None:
-        """Users may remove these."""
+        """Missing parts of errors are allowed, since users may remove them."""
         if self.errors is not None:
             ours = {self.part_name(at, ERRORS_EXTENSION) for at in range(self.record.error_parts)}
             self._check_no_others(self.errors, (await self.errors.names()).keys() - ours)
@@ -155,7 +159,7 @@ class Commits:
         return True
 
     async def check_not_taken_over(self) -> None:
-        if max(await self._records(), default=-1) > self._number:
+        if await self._latest_number() > self._number:
             raise self._other_writer(self.folder)
 
     async def commit(self, record: Record) -> None:

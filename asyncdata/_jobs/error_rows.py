@@ -28,7 +28,7 @@ _IN_MESSAGES = (
 
 
 def known_secrets() -> list[str]:
-    """Those among storage options and environment variables."""
+    """The secrets among storage options and environment variables."""
     named = [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
     return [*credentials.given.copy(), *named]
 

@@ -34,7 +34,7 @@ async def identity_of(plan: Node, extension: str, off_loop: OffLoop) -> Record:
 
 
 async def _files_of(node: ReadsFiles | Listing, remote: Remote) -> dict[str, Any]:
-    """A state checks only the files that are still to be read, and only once they are opened."""
+    """Identifies all its files now. A state would check only those left to read, as they open."""
     if isinstance(node, ReadsFiles) and not any(map(is_url, node.files)):
         checksum = await remote.off_loop(partial(checksum_of_files, node.files))
         return {"stage": node.label, "names": describe(node.files), "versions": [checksum, "", ""]}
@@ -79,7 +79,7 @@ def _renamed(saved: Fingerprint, ours: Fingerprint) -> str | None:
 
 
 def _with_names_of(ours: Fingerprint, saved: Fingerprint) -> Fingerprint:
-    """A function that was renamed is changed code, and no other plan."""
+    """`saved` with our functions' names, so that a renaming counts as changed code, not a new plan."""
 
     def kind(entry: dict[str, Any]) -> str:
         return _FUNCTION_NAME.sub("()", entry["stage"])
@@ -96,7 +96,7 @@ def _with_names_of(ours: Fingerprint, saved: Fingerprint) -> Fingerprint:
 
 
 def known_inputs(saved: Sequence[Any], ours: list[Any]) -> list[Any]:
-    """Ours, except where the store could not be asked this time."""
+    """This run's inputs, and the saved ones where the store could not be listed this time."""
     if len(saved) != len(ours):
         return ours
     return [now if now["names"] else was for was, now in zip(saved, ours, strict=True)]

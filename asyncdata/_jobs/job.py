@@ -31,7 +31,7 @@ class Job:
         self._failed: list[Any] = []  # For each failure: itself, or the element that was refused.
         self._refused: set[int] = set()  # The ids of those elements.
         self._pending: list[Any] = []  # Elements that have been taken, and come after those.
-        self._kept: Checkpoint | None = None
+        self._kept_checkpoint: Checkpoint | None = None
 
     async def run(self) -> None:
         session, output = self._session, self._output
@@ -88,7 +88,7 @@ class Job:
         if not self.failures:
             return
         failures, self.failures = self.failures, []
-        self._ledger.has_state, self._kept = False, None
+        self._ledger.has_state, self._kept_checkpoint = False, None
         self._ledger.accepted += sum(not isinstance(each, Failure) for each in self._failed)
         self._failed, self._refused = [], set()
         for failure in failures:
@@ -99,7 +99,7 @@ class Job:
         """None if a stage has failed, and cannot go back to before that."""
         ledger = self._ledger
         if ledger.has_state:
-            return self._kept
+            return self._kept_checkpoint
         ledger.cannot_write = self._cannot_write if self._refused else None
         try:
             return await self._session.checkpoint([*self._failed, *self._pending])
@@ -118,7 +118,7 @@ class Job:
             part.discard()
 
     async def _let_stages_end(self) -> None:
-        self._kept = await self._checkpoint()
+        self._kept_checkpoint = await self._checkpoint()
         self._ledger.has_state = True
         self._ledger.notify()
 

@@ -14,7 +14,7 @@ from asyncdata._jobs.commits import ERRORS_EXTENSION, Commits
 from asyncdata._jobs.drafts import Draft
 from asyncdata._jobs.parts.base import PartFormat
 from asyncdata._jobs.parts.jsonl import JsonlFormat
-from asyncdata._jobs.threads import Threads, uninterrupted, wait_out
+from asyncdata._jobs.threads import Threads, uninterrupted, wait_until_done
 from asyncdata._runtime.journals import Journals
 from asyncdata._stored.state import StateDict
 
@@ -142,7 +142,7 @@ class Output:
         finally:
             if self._committing is not None:
                 self._committing.cancel()
-                await wait_out(self._committing)
+                await wait_until_done(self._committing)
             await uninterrupted(self._discard_drafts())
 
     async def _discard_drafts(self) -> None:

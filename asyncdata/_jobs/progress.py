@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 from asyncdata._base.text import printable
-from asyncdata._jobs.threads import wait_out
+from asyncdata._jobs.threads import wait_until_done
 from asyncdata._jobs.total import total_of
 from asyncdata._plan.node import Node
 
@@ -39,7 +39,7 @@ def progress_line(rows: int, errors: int, total: int | None, rate: float) -> str
 
 
 def fitted(line: str, width: int) -> str:
-    """The numbers count for more than the bar."""
+    """Shortens the line to `width`, by dropping the bar before any number."""
     if len(line) > width:
         line = re.sub(r"\[[#-]+\] ", "", line)
     return line[:width]
@@ -98,5 +98,5 @@ async def showing_progress(
         for task in tasks:
             task.cancel()
         for task in tasks:
-            await wait_out(task)
+            await wait_until_done(task)
         bar.draw(last=True)

@@ -7,8 +7,9 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from asyncdata._base.errors import DataLossError, StateError
+from asyncdata._base.errors import DataLossError
 from asyncdata._stored.state import StateDict
+from asyncdata._stored.versions import newer_version_error
 
 FORMAT = "asyncdata job"
 VERSION = 1
@@ -57,14 +58,11 @@ class Record:
         try:
             head = json.loads(first)
             if head["version"] > VERSION:
-                raise StateError(
-                    f"{path} has format version {head['version']}, and this asyncdata reads up to "
-                    f"{VERSION}: upgrade it"
-                )
-            is_sound = head["checksum"] == zlib.crc32(body)
+                raise newer_version_error(path, head["version"], VERSION)
+            is_intact = head["checksum"] == zlib.crc32(body)
         except (ValueError, LookupError, TypeError):
-            is_sound = False
-        if not is_sound:
+            is_intact = False
+        if not is_intact:
             raise DataLossError(f"{path} is damaged, so the job cannot tell what it has written")
         line, _, payload = body.partition(b"\n")
         fields = json.loads(line)

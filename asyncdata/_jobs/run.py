@@ -51,7 +51,7 @@ class Settings:
     storage: Storage
 
 
-def _check_apart(folder: str, errors: str) -> None:
+def _check_errors_folder(folder: str, errors: str) -> None:
     outer, inner = (
         os.path.normpath(each) if is_url(each) else os.path.realpath(each)
         for each in (folder, errors)
@@ -74,7 +74,7 @@ class WriterRun:
         folder = open_folder(settings.folder)
         errors = None if settings.errors is None else open_folder(settings.errors)
         if errors:
-            _check_apart(folder.location, errors.location)
+            _check_errors_folder(folder.location, errors.location)
         self._commits = Commits(settings.name, folder, errors, open_folder)
 
     async def run(self) -> Written:
@@ -97,7 +97,7 @@ class WriterRun:
             if record.finished:
                 await self._empty_journals(session)
                 return True
-            # Before the takeover: a run that then failed on a journal would have ended two.
+            # Before the takeover, so that a bad journal does not also end an older run.
             for spec in self._journaled_calls():
                 await self._threads.run(partial(journals.open, spec))
             stack.push_async_callback(session.close)

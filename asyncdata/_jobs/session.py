@@ -21,8 +21,8 @@ from asyncdata._runtime.signal import Signal
 from asyncdata._stages.stage import unread
 from asyncdata._stored.state import State
 
-# A state could not make a failed call again in the stages that these rewrites make.
-UNJOINED = Options(
+# These rewrites are off, since the stages that they make cannot repeat a failed call on restore.
+WITHOUT_FUSION = Options(
     optimization=OptimizationOptions(
         filter_fusion=False,
         filter_with_random_uniform_fusion=False,
@@ -40,7 +40,7 @@ _GATHER_SECONDS = 0.02
 
 class JobSession(Session):
     def __init__(self, ds: Plan, state: State | None, records_errors: bool) -> None:
-        super().__init__(ds._node, merge(ds._options, UNJOINED), 0, state)
+        super().__init__(ds._node, merge(ds._options, WITHOUT_FUSION), 0, state)
         if self._refusal is not None:
             raise self._refusal
         self._counts_positions = self._extendable = False
@@ -68,7 +68,7 @@ class JobSession(Session):
             self.news.notify()
 
     def has_enough(self) -> bool:
-        """A hand-over to the encoder's thread costs as much as a few calls, so quick results gather."""
+        """Quick results are collected first, since each hand-off to the encoder costs a few calls."""
         buffer = self.read_ahead.buffer
         if buffer.failure is not None or buffer.ended:
             return True
@@ -76,7 +76,7 @@ class JobSession(Session):
         return is_due and bool(buffer.items)
 
     async def wait(self, deadline: float) -> None:
-        """Until there is news, or that time on the loop's clock."""
+        """Waits until the writer is woken, or until `deadline` on the loop's clock."""
         self.begin_wait()
         self.ask(self.run.max_read_ahead)
         now = self.host.loop.time()
@@ -107,15 +107,15 @@ class JobSession(Session):
         return elements
 
     async def checkpoint(self, unwritten: list[Any]) -> Checkpoint:
-        """From before `unwritten`, the latest elements and failures that the writer has taken."""
+        """A state from which `unwritten`, the latest outputs that the writer took, come again."""
 
-        def look() -> Checkpoint:
+        def save() -> Checkpoint:
             self.check()
             outputs = [*unwritten, *self.read_ahead.buffer.contents()]
             state = self._state(unread(self.read_ahead.stage, outputs))
             return Checkpoint(state, self.run.journals.marks())
 
-        return await while_paused(self.host, False, look)
+        return await while_paused(self.host, False, save)
 
     def final_checkpoint(self) -> Checkpoint:
         state = self._state({"position": 0, "held": [], "ended": True})

@@ -29,11 +29,11 @@ async def uninterrupted(work: Awaitable[Any]) -> Any:
     try:
         return await asyncio.shield(future)
     except asyncio.CancelledError:
-        await wait_out(future)
+        await wait_until_done(future)
         raise
 
 
-async def wait_out(future: asyncio.Future[Any]) -> None:
+async def wait_until_done(future: asyncio.Future[Any]) -> None:
     """Waits until it is done, whatever is cancelled meanwhile, and drops its outcome."""
     with anyio.CancelScope(shield=True):
         while not future.done():

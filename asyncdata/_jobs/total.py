@@ -19,7 +19,7 @@ from asyncdata._plan.node import Node
 
 
 async def total_of(node: Node, unbatched: bool = False) -> int | None:
-    """None if it cannot be told cheaply. It takes a batch to keep its length until `unbatch`."""
+    """None if it cannot be told cheaply. It assumes that a batch keeps its length until `unbatch`."""
     if not unbatched and isinstance(count := node.cardinality(), int):
         return count
     if isinstance(node, ReadsFiles):

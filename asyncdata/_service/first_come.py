@@ -14,7 +14,8 @@ from asyncdata._stored.state import StateDict
 
 T = TypeVar("T")
 
-_TURN = 16  # Elements that go out before others get the loop. Without that, one consumer takes all.
+# Elements that are handed out before the loop is yielded. Otherwise one consumer would take all.
+_MOST_IN_A_ROW = 16
 
 
 class FirstComeFirstServedTaskRunner(Runner[T]):
@@ -57,7 +58,7 @@ class FirstComeFirstServedTaskRunner(Runner[T]):
 
     async def _next(self, stats: ConsumerStats, at_end: type[Exception] | None) -> T:
         self._streak += 1
-        if self._items and not self._waiters and self._streak < _TURN:
+        if self._items and not self._waiters and self._streak < _MOST_IN_A_ROW:
             stats.elements += 1
             return self._items.popleft()
         loop = asyncio.get_running_loop()
@@ -66,9 +67,9 @@ class FirstComeFirstServedTaskRunner(Runner[T]):
         if self._items:
             self._hand_out()
         elif self._ending is not None:
-            self._fail_waiters(self._final())
+            self._fail_waiters(self._ending_error())
         else:
-            self._read_then(self._serve)
+            self._start_reader(self._serve)
         try:
             if waiter.done() and self._items:
                 await asyncio.sleep(0)

@@ -56,7 +56,7 @@ class RoundRobinTaskRunner(Runner[T]):
         self._timeout = None if timeout is None else checks.positive("timeout", timeout)
         super().__init__(ds, state, epoch)
         self._consumers = [ConsumerStats(index) for index in range(self._count)]
-        self._round: int | None = None  # The one that is out.
+        self._round: int | None = None  # The current round: the latest that has started.
         self._elements: list[Any] = []
         self._unclaimed: set[int] = set()
         self._asked: dict[int, int] = {}  # The round that each consumer waits for.
@@ -88,7 +88,7 @@ class RoundRobinTaskRunner(Runner[T]):
             self._ask(consumer_index, round_index, start)
             if round_index != self._round:
                 self._waiters[waiter := loop.create_future()] = round_index
-                self._watch(loop)
+                self._watch_for_missing(loop)
                 try:
                     await waiter
                 except asyncio.CancelledError:
@@ -97,7 +97,7 @@ class RoundRobinTaskRunner(Runner[T]):
                     raise
                 stats.wait += loop.time() - start
             elif self._count == 1 and not round_index % 16:
-                await asyncio.sleep(0)  # Nobody else makes it wait.
+                await asyncio.sleep(0)  # A lone consumer never waits, so it yields the loop here.
         if consumer_index >= len(self._elements):
             raise EndOfSequence
         if consumer_index in self._unclaimed:
@@ -116,8 +116,8 @@ class RoundRobinTaskRunner(Runner[T]):
     async def state_dict(self, drain: bool = True) -> StateDict:
         """The state after the round that is out, for `state=`. Any round number may come next."""
         state = await super().state_dict(drain)
-        if stranded := self._unclaimed & self._gave_up:
-            raise StateError(f"{_listed(sorted(stranded))} has yet to fetch round {self._round}")
+        if unfetched := self._unclaimed & self._gave_up:
+            raise StateError(f"{_listed(sorted(unfetched))} has yet to fetch round {self._round}")
         return state
 
     def _checked(self, index: int) -> int:
@@ -133,13 +133,13 @@ class RoundRobinTaskRunner(Runner[T]):
     def _ask(self, index: int, wanted: int, now: float) -> None:
         current, asked = self._round, self._asked
         if self._ending is not None and (current is None or wanted > current):
-            raise self._final()
+            raise self._ending_error()
         if current is not None and wanted != current + 1:
             how = "is past" if wanted < current else "is too far ahead"
             raise RoundError(
                 f"round {wanted} {how}: consumer {index} asked for it during round {current}"
             )
-        if current is None and asked and abs(wanted - next(iter(asked.values()))) > 0:
+        if current is None and asked and wanted != next(iter(asked.values())):
             low, high = min(wanted, *asked.values()), max(wanted, *asked.values())
             if high - low > 1:
                 self._end(
@@ -147,7 +147,7 @@ class RoundRobinTaskRunner(Runner[T]):
                         f"the consumers start more than one apart, at rounds {low} and {high}"
                     )
                 )
-                raise self._final()
+                raise self._ending_error()
         if not self._waiters:
             self._waiting_since = now
         asked[index] = wanted
@@ -156,7 +156,7 @@ class RoundRobinTaskRunner(Runner[T]):
             if len(self._items) >= self._count:
                 self._start_round(pop_many(self._items, self._count))
             else:
-                self._read_then(self._serve)
+                self._start_reader(self._serve)
 
     def _start_round(self, elements: list[Any]) -> None:
         asked = self._asked
@@ -176,7 +176,7 @@ class RoundRobinTaskRunner(Runner[T]):
             elif not waiter.done():
                 waiter.set_result(None)
         if self._waiters:
-            self._watch(asyncio.get_running_loop())
+            self._watch_for_missing(asyncio.get_running_loop())
 
     async def _serve(self) -> None:
         while len(self._asked) == self._count and self._ending is None:
@@ -201,8 +201,8 @@ class RoundRobinTaskRunner(Runner[T]):
                 self._start_round([] if self._remainder == "drop" else [*last, *padding])
             raise StopAsyncIteration
 
-    def _watch(self, loop: asyncio.AbstractEventLoop) -> None:
-        """One timer serves all calls: one for each would cost most of the speed."""
+    def _watch_for_missing(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Starts the timeout. Waiters share a timer, since one each would be much slower."""
         if self._left:
             self._report_those_who_left()
         if self._timer is None and self._timeout is not None and self._waiters:
@@ -219,7 +219,7 @@ class RoundRobinTaskRunner(Runner[T]):
                 )
             )
         elif missing:
-            self._watch(loop)
+            self._watch_for_missing(loop)
 
     def _leave(self, index: int) -> None:
         self._left.add(index)

@@ -51,7 +51,7 @@ class RunnerStats(Stats):
 
 
 class Runner(Generic[T]):
-    """Elements stay in the iterator's own buffer until they go out, so its state is the runner's."""
+    """Elements stay in the iterator's buffer until they are handed out, so its state covers them."""
 
     def __init__(
         self, ds: Dataset[T], state: StateDict | Sequence[StateDict] | None, epoch: int | None
@@ -98,9 +98,9 @@ class Runner(Generic[T]):
 
     def _end(self, error: BaseException) -> None:
         self._ending = self._ending or (error, error.__traceback__)
-        self._fail_waiters(self._final())
+        self._fail_waiters(self._ending_error())
 
-    def _final(self) -> BaseException:
+    def _ending_error(self) -> BaseException:
         assert self._ending is not None
         error, traceback = self._ending
         return error.with_traceback(traceback)
@@ -108,7 +108,7 @@ class Runner(Generic[T]):
     def _fail_waiters(self, error: BaseException) -> None:
         raise NotImplementedError
 
-    def _read_then(self, serve: Any) -> None:
+    def _start_reader(self, serve: Any) -> None:
         if self._reader is None or self._reader.done():
             self._reader = asyncio.create_task(self._guarded(serve), name="asyncdata runner")
             self._reader.add_done_callback(partial(self._call_back, self._reader_ended))
@@ -131,7 +131,7 @@ class Runner(Generic[T]):
             await serve()
         except StopAsyncIteration:
             self._end(EndOfSequence())
-        except EndOfSequence as error:  # A function's own, which must not read as our end.
+        except EndOfSequence as error:  # Raised by a user's function, so it is not the end.
             wrapped = RuntimeError("the pipeline raised EndOfSequence")
             wrapped.__cause__ = error
             self._end(wrapped)

@@ -7,7 +7,8 @@ import importlib.util
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
-from types import CodeType
+from types import CodeType, FunctionType
+from typing import Any
 
 _VARIABLES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
@@ -20,6 +21,11 @@ def with_inner(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from with_inner(constant)
+
+
+def cells_of(function: FunctionType) -> dict[str, Any]:
+    """The cells of its closure, by variable name."""
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
 def globals_read(code: CodeType) -> list[str]:

@@ -75,7 +75,7 @@ class Digester:
 
     def digest(self, value: Any) -> str:
         digest, stack = hashlib.sha256(), [value]  # No recursion, so no limit on the depth.
-        while stack or (stack := self._read_after_all()):
+        while stack or (stack := self._read_by_later_code()):
             header, parts = self._open(stack.pop())
             digest.update(marshal.dumps((header, len(parts)), _MARSHAL_VERSION))
             if len(parts) == 1 and type(parts[0]) is memoryview:
@@ -89,7 +89,7 @@ class Digester:
                 stack += reversed(parts)
         return digest.hexdigest()[:32]
 
-    def _read_after_all(self) -> list[Any]:
+    def _read_by_later_code(self) -> list[Any]:
         """The variables that seemed to be only written to, but that later code reads."""
         waiting, self._only_written = self._only_written, []
         self._only_written = [each for each in waiting if self._uses.only_writes(*each)]
@@ -242,7 +242,7 @@ class Digester:
 
     def _function(self, function: FunctionType) -> tuple[Any, Sequence[Any]]:
         code, cells = function.__code__, {}
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        for name, cell in bytecode.cells_of(function).items():
             with suppress(ValueError):  # An empty cell.
                 cells[name] = cell.cell_contents
         if not is_installed(code.co_filename):

@@ -19,6 +19,7 @@ from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 from asyncdata._base.durable_files import read_file, replace_file
 from asyncdata._base.errors import StateError, logger
+from asyncdata._stored.versions import newer_version_error
 
 FORMAT = "asyncdata journal"
 VERSION = 1
@@ -30,7 +31,7 @@ Marks: TypeAlias = tuple[int, list[tuple[int, int]]]
 _HEADER = "_header"
 _LOG = "_log-"
 _ENTRY = struct.Struct("<QQ16sI")  # Its number, length, key and checksum. The result follows.
-_CHECK = 4  # Bytes, of the checksum of those four.
+_CHECK = 4  # The size of the checksum that covers those four fields.
 
 
 class _Entry(NamedTuple):
@@ -51,7 +52,7 @@ def _check(data: bytes) -> bytes:
 
 
 def _entries_in(log: Path) -> Iterator[tuple[int, bytes, _Entry]]:
-    """Up to the first that is torn or damaged. No later run appends to the same log."""
+    """Stops at the first incomplete or damaged entry. No later run appends to the same log."""
     size = log.stat().st_size
     with log.open("rb") as file:
         while len(head := file.read(_ENTRY.size + _CHECK)) == _ENTRY.size + _CHECK:
@@ -97,10 +98,7 @@ class Journal:
         except (ValueError, LookupError, TypeError):
             raise self._damaged("its header cannot be read") from None
         if is_newer:
-            raise StateError(
-                f"the journal {self.folder} has format version {header['version']}, and this "
-                f"asyncdata reads up to {VERSION}: upgrade it"
-            )
+            raise newer_version_error(f"the journal {self.folder}", header["version"], VERSION)
         return header
 
     def _damaged(self, reason: str) -> StateError:

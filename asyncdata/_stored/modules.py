@@ -27,6 +27,11 @@ def is_installed(file: str | None) -> bool:
     return in_python or any(part in _INSTALLED for part in file.split(os.sep))
 
 
+def is_installed_spec(spec: ModuleSpec) -> bool:
+    """A namespace package has no file, so its first folder decides."""
+    return is_installed(spec.origin or next(iter(spec.submodule_search_locations or ()), None))
+
+
 def is_users(name: str | None) -> bool:
     """For an imported module. One that was made at run time, as in a notebook, is the user's."""
     module = sys.modules.get(name or "")
@@ -45,7 +50,7 @@ def _is_part_of_installed(name: str) -> bool:
 
 
 def _specs(name: str) -> Iterator[ModuleSpec]:
-    """Those of the packages around the module, and then its own, as far as they exist."""
+    """The specs of the module's parent packages and then its own, as far as they exist."""
     top, *rest = name.split(".")
     spec = None
     with suppress(ImportError, ValueError):
@@ -58,7 +63,7 @@ def _specs(name: str) -> Iterator[ModuleSpec]:
 
 
 def code_versions(files: dict[str, str], imported: set[str]) -> dict[str, str]:
-    """What stands for the code of modules: the user's source, or a package's version.
+    """Identifies each module's code: by a hash of the user's source, or by a package's version.
 
     `files` has the path of each user's module that counts alone. The modules in `imported` count
     along with all that they import in turn.
@@ -66,7 +71,7 @@ def code_versions(files: dict[str, str], imported: set[str]) -> dict[str, str]:
     files, packages, waiting, seen = dict(files), set(), list(imported), set()
     while waiting:
         for spec in _specs(waiting.pop()):
-            if is_installed(spec.origin or next(iter(spec.submodule_search_locations or ()), None)):
+            if is_installed_spec(spec):
                 packages.add(spec.name)
                 break
             if spec.origin and spec.name not in seen:

@@ -34,7 +34,7 @@ class _HoldsDatasetsError(Exception):
 
 
 def dump_objects(value: Any, plan: Node) -> bytes:
-    """The datasets and signed URLs that are items of `plan` are stored as their positions there."""
+    """A dataset or signed URL that is an item of `plan` is stored as its position in `plan`."""
     tagging, referring = _picklers()
     if not any(_is_signed_url(items[0]) for _, items in _item_lists(plan)):
         with suppress(_HoldsDatasetsError):

@@ -20,6 +20,7 @@ from asyncdata._plan.node import Node
 from asyncdata._plan.owners import Owner
 from asyncdata._plan.seeking import Saved
 from asyncdata._stored.objects import dump_objects, load_objects
+from asyncdata._stored.versions import newer_version_error
 
 StateDict: TypeAlias = dict[str, Any]
 
@@ -72,7 +73,7 @@ class State:
         checksum = _version1().checksum if version == 1 else _checksum
         if not isinstance(payload, bytes) or checksum(epoch, saved, payload) != state["checksum"]:
             raise StateError("the state is damaged: its checksum does not match")
-        saved = _as_data(saved, plan)
+        saved = _upgraded_fingerprint(saved, plan)
         try:
             return cls(epoch, saved, **load_objects(payload, plan, version))
         except StateError:
@@ -84,10 +85,10 @@ class State:
 
 def check_inner_plan(saved: Sequence[Any], plan: Node) -> None:
     """For a dataset that an interleave's function has made again."""
-    check_fingerprint(_as_data(saved, plan), fingerprint(plan), "inner dataset")
+    check_fingerprint(_upgraded_fingerprint(saved, plan), fingerprint(plan), "inner dataset")
 
 
-def _as_data(saved: Sequence[Any], plan: Node) -> Fingerprint:
+def _upgraded_fingerprint(saved: Sequence[Any], plan: Node) -> Fingerprint:
     is_text = any(isinstance(entry, str) for entry in saved)
     if not is_text and any(SOURCES in entry for entry in saved):
         return with_sources_of(fingerprint(plan), saved)
@@ -95,7 +96,7 @@ def _as_data(saved: Sequence[Any], plan: Node) -> Fingerprint:
 
 
 def _version1() -> Any:
-    from asyncdata._stored import version1  # Late, to keep our import quick.
+    from asyncdata._stored import version1  # Imported here to keep `import asyncdata` quick.
 
     return version1
 
@@ -104,10 +105,11 @@ def _version_of(state: Any) -> int:
     if not isinstance(state, Mapping) or state.get("format") != FORMAT:
         raise StateError(f"this {type(state).__name__} is damaged, or no result of state_dict()")
     if type(version := state.get("version")) is not int or not 1 <= version <= VERSION:
-        newer = isinstance(version, int) and version > VERSION
+        if isinstance(version, int) and version > VERSION:
+            raise newer_version_error("the state", version, VERSION)
         raise StateError(
             f"the state has format version {version!r}, and this asyncdata reads up to "
-            f"{VERSION}: {'upgrade it' if newer else 'the state is damaged'}"
+            f"{VERSION}: the state is damaged"
         )
     for name in (*_FIELDS, "checksum"):
         if name not in state:

@@ -78,7 +78,7 @@ class _Encoder:
         del opened[at]
         if references == self._references:
             self._done[at] = encoded, value
-        else:  # Its encoding depends on the way to it, so it is encoded again for each way.
+        else:  # It is in a cycle, so its encoding depends on the path to it and is not reused.
             self._repeats += at in self._cyclic
             self._cyclic[at] = value
             if self._repeats > _MOST_REPEATS:

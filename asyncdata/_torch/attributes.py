@@ -14,9 +14,8 @@ from torch.utils.data import Sampler
 from asyncdata._base.pickling import dump_element, loads
 from asyncdata._stored.value_key import value_key
 
-Snapshot: TypeAlias = dict[
-    str, tuple[bytes, bytes]
-]  # By path: the first value's key, and a pickle.
+# By an attribute's path: the key of its value when the loader was made, and a pickle of it now.
+Snapshot: TypeAlias = dict[str, tuple[bytes, bytes]]
 
 _GENERATORS = (torch.Generator, random.Random, np.random.Generator, np.random.RandomState)
 _DATA = (int, float, list, dict, set, tuple, np.ndarray, torch.Tensor)
@@ -25,19 +24,18 @@ _DATASETS = ("data_source", "dataset")
 _DEEPEST = 6  # A sampler may refer back to the one around it.
 
 
-def is_torchs(sampler: object) -> bool:
-    """Such a sampler's order follows from its generators and its epoch."""
+def is_builtin_sampler(sampler: object) -> bool:
+    """Whether it is torch's or a plain sequence, whose order follows from generators and epoch."""
     kind = type(sampler)
     return kind.__module__.startswith("torch.") or kind in (list, tuple, range, np.ndarray)
 
 
 def samplers_in(sampler: object, path: str = "sampler") -> Iterator[tuple[str, Any]]:
-    """It and those that it wraps."""
+    """The sampler and those that it wraps, each with its path."""
     yield path, sampler
     for name, value in getattr(sampler, "__dict__", {}).items():
-        is_wrapper = "_sampler" in getattr(
-            value, "__dict__", ()
-        )  # Lightning's, which is a dataset.
+        # Lightning wraps a sampler in a dataset.
+        is_wrapper = "_sampler" in getattr(value, "__dict__", ())
         is_inner = name in _INNER or isinstance(value, Sampler) or is_wrapper
         if is_inner and value is not None and path.count(".") < _DEEPEST:
             yield from samplers_in(value, f"{path}.{name}")
@@ -83,7 +81,7 @@ class Attributes:
         for path, owner in self._owners.items():
             for name, value in getattr(owner, "__dict__", {}).items():
                 is_data = isinstance(value, self._data) and name not in _DATASETS
-                is_kept = name == "epoch" or not is_torchs(owner)
+                is_kept = name == "epoch" or not is_builtin_sampler(owner)
                 if isinstance(value, _GENERATORS) or (is_data and is_kept):
                     with suppress(TypeError, NotImplementedError):  # As for `SystemRandom`.
                         yield f"{path}/{name}", value_key(_state_of(value)), value
@@ -95,8 +93,8 @@ class Attributes:
             if key != self._first.get(path) or isinstance(value, _GENERATORS) or _is_epoch(path)
         }
 
-    def began_alike(self, snapshot: Snapshot) -> bool:
-        """Whether another rank's snapshot holds here too."""
+    def had_same_start(self, snapshot: Snapshot) -> bool:
+        """Whether another rank's attributes began with our values, so that its snapshot fits here."""
         firsts = ((path, first) for path, (first, _) in snapshot.items() if not _is_epoch(path))
         return all(self._first.get(path) == first for path, first in firsts)
 

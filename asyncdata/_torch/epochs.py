@@ -26,22 +26,22 @@ class NextEpoch:
 
 
 class BatchIterator:
-    def __init__(self, epochs: Epochs, following: NextEpoch) -> None:
+    def __init__(self, epochs: Epochs, next_epoch: NextEpoch) -> None:
         source, uneven = epochs.source, epochs.uneven
         self._epochs = weakref.ref(epochs)
         self.epoch: int | None = None  # Until the first read.
         self.batches = 0
         self.ended = False
         self.latest_batch: list[Any] = []  # Lightning may not have used it yet.
-        self._source, self._following, self._uneven = source, following, uneven
+        self._source, self._next_epoch, self._uneven = source, next_epoch, uneven
         self._has_run_out = False
         self.running: Pass | None = None
         self.before = source.save()  # For a state that is saved before the first read.
-        if following.resume is None:  # torch's loader draws now, not at the first read.
+        if next_epoch.resume is None:  # torch's loader draws now, not at the first read.
             self.running = source.open(isinstance(self, AsyncBatches), None)
 
     def __len__(self) -> int:
-        """That of the whole epoch, as in torch."""
+        """The length of the whole epoch, as in torch."""
         check_has_length(self._uneven)
         return self._source.length()
 
@@ -55,14 +55,14 @@ class BatchIterator:
             epochs.latest = self
 
     def _begin(self) -> None:
-        following, resume = self._following, self._following.resume
-        epoch, following.resume = following.number, None
-        if resume is None and not (epoch or following.is_chosen):
+        next_epoch, resume = self._next_epoch, self._next_epoch.resume
+        epoch, next_epoch.resume = next_epoch.number, None
+        if resume is None and not (epoch or next_epoch.is_chosen):
             epoch = self._source.first_epoch()
         if resume is not None:
             state = resume.state
             if state.at_last_batch and epoch == state.epoch - 1:  # Nothing is left of that epoch.
-                self.epoch, self.ended, following.number = epoch, True, state.epoch
+                self.epoch, self.ended, next_epoch.number = epoch, True, state.epoch
                 return
             self.running = None  # One that was opened before the restore is out of date.
             epoch, resume = self._epoch_after(resume, epoch)
@@ -70,14 +70,14 @@ class BatchIterator:
             self.running = self._source.open(isinstance(self, AsyncBatches), resume)
         self.batches = 0 if resume is None else resume.state.batches
         self.running.start(epoch)
-        self.epoch, following.number = epoch, epoch + 1
+        self.epoch, next_epoch.number = epoch, epoch + 1
 
     def _epoch_after(self, resume: Resume, epoch: int) -> tuple[int, Resume | None]:
         """The saved position holds, unless the loader or its sampler has been given another epoch."""
         if resume.state.within is None or epoch != resume.state.epoch:
             return epoch, None
-        if self._source.has_moved_on(resume.state):
-            return epoch + (not self._following.is_chosen), None
+        if self._source.has_other_epoch(resume.state):
+            return epoch + (not self._next_epoch.is_chosen), None
         return epoch, resume
 
     def _is_last_step(self, ranks: int) -> bool:
@@ -86,8 +86,8 @@ class BatchIterator:
 
     def _end(self) -> None:
         self.ended = True
-        if self._following.number == self.epoch:  # It was set to this epoch after the first read.
-            self._following.number += 1
+        if self._next_epoch.number == self.epoch:  # `set_epoch` named it after the first read.
+            self._next_epoch.number += 1
 
     def _deliver(self, batch: Any) -> Any:
         self.batches += 1
@@ -120,7 +120,7 @@ class SyncBatches(BatchIterator):
 
 
 class AsyncBatches(BatchIterator):
-    _agreeing: tuple[Any, asyncio.Future[int]] | None = None  # It outlasts a cancelled read.
+    _counting_ranks: tuple[Any, asyncio.Future[int]] | None = None  # Kept if a read is cancelled.
 
     def __aiter__(self) -> Self:
         return self
@@ -129,7 +129,7 @@ class AsyncBatches(BatchIterator):
         self._before_read()
         if self.ended or self.running is None:
             raise StopAsyncIteration
-        if self._agreeing is None:
+        if self._counting_ranks is None:
             try:
                 batch = END if self._has_run_out else await self.running.anext()
             except Exception:
@@ -138,10 +138,13 @@ class AsyncBatches(BatchIterator):
             self._has_run_out, count = batch is END, int(batch is not END)
             if self._uneven:
                 loop = asyncio.get_running_loop()
-                self._agreeing = batch, loop.run_in_executor(None, ranks_with_a_batch, bool(count))
-        if self._agreeing is not None:
-            batch, count = self._agreeing[0], await asyncio.shield(self._agreeing[1])
-            self._agreeing = None
+                self._counting_ranks = (
+                    batch,
+                    loop.run_in_executor(None, ranks_with_a_batch, bool(count)),
+                )
+        if self._counting_ranks is not None:
+            batch, count = self._counting_ranks[0], await asyncio.shield(self._counting_ranks[1])
+            self._counting_ranks = None
         if self._is_last_step(count):
             self._end()
             await self.running.aclose()
@@ -155,24 +158,24 @@ class Epochs:
     def __init__(self, source: Source, uneven: str | None) -> None:
         self.source = source
         self.uneven = uneven
-        self._following = NextEpoch()
+        self._next_epoch = NextEpoch()
         self.latest: BatchIterator | None = None
 
     def __iter__(self) -> SyncBatches:
         self.latest = None  # Its pipeline closes first, and gives back its workers.
-        self.latest = batches = SyncBatches(self, self._following)
+        self.latest = batches = SyncBatches(self, self._next_epoch)
         return batches
 
     def __aiter__(self) -> AsyncBatches:
         self.latest = None
-        self.latest = batches = AsyncBatches(self, self._following)
+        self.latest = batches = AsyncBatches(self, self._next_epoch)
         return batches
 
-    def number_next(self, epoch: int) -> None:
-        self._following.number, self._following.is_chosen = epoch, True
+    def set_next_number(self, epoch: int) -> None:
+        self._next_epoch.number, self._next_epoch.is_chosen = epoch, True
 
     def set_epoch(self, epoch: int) -> None:
-        self.number_next(epoch)
+        self.set_next_number(epoch)
         self.source.set_epoch(epoch)
 
     def stats(self) -> Stats:
@@ -182,10 +185,10 @@ class Epochs:
         return latest.running.stats()
 
     def state(self) -> LoaderState:
-        source, latest, following = self.source, self.latest, self._following
-        if following.resume is not None:
-            return following.resume.state
-        where: dict[str, Any] = {"epoch": following.number, "batches": 0}
+        source, latest, next_epoch = self.source, self.latest, self._next_epoch
+        if next_epoch.resume is not None:
+            return next_epoch.resume.state
+        where: dict[str, Any] = {"epoch": next_epoch.number, "batches": 0}
         if latest is not None and latest.epoch is None:
             where["source"] = latest.before
         elif latest is not None and latest.running is not None and latest.epoch is not None:
@@ -217,8 +220,8 @@ class Epochs:
                     f"{ours[name]!r}"
                 )
         self.source.restore(resume)
-        self.latest, following = None, self._following
-        following.number, following.is_chosen, following.resume = state.epoch, False, resume
+        self.latest, next_epoch = None, self._next_epoch
+        next_epoch.number, next_epoch.is_chosen, next_epoch.resume = state.epoch, False, resume
 
     def _chosen_from(self, states: Sequence[LoaderState]) -> Resume:
         (world_size, rank), first = current_ranks(), states[0]

@@ -20,7 +20,7 @@ from torch.utils.data.graph_settings import apply_random_seed, apply_sharding
 from asyncdata._base.errors import add_note
 from asyncdata._calls.awaitables import is_awaitable
 from asyncdata._calls.processes.generators import Reseeder
-from asyncdata._torch.ranks import Ranks, tell_worker
+from asyncdata._torch.ranks import Ranks, set_ranks_in_worker
 
 _STEP, _MASK = 0x9E3779B97F4A7C15, 2**64 - 1
 
@@ -34,13 +34,14 @@ class Fetch:
     worker_init_fn: Callable[[int], object] | None
     ranks: Ranks
 
+    # `_calls/processes/function.py` reads these two.
     _reseeds = True
     _pickled_once = False
 
     def _become_worker(self, number: int, base_seed: int, *, calls_init: bool = True) -> None:
-        """As torch sets up its own, with the same seeds."""
+        """Sets this process up as torch sets up its workers, with the same seeds."""
         torch.set_num_threads(1)
-        tell_worker(self.ranks)
+        set_ranks_in_worker(self.ranks)
         random.seed(seed := base_seed + number)
         torch.manual_seed(seed)
         numpy.random.seed(torch_worker._generate_state(base_seed, number))
@@ -143,11 +144,11 @@ def _name_sample(error: Exception, index: Any) -> None:
 
 @dataclass(eq=False)
 class IterableFetch(Fetch):
-    """It keeps its iterator between calls. One that finds none, or another, starts again and skips."""
+    """Keeps its iterator between calls. For another pass or an earlier step, it reopens and skips."""
 
     batch_size: int | None
     drop_last: bool
-    number: int  # The worker's.
+    number: int  # Of the worker.
     copy: int  # A new value makes the worker load the dataset afresh.
 
     def __post_init__(self) -> None:

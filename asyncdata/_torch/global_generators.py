@@ -36,7 +36,7 @@ def _set(states: States) -> None:
 
 @contextmanager
 def drawing_from(states: States) -> Iterator[None]:
-    """Afterwards those generators are as before, and `states` has moved on in their place."""
+    """In the block, draws come from `states` and advance it. Then the generators are as before."""
     before = current_states()
     _set(states)
     try:
@@ -56,14 +56,14 @@ class GlobalGenerators:
     def __init__(self) -> None:
         self._saved: States = {}
         self._at_restore: States = {}
-        self._seeds: dict[int, int] = {}  # The saved run's seed, for this one's.
+        self._seeds: dict[int, int] = {}  # Maps this run's torch seed to the saved run's.
 
     def restore(self, states: States, seed: int) -> None:
         self._at_restore = current_states()
         self._saved = {k: state for k, state in states.items() if state != self._at_restore[k]}
         self._seeds = {torch.initial_seed(): seed}
 
-    def _drop_touched(self) -> States:
+    def _drop_used_elsewhere(self) -> States:
         now = current_states()
         self._saved = {
             k: state for k, state in self._saved.items() if now[k] == self._at_restore[k]
@@ -72,11 +72,11 @@ class GlobalGenerators:
 
     def in_use(self) -> AbstractContextManager[None]:
         if self._saved:
-            self._drop_touched()
+            self._drop_used_elsewhere()
         return drawing_from(self._saved) if self._saved else _UNCHANGED
 
     def states(self) -> States:
-        return self._drop_touched() | self._saved
+        return self._drop_used_elsewhere() | self._saved
 
     def seed(self) -> int:
         return self._seeds.get(seed := torch.initial_seed(), seed)

@@ -15,7 +15,7 @@ from asyncdata._base.checks import AUTOTUNE
 from asyncdata._dataset.sources import from_iterable
 from asyncdata._plan.functions import is_async
 from asyncdata._plan.randomness import digest
-from asyncdata._torch.attributes import is_torchs
+from asyncdata._torch.attributes import is_builtin_sampler
 from asyncdata._torch.fetching import IndexedFetch
 from asyncdata._torch.global_generators import drawing_from
 from asyncdata._torch.order import Indices, Order, length_of
@@ -24,7 +24,7 @@ from asyncdata._torch.ranks import current_ranks
 from asyncdata._torch.state import LoaderState
 from asyncdata._torch.torch_source import TorchPass, TorchSource, pinning
 
-_TUNED_BATCHES = 8  # Or twice the cores. Times `prefetch_factor`, it limits the tuned workers.
+_TUNED_BATCHES = 8  # With AUTOTUNE, the fewest workers that the read-ahead is sized for.
 _MOST_STORED = 10_000_000  # Indices. A longer epoch is replayed, whatever its sampler.
 
 
@@ -45,12 +45,12 @@ class IndexedSource(TorchSource):
         return fetch
 
     def outline(self) -> dict[str, Any]:
-        given, is_steady = self.given, all(map(is_torchs, self.samplers.values()))
+        given, has_fixed_length = self.given, all(map(is_builtin_sampler, self.samplers.values()))
         return {
             "batch_size": given.batch_size,
             "sampler": type(given.sampler).__name__,
             # A bucketing sampler may make another number of batches in each epoch.
-            "length": length_of(self.sampler) if is_steady else None,
+            "length": length_of(self.sampler) if has_fixed_length else None,
             "samples": length_of(given.dataset),
         }
 
@@ -81,8 +81,8 @@ class IndexedSource(TorchSource):
     def length(self) -> int:
         return len(self.sampler)
 
-    def has_moved_on(self, state: LoaderState) -> bool:
-        """A sampler may count its own epochs, so the one that it began with is no change either."""
+    def has_other_epoch(self, state: LoaderState) -> bool:
+        """A sampler may count its own epochs, so its epoch at the pass's start also matches."""
         at_start = (state.within or {}).get("at_start", state.source)
         return self.attributes.epochs() not in (state.source["epochs"], at_start["epochs"])
 
@@ -98,7 +98,7 @@ class IndexedSource(TorchSource):
             order.skip(order.length or 1)
 
 
-class Requests:
+class RequestFeed:
     """A queue from the consumer's thread to the pipeline's loop."""
 
     def __init__(self) -> None:
@@ -125,7 +125,7 @@ class IndexedPass(TorchPass):
         super().__init__(source, is_async)
         self._order = Order(source.sampler, source.is_batched)
         self._base_seed: int | None = None
-        self._sent = 0  # Of the batches that wait.
+        self._sent = 0  # How many of the waiting batches the pipeline has been given.
         self._last: Indices | None = None  # The latest that was delivered.
         # What a replay starts from: at `iter`, and at the first read.
         self._at_open: dict[str, Any] = source.save() if resume is None else {}
@@ -148,7 +148,7 @@ class IndexedPass(TorchPass):
             order.drawn = saved["drawn"]
         else:
             attributes = self._at_open["attributes"]
-            if resume.is_own or source.attributes.began_alike(attributes):
+            if resume.is_own or source.attributes.had_same_start(attributes):
                 source.attributes.load(attributes)
             shared = source.shares_seed(resume)
             with drawing_from(dict(self._at_open["generators"]) if shared else {}):
@@ -182,7 +182,7 @@ class IndexedPass(TorchPass):
         if not (workers or awaits or self._is_async):
             self._pin = pinning(given.pin_memory)
             return
-        self._requests = Requests()
+        self._requests = RequestFeed()
         batches = from_iterable(self._requests).map(
             self._fetch if in_processes or not awaits else self._fetch.on_loop,
             concurrency=AUTOTUNE if is_tuned else workers or None,
@@ -244,7 +244,9 @@ class IndexedPass(TorchPass):
     def save(self, unused: list[Any]) -> dict[str, Any]:
         order = self._order
         samples = (order.length or math.inf) * max(1, order.position // (order.drawn or 1))
-        if samples <= _MOST_STORED and not all(map(is_torchs, self._source.samplers.values())):
+        if samples <= _MOST_STORED and not all(
+            map(is_builtin_sampler, self._source.samplers.values())
+        ):
             with self._source.generators.in_use():  # It may never give the same order again.
                 order.draw(order.length or 0)
         again = [self._last] if unused and self._last else []

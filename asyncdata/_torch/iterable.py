@@ -26,7 +26,7 @@ class IterableSource(TorchSource):
 
     @property
     def workers(self) -> int:
-        """Their number decides the batches, so it cannot be tuned."""
+        """The number of workers decides the batches, so it cannot be tuned."""
         return 1 if self.is_tuned else int(self.given.num_workers)
 
     def open(self, is_async: bool, resume: Resume | None) -> Pass:
@@ -55,7 +55,7 @@ class IterableSource(TorchSource):
         if epoch is not None and epoch != self.dataset_epoch():
             self.set_epoch(epoch)
 
-    def has_moved_on(self, state: LoaderState) -> bool:
+    def has_other_epoch(self, state: LoaderState) -> bool:
         return bool(self._for_dataset(state)["dataset_epoch"] != self.dataset_epoch())
 
     def set_epoch(self, epoch: int) -> None:
@@ -156,7 +156,7 @@ class IterablePass(TorchPass):
 
     @contextmanager
     def _counted(self) -> Iterator[None]:
-        """Around one read."""
+        """Counts one read. In a replay, it drops an error that was raised before the save."""
         is_replay = self._reads < self._to_skip
         try:
             yield

@@ -32,7 +32,7 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
-def _is_ours(dataset: Any) -> bool:
+def _is_pipeline(dataset: Any) -> bool:
     if isinstance(dataset, Dataset):
         return True
     return callable(dataset) and not any(
@@ -114,7 +114,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
         self.uneven = checks.one_of("uneven", uneven, ("stop", "pad", None))
         if num_workers == AUTOTUNE:
             num_workers = TunedWorkers(max(1, math.floor(machine.cores())))
-        if _is_ours(dataset):
+        if _is_pipeline(dataset):
             given = (batch_size not in (1, None), shuffle, sampler, batch_sampler, collate_fn)
             _check_for_our_dataset(*given, drop_last, num_workers)
             if prefetch_factor is not None:
@@ -175,7 +175,7 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
             if start.state is not None:
                 with suppress(StateError):  # Lightning allows other data from a new epoch on.
                     self.load_state_dict(start.state)
-            epochs.number_next(start.epoch)
+            epochs.set_next_number(start.epoch)
         return iter(epochs)
 
     def __aiter__(self) -> AsyncBatches:

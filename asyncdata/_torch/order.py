@@ -39,7 +39,7 @@ class Order:
         return self._sampler is None and self._error is None
 
     def draw(self, count: float) -> None:
-        """Until that many batches wait. The last one also ends the sampler, as a `for` loop would."""
+        """Draws until `count` batches wait. After the last, it exhausts the sampler as `for` would."""
         while self._sampler is not None and (
             len(self.waiting) < count or self.drawn == self.length
         ):
@@ -63,7 +63,7 @@ class Order:
             self.waiting.popleft()
 
     def raise_error(self) -> None:
-        """For when nothing waits."""
+        """Raises the sampler's error, if any. Call it once the batches before it are delivered."""
         error, self._error = self._error, None
         if error is not None:
             raise error

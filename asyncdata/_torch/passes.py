@@ -48,7 +48,7 @@ class Pass(ABC):
 
     @property
     def has_given_all(self) -> bool:
-        """Whether that is known before a read finds the end."""
+        """Whether the last batch is known to be out, before a read finds the end."""
         return False
 
     @abstractmethod
@@ -90,8 +90,8 @@ class Source(ABC):
         """The number of a new loader's first pass, unless `set_epoch` has named it."""
         return 0
 
-    def has_moved_on(self, state: LoaderState) -> bool:
-        """Whether its sampler has been given another epoch since."""
+    def has_other_epoch(self, state: LoaderState) -> bool:
+        """Whether its sampler has been given another epoch since the state was saved."""
         return False
 
     def set_epoch(self, epoch: int) -> None:  # noqa: B027

@@ -36,7 +36,7 @@ class PipelineSource(Source):
         self._seeds: list[int] = []  # For the stages that have none, in every epoch.
 
     def dataset(self) -> Dataset[Any]:
-        """A function is called again if a process group has come since."""
+        """The user's function is called again if the ranks have changed, as when a group starts."""
         if (ranks := current_ranks()) not in self._made:
             ds = self._given if isinstance(self._given, Dataset) else self._given(*ranks)
             if not isinstance(ds, Dataset):
@@ -75,7 +75,7 @@ class PipelinePass(Pass):
     ) -> None:
         self._ds, self._seeds, self._is_async = ds, seeds, is_async
         self._saved: Sequence[Any] | dict[str, Any] | None = None
-        self._given: float = 0  # Without errors. NaN after a change of ranks, which leaves it open.
+        self._given: float = 0  # Batches, not errors. NaN if unknown, after a change of ranks.
         self._to_skip = 0
         if resume is not None:
             assert resume.state.within is not None

@@ -39,7 +39,7 @@ def ranks_with_a_batch(has_batch: bool) -> int:
     return int(count)
 
 
-def tell_worker(ranks: Ranks) -> None:
+def set_ranks_in_worker(ranks: Ranks) -> None:
     """Datasets ask torch for their rank, which a worker that was not forked would not know."""
     if ranks.world_size > 1:
         dist.group.WORLD = dist.ProcessGroup(dist.HashStore(), ranks.rank, ranks.world_size)

@@ -9,6 +9,7 @@ from typing import Any
 
 from asyncdata._base.errors import StateError
 from asyncdata._base.pickling import dump_element, loads
+from asyncdata._stored.versions import newer_version_error
 
 FORMAT = "asyncdata loader"
 VERSION = 1
@@ -41,10 +42,7 @@ class LoaderState:
         if not isinstance(state, Mapping) or state.get("format") != FORMAT:
             raise StateError(f"this {type(state).__name__} is no result of DataLoader.state_dict()")
         if isinstance(version := state.get("version"), int) and version > VERSION:
-            raise StateError(
-                f"the state has format version {version}, and this asyncdata reads up to "
-                f"{VERSION}: upgrade it"
-            )
+            raise newer_version_error("the state", version, VERSION)
         try:
             return cls(**loads(zlib.decompress(state["payload"])))
         except Exception as error:

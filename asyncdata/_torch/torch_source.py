@@ -30,7 +30,7 @@ class TunedWorkers(int):
 
 
 class TimedOutError(RuntimeError, TimeoutError):
-    """torch raises a RuntimeError."""
+    """Also a RuntimeError, which is what torch raises."""
 
 
 def pinning(wanted: bool) -> Callable[[Any], Any] | None:
@@ -47,7 +47,7 @@ def _pinned(device: int, batch: Any) -> Any:
 
 
 class TorchSource(Source):
-    """`given` has the loader's attributes. It is not the loader, which can thus be dropped."""
+    """`given` has the loader's attributes. Holding the loader would make a reference cycle."""
 
     _dataset_data: tuple[type, ...] = ()  # What a state has of the dataset, beside generators.
 
@@ -116,13 +116,13 @@ class TorchSource(Source):
         saved = resume.state.source
         if self.shares_seed(resume):
             self.generators.restore(saved["generators"], saved["seed"])
-        if resume.is_own or self.attributes.began_alike(saved["attributes"]):
+        if resume.is_own or self.attributes.had_same_start(saved["attributes"]):
             self.attributes.load(saved["attributes"])
         else:
             self._replay_epochs(resume.state.epoch)
         self.attributes.load(saved["epochs"])
         of_dataset = self._for_dataset(resume.state)["dataset"]
-        if resume.is_own or self.dataset_attributes.began_alike(of_dataset):
+        if resume.is_own or self.dataset_attributes.had_same_start(of_dataset):
             self.dataset_attributes.load(of_dataset)
 
     def _for_dataset(self, state: LoaderState) -> dict[str, Any]:

@@ -158,8 +158,7 @@ def packed_text(settings: Settings) -> Dataset[Any]:
 
 
 def files(settings: Settings) -> Dataset[Any]:
-    if settings.files is None:
-        raise UsageError("the scenario files needs --dataset-file-path")
+    assert settings.files is not None  # `bench` has checked it.
     return settings.files[1].repeat().batch(settings.batch_size, collate=list)
 
 

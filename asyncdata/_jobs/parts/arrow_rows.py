@@ -24,7 +24,7 @@ Check: TypeAlias = Callable[[Any], Any]  # It returns the value in a form that p
 _EXACT_IN_FLOAT = 1 << 53
 
 
-def _misfit(path: str, kind: Any, value: Any, error: type[Exception] = TypeError) -> Exception:
+def _mismatch(path: str, kind: Any, value: Any, error: type[Exception] = TypeError) -> Exception:
     shown = f"{reprlib.repr(value)} ({type(value).__name__})"
     if not path:
         return error(f"cannot write Parquet: a row must be a dict, not {shown}")
@@ -41,8 +41,8 @@ class RowChecker:
 
     def __init__(self, schema: Any, rounds: bool) -> None:
         self.schema = schema
-        self.negative: set[str] = set()  # The paths at which such integers were seen.
-        self.large: set[str] = set()
+        self.negative: set[str] = set()  # The paths at which a negative integer was seen.
+        self.large: set[str] = set()  # The same for integers that a float cannot hold exactly.
         self._rounds = rounds
         self._row = self._struct(pa.struct(list(schema)), "")
 
@@ -94,7 +94,7 @@ class RowChecker:
 
         def check(value: Any) -> Any:
             if type(value) is not dict:
-                raise _misfit(path, kind, value)
+                raise _mismatch(path, kind, value)
             row = {}
             for key, each in value.items():
                 if (check_field := checks.get(key)) is None:
@@ -119,7 +119,7 @@ class RowChecker:
             if type(pairs) is not list or not all(
                 isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs
             ):
-                raise _misfit(path, kind, value)
+                raise _mismatch(path, kind, value)
             return [(check_key(key), check_item(item)) for key, item in pairs]
 
         return check
@@ -130,9 +130,9 @@ class RowChecker:
 
         def check(value: Any) -> Any:
             if type(value) not in (list, np.ndarray):
-                raise _misfit(path, kind, value)
+                raise _mismatch(path, kind, value)
             if size is not None and len(value) != size:
-                raise _misfit(path, kind, value, ValueError)
+                raise _mismatch(path, kind, value, ValueError)
             if dtype is not None and len(value):
                 if (numbers := self._all_at_once(value, dtype, check_item)) is not None:
                     return numbers
@@ -172,10 +172,10 @@ class RowChecker:
         def check(value: Any) -> Any:
             if type(value) is not int:
                 if not _is_number(value, "iu"):
-                    raise _misfit(path, kind, value)
+                    raise _mismatch(path, kind, value)
                 value = int(value)
             if not least <= value <= most:
-                raise _misfit(path, kind, value, ValueError)
+                raise _mismatch(path, kind, value, ValueError)
             if value < 0:
                 self.negative.add(path)
             if abs(value) > _EXACT_IN_FLOAT:
@@ -191,14 +191,14 @@ class RowChecker:
             if type(value) is float and narrow is np.float64:
                 return value
             if type(value) not in (float, int) and not _is_number(value, "iuf"):
-                raise _misfit(path, kind, value)
+                raise _mismatch(path, kind, value)
             number = value.item() if isinstance(value, np.generic) else value
             with suppress(OverflowError), np.errstate(all="ignore"):
                 stored = float(narrow(number))
                 rounded = self._rounds and type(number) is not int and math.isfinite(stored)
                 if stored == number or rounded or math.isnan(stored):
                     return narrow(stored) if narrow is np.float16 else stored
-            raise _misfit(path, kind, value, ValueError)
+            raise _mismatch(path, kind, value, ValueError)
 
         return check
 
@@ -242,7 +242,7 @@ def _unknown_key(path: str, key: Any) -> Exception:
 def _instance(kind: Any, path: str, wanted: type) -> Check:
     def check(value: Any) -> Any:
         if type(value) is not wanted:
-            raise _misfit(path, kind, value)
+            raise _mismatch(path, kind, value)
         return value
 
     return check
@@ -251,7 +251,7 @@ def _instance(kind: Any, path: str, wanted: type) -> Check:
 def _text(kind: Any, path: str) -> Check:
     def check(value: Any) -> Any:
         if type(value) is not str:
-            raise _misfit(path, kind, value)
+            raise _mismatch(path, kind, value)
         if not value.isascii():
             try:
                 check_text(value)
@@ -275,7 +275,7 @@ def _by_round_trip(kind: Any, path: str) -> Check:
                     raise ValueError
             if _in_utc(pa.scalar(value, kind).as_py()) == _in_utc(value):
                 return value
-        raise _misfit(path, kind, given)
+        raise _mismatch(path, kind, given)
 
     return check
 

@@ -1,1 +1,1 @@
-"""Several machines. Ray schedules, carries and notices losses; this decides what to do about them."""
+"""Running on several machines. Ray places actors and reports lost ones, and this package recovers."""

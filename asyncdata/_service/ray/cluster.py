@@ -17,7 +17,7 @@ from asyncdata._calls.processes.worker import cloud_pickler, pickled_apart
 
 CHUNK_BYTES = 1 << 22  # Ray moves megabytes ten times as fast as kilobytes.
 
-PATIENCE = 300.0
+PATIENCE = 300.0  # Seconds that an actor may take to answer a ping.
 
 # A pickle, and the memory of its large arrays, which Ray copies straight into its store.
 Packed: TypeAlias = tuple[bytes, list[PickleBuffer]]
@@ -54,7 +54,7 @@ def actor_class(kind: type) -> Any:
 
 
 def beside_the_caller() -> Any:
-    """So that losing another node cannot take the actor with it."""
+    """A strategy that places an actor on this node, so that it survives the loss of any other."""
     node = started_ray().get_runtime_context().get_node_id()
     return require("ray.util.scheduling_strategies", "ray").NodeAffinitySchedulingStrategy(
         node, soft=False
@@ -65,7 +65,7 @@ class SilentActorError(TimeoutError):
     pass
 
 
-async def answer(actor: Any, call: Any) -> Any:
+async def reply_to(actor: Any, call: Any) -> Any:
     """Waits as long as the actor's loop still answers. Ray notices only one that has died."""
     waiting = asyncio.ensure_future(call)
     try:
@@ -85,6 +85,7 @@ class Pingable:
 
 
 def losses() -> tuple[type[Exception], ...]:
+    """The errors which mean that an actor or its result is gone."""
     errors = require("ray.exceptions", "ray")
     return (
         SilentActorError,
@@ -96,7 +97,7 @@ def losses() -> tuple[type[Exception], ...]:
 
 
 def packed(outputs: list[Any]) -> Packed:
-    """Ray's own way would give read-only arrays, and wrap errors."""
+    """Pickles outputs. Ray's own pickling would give read-only arrays, and wrap errors."""
     machine.raise_mmap_threshold()
     try:
         return _pickled(outputs)

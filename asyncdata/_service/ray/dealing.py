@@ -16,8 +16,8 @@ Claim: TypeAlias = tuple[Source, int, Piece | None]  # A share's turn, and None 
 RECENT_CLAIMS = 256
 
 
-class Dealt:
-    """The pieces that have an owner. Those of a lost worker that never told of them are free."""
+class AssignedPieces:
+    """The pieces that have an owner. Those that a lost worker never reported count as free."""
 
     def __init__(self, saved: Saved | None = None) -> None:
         # For each source: the starts and stops of the runs of such pieces, in order.
@@ -59,7 +59,7 @@ class Coordinator:
     """An actor. It gives the same answer again, so a worker's replacement gets the same pieces."""
 
     def __init__(self, dealt: Saved, leaving: set[int]) -> None:
-        self._dealt = Dealt(dealt)
+        self._dealt = AssignedPieces(dealt)
         self._leaving = leaving  # Shares that only finish what they have.
         self._answers: dict[tuple[Source, int], dict[int, Piece | None]] = {}
 
@@ -102,7 +102,7 @@ class Claims:
         return self._used[key]
 
     def take_new(self, with_state: bool) -> list[Claim]:
-        """Those that go with a state have to be in it, so any that came since then wait."""
+        """The claims not yet reported. With a state, only those made before it was saved."""
         count = self._new_at_save if with_state else len(self._new)
         new, self._new = self._new[:count], self._new[count:]
         return new

@@ -12,7 +12,7 @@ from typing import Any
 
 from asyncdata._base.errors import Failure, StateError, WorkerDiedError
 from asyncdata._base.pickling import dumps
-from asyncdata._jobs.session import UNJOINED
+from asyncdata._jobs.session import WITHOUT_FUSION
 from asyncdata._plan.options import merge
 from asyncdata._runtime.resource import Scope
 from asyncdata._runtime.signal import Signal
@@ -20,16 +20,16 @@ from asyncdata._runtime.task_pool import Pending, TaskHandle
 from asyncdata._runtime.threads import call_on_thread
 from asyncdata._service.ray.cluster import (
     actor_class,
-    answer,
     beside_the_caller,
     losses,
+    reply_to,
     started_ray,
     unpacked,
 )
 from asyncdata._service.ray.dealing import Coordinator
 from asyncdata._service.ray.progress import Progress
 from asyncdata._service.ray.shares import Share
-from asyncdata._service.ray.worker import Pulled, Work, Worker
+from asyncdata._service.ray.worker import PassSpec, Pulled, Worker
 from asyncdata._stages.open_failures import wait_for_writer
 from asyncdata._stages.stage import Stage
 
@@ -38,11 +38,13 @@ _TIME_TO_START = 300.0
 _TIME_TO_CLOSE = 3.0
 _CHUNKS_A_SHARE = 2
 _TURN = 30.0  # Seconds that a share keeps its actor while another has none.
-_LOOK_AGAIN = 0.25  # At a worker that waits for the writer, of which other parts may have gone on.
+_POLL_SECONDS = (
+    0.25  # Between pulls from a worker in which only some stages may wait for the writer.
+)
 
 
 class Driver:
-    """It has a task for each actor. As a `Pausable`, it gets the states that a save lacks."""
+    """Runs a task for each actor. As a `Pausable`, it fetches the states that a save needs."""
 
     def __init__(self, stage: Stage[Any], progress: Progress, epoch: int) -> None:
         self.changed = Signal(stage.host)
@@ -54,11 +56,11 @@ class Driver:
         self._calls = 0
         self._leaving: set[int] = set()
         self._tasks: list[TaskHandle] = []
-        self._waiting: deque[Share] = deque()  # For an actor.
+        self._waiting: deque[Share] = deque()  # Shares that wait for an actor.
         self._running: set[Share] = set()
-        self._nodes: dict[Share, str] = {}  # Where each of those runs.
-        self._hurry: dict[Share, Callable[[], object]] = {}  # For each pull under way.
-        self._wanted: dict[Share, bool] = {}  # Those of which a save needs a state, with `drain`.
+        self._nodes: dict[Share, str] = {}  # The Ray node of each running share.
+        self._hurry: dict[Share, Callable[[], object]] = {}  # Ends a share's pull early.
+        self._wanted: dict[Share, bool] = {}  # `drain`, for each share whose state a save needs.
 
     def start(self) -> None:
         shares, self._leaving = self._progress.shares_to_run(self._stage.ctx.run)
@@ -93,11 +95,11 @@ class Driver:
         return await call_on_thread(self._host, self._stage.place, function)
 
     @asynccontextmanager
-    async def _cluster(self) -> AsyncIterator[tuple[Any, Any, Work]]:
+    async def _cluster(self) -> AsyncIterator[tuple[Any, Any, PassSpec]]:
         node, progress, ledger = self._node, self._progress, self._ledger
         ray, coordinator = await self._off_loop(started_ray), None
         writer = ledger and (ledger.records_errors, ledger.stored_error)
-        options = node.options if ledger is None else merge(node.options, UNJOINED)
+        options = node.options if ledger is None else merge(node.options, WITHOUT_FUSION)
         parts = (node.plan, options, self._stage.ctx.ignored, writer)
         plan = await self._off_loop(lambda: dumps(parts))
         workers = await self._off_loop(lambda: actor_class(Worker).options(**node.actor_options))
@@ -110,7 +112,7 @@ class Driver:
             coordinator = kind.remote(progress.dealt.saved(), self._leaving)
         numbers = (progress.first_workers, node.workers, self._epoch, progress.seeds)
         try:
-            yield ray, workers, Work(plan, node.sharding, coordinator, *numbers)
+            yield ray, workers, PassSpec(plan, node.sharding, coordinator, *numbers)
         finally:
             if coordinator is not None:
                 ray.kill(coordinator)
@@ -132,7 +134,7 @@ class Driver:
         self._progress.add_error(self._stage.fail(error, truncates=True))
         self.changed.notify()
 
-    async def _run_shares(self, ray: Any, kind: Any, work: Work) -> None:
+    async def _run_shares(self, ray: Any, kind: Any, work: PassSpec) -> None:
         actor = None
         try:
             while self._waiting:
@@ -165,37 +167,42 @@ class Driver:
                 ray.kill(actor)
 
     def _check_loss(self, share: Share, lost: int, error: Exception) -> None:
-        obstacle = self._node.why_not_repeatable() if share.position.skip else None
-        if lost > _LOSSES_IN_A_ROW or obstacle:
-            why = obstacle or f"that has happened {lost} times in a row"
+        why_not = self._node.why_not_repeatable() if share.position.skip else None
+        if lost > _LOSSES_IN_A_ROW or why_not:
+            why = why_not or f"that has happened {lost} times in a row"
             raise WorkerDiedError(
                 f"worker {share.number} was lost, and its work cannot be redone: {why}"
             ) from error
         self._stage.meter.retries += 1
 
-    async def _run(self, actor: Any, work: Work, share: Share) -> None:
-        """Until the share ends, or its turn is over."""
+    async def _run(self, actor: Any, work: PassSpec, share: Share) -> None:
+        """Runs the share until it ends, or has to give its actor to a waiting one."""
         try:
             self._nodes[share] = await asyncio.wait_for(actor.node_id.remote(), _TIME_TO_START)
         except TimeoutError:
             raise TimeoutError(
                 f"Ray has found no room for worker {share.number}: see actor_options"
             ) from None
-        given = (share.number, share.position, self._progress.found, share.news(self._ledger))
-        if failure := await answer(actor, actor.start.remote(work, *given)):
+        given = (
+            share.number,
+            share.position,
+            self._progress.found,
+            share.failures_for_worker(self._ledger),
+        )
+        if failure := await reply_to(actor, actor.start.remote(work, *given)):
             raise failure
         turn_ends, waits = self._host.clock() + _TURN, False
         told: dict[int, bool] = {}
         while not share.ended:
             if waits and told:
-                await self._wait_for_news(share, told)
+                await self._wait_for_writer(share, told)
             await self.changed.until(partial(self._may_ask, share))
-            told = share.news(self._ledger)
-            gives_way = bool(self._waiting) and self._host.clock() > turn_ends
-            is_save = gives_way or share in self._wanted
+            told = share.failures_for_worker(self._ledger)
+            yields_actor = bool(self._waiting) and self._host.clock() > turn_ends
+            is_save = yields_actor or share in self._wanted
             if is_save:
                 drain = self._wanted.get(share, True)
-                pulled = await answer(actor, actor.save.remote(drain, told))
+                pulled = await reply_to(actor, actor.save.remote(drain, told))
             else:
                 pulled = await self._pull(actor, share, told)
             # A save counts on each position staying as it was when `settle` looked at it.
@@ -206,7 +213,7 @@ class Driver:
             waits, told = pulled.waits_for_writer, {**dict.fromkeys(share.sent, True), **told}
             if is_save:
                 self._wanted.pop(share, None)
-            if gives_way:
+            if yields_actor:
                 if share.refusal is None:
                     return
                 turn_ends = self._host.clock() + _TURN
@@ -216,17 +223,19 @@ class Driver:
             return share in self._wanted
         return self._progress.queued[share] < _CHUNKS_A_SHARE
 
-    async def _wait_for_news(self, share: Share, told: dict[int, bool]) -> None:
+    async def _wait_for_writer(self, share: Share, told: dict[int, bool]) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_LOOK_AGAIN):
-                await wait_for_writer(self._stage.ctx, lambda: share.news(self._ledger) == told)
+            async with asyncio.timeout(_POLL_SECONDS):
+                await wait_for_writer(
+                    self._stage.ctx, lambda: share.failures_for_worker(self._ledger) == told
+                )
 
-    async def _pull(self, actor: Any, share: Share, news: dict[int, bool]) -> Pulled:
+    async def _pull(self, actor: Any, share: Share, still_open: dict[int, bool]) -> Pulled:
         self._calls = call = self._calls + 1
         self._hurry[share] = partial(actor.hurry.remote, call)
         on_node = countOf(self._nodes.values(), self._nodes[share])
         try:
-            pulled: Pulled = await answer(actor, actor.pull.remote(call, news, on_node))
+            pulled: Pulled = await reply_to(actor, actor.pull.remote(call, still_open, on_node))
         finally:
             del self._hurry[share]
         return pulled

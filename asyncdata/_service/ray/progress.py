@@ -11,7 +11,7 @@ from asyncdata._plan.node import Node
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.ledger import NoStateBeforeFailureError
 from asyncdata._runtime.run import Run
-from asyncdata._service.ray.dealing import Claim, Dealt
+from asyncdata._service.ray.dealing import AssignedPieces, Claim
 from asyncdata._service.ray.shares import Chunk, Position, Share
 from asyncdata._service.ray.splitting import ends_with_its_pieces
 from asyncdata._service.ray.worker import Found
@@ -28,7 +28,7 @@ class Progress:
     ) -> None:
         self.seeds = seeds  # Those that were drawn: all shares have to see the same source.
         self.first_workers = 0  # Until the first read.
-        self.dealt = Dealt()
+        self.dealt = AssignedPieces()
         self.found = Found({}, {})
         self.queued: Counter[Share] = Counter()
         self._plan, self._workers, self._sharding = plan, workers, sharding
@@ -90,7 +90,7 @@ class Progress:
             share.position = share.position.after(outputs, claims)
 
     def add_error(self, failure: Failure) -> None:
-        """One that is no share's output, and that a state leaves out."""
+        """For an error that is no share's output. A state leaves it out."""
         self._chunks.append(failure)
 
     def next_chunk(self, elements_first: bool) -> Chunk | Failure | None:
@@ -118,7 +118,7 @@ class Progress:
         return [each for each in self._chunks if isinstance(each, Chunk) and each.share is share]
 
     def _may_redo(self, share: Share, position: Position) -> bool:
-        """An error may not come again, and a call that is made again comes in another place."""
+        """Not after an error, which may not recur, or a repeated call, whose output moves."""
         has_errors = position.failed or position.again or share.open_failures()
         return self._can_be_redone and not has_errors
 
@@ -192,10 +192,10 @@ class Progress:
         return position._replace(again=(*position.again, *again))
 
     def restore(self, saved: Saved) -> None:
-        """The caller gives the "outputs"."""
+        """Restores all but `saved["outputs"]`, which the stage holds itself."""
         self._made, self._latest_workers = saved["made"], saved["workers"]
         self.first_workers, self.seeds = saved["first_workers"], saved["seeds"]
-        self.dealt = Dealt(saved["dealt"])
+        self.dealt = AssignedPieces(saved["dealt"])
         self.found = Found(saved["listings"], saved["commits"])
         self._shares = [
             Share(each["number"], Position(*(each[name] for name in Position._fields)))

@@ -26,10 +26,10 @@ from asyncdata._service.ray.cluster import (
     Packed,
     Pingable,
     actor_class,
-    answer,
     beside_the_caller,
     losses,
     packed,
+    reply_to,
     started_ray,
     unpacked,
 )
@@ -153,7 +153,9 @@ class ConnectionStage(Stage[Connection]):
             if self._actor is None:
                 await self._join()
             outputs = unpacked(
-                await answer(self._actor, self._actor.take.remote(n, self.node.index, self._round))
+                await reply_to(
+                    self._actor, self._actor.take.remote(n, self.node.index, self._round)
+                )
             )
         except Exception as error:
             self.ended = True

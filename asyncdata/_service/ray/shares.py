@@ -16,7 +16,7 @@ class Position(NamedTuple):
     """A worker's state, and what has happened since."""
 
     state: StateDict | None = None  # None for the start.
-    skip: int = 0  # The outputs since then, which have to be made again and passed over.
+    skip: int = 0  # The outputs since then, which a restore makes again and skips.
     failed: tuple[int, ...] = ()  # Which of those were errors.
     claims: tuple[Claim, ...] = ()
     again: tuple[int, ...] = ()  # The failures of the state whose calls are to be made again.
@@ -42,7 +42,7 @@ class Share:
         self.sent = {number: each for number, each in self.sent.items() if each.call is not None}
         return self.sent
 
-    def news(self, ledger: Ledger | None) -> dict[int, bool]:
+    def failures_for_worker(self, ledger: Ledger | None) -> dict[int, bool]:
         """For the worker: the failures that are still open, and whether each holds up its stage."""
         if ledger is None:
             return {}

@@ -36,7 +36,7 @@ _PIECE_OF_A_STREAM = 64
 
 
 def _is_cheap(node: Node) -> bool:
-    """A source, and what only picks from it: every worker can work that out for itself."""
+    """Whether it is a source, or only selects from one, so that every worker can compute it."""
     picks = isinstance(node, Selection | Permute | NoOp) and not isinstance(node, Cache)
     return not node.inputs or (picks and _is_cheap(node.inputs[0]))
 

@@ -26,14 +26,14 @@ from asyncdata._service.ray.splitting import share_of_worker
 from asyncdata._stages.stage import with_held
 from asyncdata._stored.state import State, StateDict
 
-_LINGER = 0.05  # For a chunk to fill, after its first element.
+_TIME_TO_FILL = 0.05  # For a chunk to fill, after its first element.
 _MOST_ELEMENTS = 32_768
 # Every chunk comes with a state, unless the last one was larger or slower than this.
 _CHEAP_BYTES, _CHEAP_SECONDS = 1 << 20, 0.25
 _CHECKPOINT_EVERY = 5.0
 
 
-class Work(NamedTuple):
+class PassSpec(NamedTuple):
     """What all the shares of a pass have in common."""
 
     plan: bytes  # The node, its options, the errors that are ignored later, and a `Ledger` or None.
@@ -46,7 +46,7 @@ class Work(NamedTuple):
 
 
 class Found(NamedTuple):
-    """What one share has found out, and one that starts later has to find too."""
+    """The file listings and Hub commits that a share has seen. Later shares must see the same."""
 
     listings: dict[str, Any]
     commits: dict[str, str]
@@ -67,7 +67,7 @@ class _Session(Session):
     """Gives failures as elements. Its state also has the share's pieces and open failures."""
 
     claims: Claims | None
-    sent: dict[int, Failure]  # In a writer's run: those that are open, as far as it has heard.
+    sent: dict[int, Failure]  # In a writer's run: sent failures not yet known to be recorded.
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -95,7 +95,7 @@ class _Session(Session):
         return super()._state({"root": stage, "sent": sent, "claims": claims})
 
 
-def _with_failures_sorted(
+def _split_failures(
     saved: Saved, again: tuple[int, ...], still_open: dict[int, bool]
 ) -> tuple[Saved, dict[int, Failure]]:
     """The stages' state, which makes only the calls of `again`; and the failures that stay open."""
@@ -119,19 +119,29 @@ class Worker(Pingable):
         return str(require("ray", "ray").get_runtime_context().get_node_id())
 
     async def start(
-        self, work: Work, share: int, position: Position, found: Found, news: dict[int, bool]
+        self,
+        work: PassSpec,
+        share: int,
+        position: Position,
+        found: Found,
+        still_open: dict[int, bool],
     ) -> Failure | None:
         """It returns an error, since Ray would wrap one that it raised."""
         try:
             await self.close()
-            self._open(work, share, position, found, news)
-            await self._pass_over(share, position)
+            self._open(work, share, position, found, still_open)
+            await self._skip_redone(share, position)
         except Exception as error:
             return Failure(error)
         return None
 
     def _open(
-        self, work: Work, share: int, position: Position, found: Found, news: dict[int, bool]
+        self,
+        work: PassSpec,
+        share: int,
+        position: Position,
+        found: Found,
+        still_open: dict[int, bool],
     ) -> None:
         node, options, ignored, ledger = loads(work.plan)
         drawn = node.drawn_seeds()
@@ -144,7 +154,7 @@ class Worker(Pingable):
         if position.state is not None:
             state = State.from_dict(position.state, plan)
             saved = state.stage
-            root, sent = _with_failures_sorted(saved, position.again, news)
+            root, sent = _split_failures(saved, position.again, still_open)
             state = replace(state, stage=root)
         if claims is not None:
             claims.restore(saved.get("claims"), position.claims)
@@ -156,14 +166,14 @@ class Worker(Pingable):
         self._found = Found(found.listings, session.run.commits)
         self._ledger: Ledger | None = ledger and Ledger(*ledger)
         if self._ledger is not None:
-            # Each failure holds up its stage until `_hear` marks it as delivered.
+            # Each failure holds up its stage until `_update_failures` marks it as delivered.
             self._ledger.has_state, self._ledger.wake_writer = True, self._wake
             session.run.ledger = self._ledger
         self._iterator = AsyncDatasetIterator(session)
         self._last_number = max(saved.get("sent", ()), default=0)
         self._state_is_due, self._has_unsaved = 0.0, position.skip > 0
 
-    async def _pass_over(self, share: int, position: Position) -> None:
+    async def _skip_redone(self, share: int, position: Position) -> None:
         assert self._iterator is not None
         failed = set(position.failed)
         for at in range(position.skip):
@@ -181,12 +191,12 @@ class Worker(Pingable):
                 outcome = repr(output.error) if at not in failed else "an element, and no error"
             raise WorkerDiedError(f"redoing the work of worker {share} gave: {outcome}")
 
-    def _hear(self, news: dict[int, bool]) -> None:
+    def _update_failures(self, still_open: dict[int, bool]) -> None:
         if (ledger := self._ledger) is not None:
             sent = self._session.sent
             for number in list(sent):
-                if number in news:
-                    sent[number].delivered = not news[number]
+                if number in still_open:
+                    sent[number].delivered = not still_open[number]
                 else:
                     ledger.close(sent.pop(number))
             ledger.notify()
@@ -198,15 +208,15 @@ class Worker(Pingable):
         return self._ledger is not None and bool(self._ledger.waiting)
 
     async def hurry(self, call: int) -> None:
-        """That call of `pull` is to wait no longer. Ray may start this before it."""
+        """Makes that call of `pull` return soon. Ray may run this before that call starts."""
         self._hurried = call
         if self._end_wait is not None:
             self._end_wait()
 
-    async def pull(self, call: int, news: dict[int, bool], workers_on_node: int) -> Pulled:
+    async def pull(self, call: int, still_open: dict[int, bool], workers_on_node: int) -> Pulled:
         if self._session.run.options.optimization.autotune_ram_budget is None:
             self._session.run.ram_budget = max(1, self._node_budget // workers_on_node)
-        self._hear(news)
+        self._update_failures(still_open)
         outputs, ended, has_failed = await self._gather(self._hurried == call)
         numbers = {}
         for at, failure in enumerate(outputs if self._ledger is not None else ()):
@@ -218,8 +228,8 @@ class Worker(Pingable):
         state = await self._state(False) if self._has_unsaved and needed else None
         return self._pulled(outputs, numbers, state, ended and not has_failed, has_failed)
 
-    async def save(self, drain: bool, news: dict[int, bool]) -> Pulled:
-        self._hear(news)
+    async def save(self, drain: bool, still_open: dict[int, bool]) -> Pulled:
+        self._update_failures(still_open)
         return self._pulled([], {}, await self._state(drain), False, False)
 
     def _pulled(
@@ -244,13 +254,13 @@ class Worker(Pingable):
             with suppress(TimeoutError):
                 async with asyncio.timeout(None) as limit:
 
-                    def linger() -> None:
+                    def start_deadline() -> None:
                         if limit.when() is None:
-                            limit.reschedule(loop.time() + _LINGER)
+                            limit.reschedule(loop.time() + _TIME_TO_FILL)
 
-                    self._end_wait = linger
+                    self._end_wait = start_deadline
                     if is_hurried or self._waits_for_writer():
-                        linger()
+                        start_deadline()
                     while nbytes < CHUNK_BYTES and len(outputs) < _MOST_ELEMENTS:
                         try:
                             outputs.append(element := await anext(self._iterator))
@@ -262,7 +272,7 @@ class Worker(Pingable):
                             return outputs, True, not self._session.finished
                         nbytes += size_of(element)
                         if len(outputs) == 1:
-                            linger()
+                            start_deadline()
         finally:
             self._end_wait = None
         return outputs, False, False

@@ -13,6 +13,7 @@ from typing import Any
 from asyncdata._plan.call_spec import CallSpec
 from asyncdata._plan.identity import arguments_of
 from asyncdata._plan.node import Node, Plan
+from asyncdata._stored.bytecode import cells_of
 from asyncdata._stored.code.values import MISSING, attribute, is_a, is_ours, own_attributes
 from asyncdata._stored.modules import is_installed, is_users
 
@@ -74,10 +75,8 @@ def _is_users(value: Any) -> bool:
         return _is_users_class(value) and not issubclass(value, BaseException)
     if is_a(value, Node | Plan | GeneratorType | AsyncGeneratorType):
         return True
-    if kind.__module__ in (
-        "builtins",
-        "operator",
-    ):  # As `"Say {}".format` and `itemgetter("text")`.
+    # Such as `"Say {}".format` and `itemgetter("text")`.
+    if kind.__module__ in ("builtins", "operator"):
         return kind.__module__ == "operator" or type(attribute(value, "__self__")) is str
     return (callable(value) or _is_source(value)) and _is_users_class(kind)
 
@@ -93,7 +92,7 @@ def _may_hold(value: Any) -> bool:
 
 
 def items_of(container: Any) -> list[tuple[object, Any]]:
-    """With their keys, if it is a table of functions or datasets. Otherwise it is data."""
+    """The container's functions and datasets, with their keys. A long one is data, and has none."""
     if len(container) > _MOST_ITEMS:
         return []
     is_list = is_a(container, list | tuple)
@@ -109,7 +108,7 @@ def inside(value: Any) -> list[Any]:
         items = value if is_a(value, list | tuple) else [item for _, item in items_of(value)]
         return [each for each in items if _is_part(each)] if len(items) <= _MOST_ITEMS else []
     if type(value) is MethodType:
-        owner = value.__self__  # A client's bound method brings none of the client's hooks along.
+        owner = value.__self__  # A client's other functions do not count with its bound method.
         is_call = attribute(value.__func__, "__name__") in ("__call__", "__getitem__")
         return [value.__func__, *([owner] if is_call or is_ours(type(owner).__module__) else [])]
     if is_ours(type(value).__module__):
@@ -144,10 +143,6 @@ def _inside_ours(value: Any) -> list[Any]:
         return []
     parts = arguments_of(value) if is_dataclass(value) else own_attributes(value)
     return [part for _, part in sorted(parts.items())]
-
-
-def cells_of(function: FunctionType) -> dict[str, Any]:
-    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
 def _holds_function(cell: Any) -> bool:

@@ -14,7 +14,7 @@ from types import MemberDescriptorType
 from typing import Any
 
 from asyncdata._stored.code.uses import Import
-from asyncdata._stored.modules import is_installed, is_users
+from asyncdata._stored.modules import is_installed_spec, is_users
 
 MISSING: Any = object()
 _GETTERS = (operator.attrgetter, operator.itemgetter, operator.methodcaller)
@@ -93,6 +93,4 @@ def _is_users_package(name: str) -> bool:
     if name in sys.modules:
         return is_users(name)
     spec = importlib.util.find_spec(name)
-    return spec is not None and not is_installed(
-        spec.origin or next(iter(spec.submodule_search_locations or ()), None)
-    )
+    return spec is not None and not is_installed_spec(spec)
