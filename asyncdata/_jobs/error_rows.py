@@ -28,7 +28,7 @@ _IN_MESSAGES = (
 
 
 def known_secrets() -> list[str]:
-    """Those among storage options and environment variables."""
+    """The secrets among storage options and environment variables."""
     named = [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
     return [*credentials.given.copy(), *named]
 
@@ -51,7 +51,7 @@ def _secrets_of_request(error: BaseException) -> Iterator[str]:
             headers: Mapping[str, str] = getattr(each, name).headers
             for header, value in headers.items():
                 if _SECRET_NAME.search(header):
-                    yield value.split()[-1]
+                    yield from value.split()[-1:]  # Without a scheme, such as "Bearer".
 
 
 def _without(secrets: list[str], text: str) -> str:
