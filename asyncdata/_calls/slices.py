@@ -13,7 +13,7 @@ from asyncdata._calls.function import FETCH_SECONDS
 from asyncdata._calls.job import Job, part
 from asyncdata._calls.job_queue import JobQueue
 from asyncdata._calls.profile import CHEAP_CALL, CHEAP_LONE_CALL
-from asyncdata._elements.batch_arrays import LARGE
+from asyncdata._elements.batch_arrays import WORTH_COPYING
 from asyncdata._elements.sizes import SMALL, quick_sizer, size_of
 from asyncdata._plan.call_spec import PureFunction
 from asyncdata._runtime.signal import ThreadSignal
@@ -112,6 +112,6 @@ class Slicer:
             unmeasured = not function.concurrent or not function.meter.element_bytes
             if self._plain[1] is not None and unmeasured:
                 function.meter.element_bytes = size_of(results[-1])
-            if function.arrays is not None and on_thread and function.meter.element_bytes >= LARGE:
+            if function.arrays is not None and on_thread and function.meter.element_bytes >= WORTH_COPYING:
                 for at in range(max(done, job.taken), done + made):
                     results[at] = function.arrays.copy_in(job.position + at, results[at])

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from asyncdata._elements import nest
 from asyncdata._elements.collate import by_field, stack
 
-LARGE = 1 << 14  # Bytes of an array, below which stacking it later is quicker.
+WORTH_COPYING = 1 << 14  # Bytes of an array, below which stacking it later is quicker.
 _LARGEST_BATCH = 1 << 30
 
 
@@ -45,7 +45,7 @@ class BatchArrays:
             nonlocal moved
             if type(leaf) is not getattr(numpy, "ndarray", None) or not is_plain(leaf.dtype):
                 return leaf
-            if not LARGE <= leaf.nbytes <= _LARGEST_BATCH // self._size:
+            if not WORTH_COPYING <= leaf.nbytes <= _LARGEST_BATCH // self._size:
                 return leaf
             with self._lock:
                 if (array := self._arrays.get(key := (shift, number, path))) is None:
@@ -75,7 +75,7 @@ class BatchArrays:
         def join(column: list[Any], path: str) -> Any:
             if (whole := self._whole(column)) is not None:
                 return whole
-            if getattr(column[0], "nbytes", 0) >= LARGE:
+            if getattr(column[0], "nbytes", 0) >= WORTH_COPYING:
                 raise LookupError
             return stack(column, path)
 

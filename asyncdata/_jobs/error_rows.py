@@ -45,13 +45,20 @@ def _with_causes(error: BaseException) -> Iterable[BaseException]:
     return found.values()
 
 
+def _parts_of_header(value: str) -> Iterator[str]:
+    """A message may quote one cookie of several, or a token without its scheme, such as "Bearer"."""
+    for word in re.split(r"[\s;,]+", value):
+        yield word
+        yield word.partition("=")[2].strip('"')
+
+
 def _secrets_of_request(error: BaseException) -> Iterator[str]:
     for each, name in product(_with_causes(error), ("request", "request_info")):
         with suppress(Exception):  # httpx raises if it has none.
             headers: Mapping[str, str] = getattr(each, name).headers
             for header, value in headers.items():
                 if _SECRET_NAME.search(header):
-                    yield from value.split()[-1:]  # Without a scheme, such as "Bearer".
+                    yield from _parts_of_header(value)
 
 
 def _without(secrets: list[str], text: str) -> str:

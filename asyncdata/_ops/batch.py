@@ -8,7 +8,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from asyncdata._elements.batch_arrays import LARGE, BatchArrays
+from asyncdata._elements.batch_arrays import WORTH_COPYING, BatchArrays
 from asyncdata._elements.nest import Shape
 from asyncdata._elements.padding import Padding
 from asyncdata._elements.sizes import size_of
@@ -148,7 +148,7 @@ class BatchStage(UnaryStage[Batch]):
         nbytes = 0 if collate is list else size_of(waiting[0]) * min(size, len(waiting))
         count = max(1, min(n, len(waiting) // size, THREAD_BYTES // (nbytes or 1)))
         try:
-            large = self._arrays is not None and nbytes >= LARGE * size
+            large = self._arrays is not None and nbytes >= WORTH_COPYING * size
             if (
                 large
                 and self._arrays

@@ -6,7 +6,7 @@ import asyncio
 from functools import partial
 from typing import Any
 
-from asyncdata._elements.batch_arrays import LARGE, is_plain
+from asyncdata._elements.batch_arrays import WORTH_COPYING, is_plain
 from asyncdata._elements.collate import by_field, stack
 from asyncdata._runtime.threads import WorkerThread
 from asyncdata._stages.stage import Stage
@@ -27,7 +27,7 @@ async def collate_in_parallel(stage: Stage[Any], elements: list[Any]) -> Any:
     def join(column: list[Any], path: str) -> Any:
         kinds = {type(each) is np.ndarray and (each.shape, each.dtype) for each in column}
         first = column[0]
-        if len(kinds) > 1 or False in kinds or first.nbytes < LARGE or not is_plain(first.dtype):
+        if len(kinds) > 1 or False in kinds or first.nbytes < WORTH_COPYING or not is_plain(first.dtype):
             return stack(column, path)
         batch = np.empty((len(column), *first.shape), first.dtype)
         rows.extend(zip(batch, column, strict=True))

@@ -390,6 +390,16 @@ async def test_a_secret_is_hidden_however_it_is_written(tmp_path, monkeypatch, s
     assert {each["error"] for each in found} == {"KeyError: '***'"}
 
 
+async def test_each_of_several_cookies_is_hidden(tmp_path):
+    def ask(_):
+        cookies = 'id=first-secret; session="second-secret";theme=dark'
+        request = httpx.Request("GET", "http://127.0.0.1/", headers={"Cookie": cookies})
+        raise httpx.RequestError("no user first-secret in second-secret", request=request)
+
+    await ad.write_jsonl(ad.range(1).map(ask), tmp_path / "out", errors=tmp_path / "errors")
+    assert lines(tmp_path / "errors")[0]["error"] == "RequestError: no user *** in ***"
+
+
 async def test_a_key_in_a_header_is_hidden_after_an_empty_header(tmp_path):
     def ask(_):
         headers = {"Cookie": "", "X-Api-Key": "header-secret"}

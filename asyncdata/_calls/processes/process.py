@@ -31,7 +31,7 @@ from asyncdata._calls.processes.worker import (
     STOP,
     TERMINATE,
 )
-from asyncdata._elements.batch_arrays import LARGE
+from asyncdata._elements.batch_arrays import WORTH_COPYING
 
 # Each worker is one of several, so a library's own threads would only compete with the others.
 _THREAD_COUNTS = [
@@ -219,7 +219,7 @@ class Process:
             if (
                 copier
                 and sizes
-                and min(sizes) >= LARGE
+                and min(sizes) >= WORTH_COPYING
                 and (placed := self._copied_to_batch(body, sizes, copier))
             ):
                 yield Result(placed[0], False, seconds)
