@@ -686,6 +686,8 @@ class Dataset(Consumable[T]):
         buckets = Buckets(lengths, boundaries, sizes, checks.flag("drop_remainder", drop_remainder))
         fixed = checks.flag("pad_to_bucket_boundary", pad_to_bucket_boundary)
         if fixed:
+            if not boundaries:
+                raise ValueError("pad_to_bucket_boundary needs at least one of bucket_boundaries")
             checks.integers("bucket_boundaries", boundaries, 0, limits.AXIS)
         pad = CallSpec(PadBucket(padding_values, boundaries if fixed else None))
         return self._then(Map(buckets, pad, name="pad"), 3)

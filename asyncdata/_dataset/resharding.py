@@ -75,7 +75,8 @@ def _by_rank(states: Sequence[State], at: int) -> list[State]:
         return state.fingerprint[at]["num_shards"], state.fingerprint[at]["index"]
 
     ranks = sorted(states, key=numbers)
-    if [numbers(state) for state in ranks] != [(len(ranks), index) for index in range(len(ranks))]:
+    expected = [(len(ranks), index) for index in range(len(ranks))]
+    if not ranks or list(map(numbers, ranks)) != expected:
         found = ", ".join("{1} of {0}".format(*numbers(state)) for state in ranks[:8])
         _refuse(f"it takes one state from every rank, and these are from shard {found or 'none'}")
     return ranks

@@ -186,8 +186,13 @@ class ChooseFromStage(Choosing):
             await self._refill(-1, n)
         while unchecked:
             choice = unchecked[0]
-            if hasattr(choice, "__index__") and 0 <= choice < self._count:
-                self.choices.append(index(unchecked.popleft()))
+            try:
+                slot = index(choice)
+            except Exception:
+                slot = -1
+            if 0 <= slot < self._count:
+                self.choices.append(slot)
+                unchecked.popleft()
             elif self.choices:
                 return
             elif isinstance(unchecked.popleft(), Failure):

@@ -9,6 +9,7 @@ from typing import Any
 
 from asyncdata._elements.nest import Shape
 from asyncdata._ops.indexed import Indexed, Indices
+from asyncdata._ops.lookup import before_lookups
 from asyncdata._ops.map import Map
 from asyncdata._plan.bases import MultiInputNode
 from asyncdata._plan.call_spec import CallSpec
@@ -51,13 +52,15 @@ class Concatenate(MultiInputNode):
         return moved_on(cursor, moved, index=index, part=part, produced=True), moved
 
     def at_indices(self, indices: Node) -> Node:
-        lookups = [p for p in self.parts if isinstance(p, Map) and isinstance(p.input, Indices)]
+        # Not a subclass of `Indices`: those of a `partition` do not start at 0.
+        lookups = [p for p in self.parts if isinstance(p, Map) and type(p.input) is Indices]
         getters: dict[Node, Any] = {each: each.call.fn for each in lookups}
         sources = tuple(getters.get(p, p) for p in self.parts)
         for source in sources:
             if isinstance(source, Node) and not isinstance(source, Indexed):
+                stage = before_lookups(source).label or source.label
                 raise ValueError(
-                    f"global_shuffle can follow a concatenate of sources, but not of {source.label}. "
+                    f"global_shuffle can follow a concatenate of sources, but not of {stage}. "
                     "Concatenate first, and add that stage afterwards"
                 )
         lengths = [count for part in self.parts if isinstance(count := part.cardinality(), int)]

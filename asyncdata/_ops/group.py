@@ -54,10 +54,10 @@ class Grouping(ReshapingStage[Any]):
         for result, element in elements:
             try:
                 key, size = self._place_of(result)
-            except TypeError as error:
+                group = groups.setdefault(key, [])
+            except Exception as error:
                 self.reject(error, element)
                 continue
-            group = groups.setdefault(key, [])
             group.append(element)
             if len(group) == size:
                 self._release(key, groups.pop(key), full=True)

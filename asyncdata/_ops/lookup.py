@@ -17,6 +17,13 @@ def _looks_up(node: Node) -> bool:
     return isinstance(node, Gather) or (isinstance(node, Map) and node.on_request)
 
 
+def before_lookups(node: Node) -> Node:
+    """The last stage of the plan that is not a look-up."""
+    while isinstance(node, UnaryNode) and _looks_up(node):
+        node = node.input
+    return node
+
+
 def narrowed(node: Node, operator: Callable[[Node], Node]) -> Node:
     """Applies an operator that goes by position alone, beneath any look-ups at the plan's end.
 

@@ -48,7 +48,15 @@ class Split(Selection):
             return lambda start, count: _between(draws.at(start, count), self.low, self.high)
         ranks = Permutation(key, length)
         low, high = round(self.low * length), round(self.high * length)
-        return lambda start, count: _between(ranks(np.arange(start, start + count)), low, high)
+
+        def choose(start: int, count: int) -> Any:
+            positions = np.arange(start, start + count)
+            # An error that passes a stage such as `batch` takes a position that `length` lacks.
+            if start + count > length:
+                positions %= length
+            return _between(ranks(positions), low, high)
+
+        return choose
 
     def at_indices(self, indices: Node) -> Node:
         if not isinstance(length := self.input.cardinality(), int):

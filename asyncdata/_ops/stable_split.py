@@ -31,12 +31,13 @@ def beneath_reordering(plan: Node, low: float, high: float, seed: int) -> Node:
         return narrowed(plan, lambda node: Split(node, low, high, seed))
     if isinstance(plan, Shuffle | Repeat | Map | Filter | Sample | Gather | PassThrough):
         return replace(plan, input=beneath_reordering(plan.input, low, high, seed))
-    if isinstance(plan, Permute) and isinstance(plan.input, Indices):
+    if isinstance(plan, Permute) and type(plan.input) is Indices:  # Not those of a `partition`.
         members = Split(plan.input, low, high, seed)
         count = round(high * plan.length) - round(low * plan.length)
         return members.at_indices(replace(plan, input=Indices(range(count)), length=count))
+    stages = dict.fromkeys((node.written or node).label for node in (obstacles[0], plan))
     raise ValueError(
-        f"split goes by position, and positions after {obstacles[0].label} and {plan.label} are not "
+        f"split goes by position, and positions after {' and '.join(stages)} are not "
         "the same in every epoch and process. Split first"
     )
 

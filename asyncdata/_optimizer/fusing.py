@@ -8,7 +8,8 @@ from asyncdata._ops.filter import Filter
 from asyncdata._ops.map import Map
 from asyncdata._ops.rewritten.fused import AsyncChain, Chain, Fused, Step
 from asyncdata._optimizer.planning import Planning
-from asyncdata._plan.call_spec import is_async
+from asyncdata._plan.call_spec import stage_user
+from asyncdata._plan.functions import is_async
 from asyncdata._plan.node import Node
 
 
@@ -53,8 +54,12 @@ def _suits(first: Fused, second: Fused) -> bool:
         return False
     if first.call.pool is not second.call.pool:
         return False
+    functions = [step.fn for step in (*first.steps, *second.steps)]
+    # A chain calls each function as it is, so `read_files` would run without the file cache.
+    if any(map(stage_user, functions)):
+        return False
     # A sync function after an async one would have to run on the loop.
-    if len({is_async(step.fn) for step in (*first.steps, *second.steps)}) > 1:
+    if len(set(map(is_async, functions))) > 1:
         return False
     if second.filters:  # Its calls would come to overlap.
         return first.concurrency is None or second.call.pure

@@ -83,9 +83,14 @@ class UsesStage:
         raise NotImplementedError
 
 
-def for_stage(fn: Callable[..., Any], stage: Any) -> Callable[..., Any]:
+def stage_user(fn: Callable[..., Any]) -> UsesStage | None:
+    """The `UsesStage` that `fn` is, or is a method of."""
     owner = fn.__self__ if inspect.ismethod(fn) else fn
-    return owner._for_stage(fn, stage) if isinstance(owner, UsesStage) else fn
+    return owner if isinstance(owner, UsesStage) else None
+
+
+def for_stage(fn: Callable[..., Any], stage: Any) -> Callable[..., Any]:
+    return fn if (user := stage_user(fn)) is None else user._for_stage(fn, stage)
 
 
 def is_ufunc(fn: Any) -> bool:

@@ -73,6 +73,36 @@ def test_unique_compares_contents():
     assert plain(list(ad.from_items(items).unique())) == [[1, 2], {"a": [1]}, {"a": [2]}, None]
 
 
+class Parity:
+    """A key that cannot be hashed for 3."""
+
+    def __init__(self, x):
+        self.x = x
+
+    def __hash__(self):
+        return fail_on(3)(self.x) % 2
+
+    def __eq__(self, other):
+        return self.x % 2 == other.x % 2
+
+
+async def test_a_key_that_raises_costs_a_group_only_its_own_element():
+    ds = ad.range(8).group_by_window(Parity, 2).batch(100, collate=list)
+    assert await outcomes(ds) == ["BoomError", [[0, 2], [1, 5], [4, 6], [7]]]
+
+
+def test_padding_to_a_bucket_boundary_needs_one():
+    with pytest.raises(ValueError, match="pad_to_bucket_boundary needs.*bucket_boundaries"):
+        ad.from_items([[1]]).bucket_by_sequence_length(len, [], [2], pad_to_bucket_boundary=True)
+
+
+@pytest.mark.parametrize("bad", [2, -1, "a", 0.5, np.array([0, 1]), np.array(0.5)], ids=repr)
+async def test_a_bad_choice_is_one_error_in_its_place(bad):
+    choices = ad.from_items([0, bad, np.int64(1), 0])
+    ds = ad.choose_from([ad.from_items("ab"), ad.range(2)], choices)
+    assert await outcomes(ds, 10) == ["a", "ValueError", 0, "b"]
+
+
 def test_take_while_calls_its_function_no_further():
     calls = []
     assert len(list(ad.range(9999).take_while(lambda x: calls.append(x) or x < 500))) == 500
@@ -114,7 +144,7 @@ async def test_ignore_errors_counts_lost_elements_and_truncated_sources():
 
 
 @pytest.mark.virtual_time
-async def test_throttle_paces_evenly_and_a_pause_earns_no_burst():
+async def test_throttle_paces_evenly_and_does_not_save_up_idle_time():
     start, times = now(), []
     async for x in ad.range(3).throttle(10).repeat(2).with_options(LAZY):
         times.append(round(now() - start, 3))

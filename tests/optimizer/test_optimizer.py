@@ -15,6 +15,7 @@ from helpers import (
     resumed,
     rewriting,
 )
+from servers import WebServer, serving
 
 import asyncdata as ad
 
@@ -142,6 +143,19 @@ async def test_rewritten_stages_keep_their_names_in_errors_and_statistics():
     rewritten = await notes_and_stats(ds.with_options(rewriting(*REWRITES)))
     assert rewritten == await notes_and_stats(ds.with_options(rewriting()))
     assert len(rewritten[0]) == 5
+
+
+async def test_read_files_keeps_its_file_cache_before_a_filter(tmp_path):
+    async def is_not_empty(file):
+        return file["bytes"]
+
+    web = WebServer()
+    with serving(web.handler()) as web.url:
+        ds = ad.read_files([web.put("a.bin", b"abc")]).filter(is_not_empty, pure=True)
+        ds = ds.with_options(rewriting("map_and_filter_fusion"))
+        ds = ds.with_options(ad.Options(file_cache=ad.FileCache(tmp_path, 2**20)))
+        assert [file["bytes"] async for file in ds] == [b"abc"]
+    assert any(b"abc" in each.read_bytes() for each in tmp_path.rglob("*") if each.is_file())
 
 
 def test_inner_datasets_are_rewritten_too():

@@ -68,6 +68,14 @@ def test_global_shuffle_names_what_has_no_random_access():
         ad.range(9).global_shuffle().shard(2, 0)
 
 
+@pytest.mark.parametrize("source", [ad.from_source(Numbers(10)), ad.range(10)])
+@pytest.mark.parametrize("operator", ["partition", "shard"])
+def test_global_shuffle_does_not_take_a_part_of_a_source_for_the_whole(source, operator):
+    part = getattr(source, operator)(2, 1)
+    with pytest.raises(ValueError, match=f"concatenate of sources, but not of {operator}"):
+        part.concatenate(ad.range(100, 102)).global_shuffle(seed=0)
+
+
 def test_a_rank_loads_only_its_own_share():
     source = Logged(100)
     share = list(ad.from_source(source).map(int).global_shuffle(seed=0).repeat(2).shard(4, 1))
@@ -146,6 +154,8 @@ async def test_resharding_that_cannot_work_gives_the_reason():
     _, states = await run_ranks(make, 4, 10)
     with pytest.raises(ad.StateError, match="every rank"):
         make(2, 0).open(states[:3])
+    with pytest.raises(ad.StateError, match="every rank.*none"):
+        make(2, 0).open([])
     with pytest.raises(ad.StateError, match="shard.4, 3.*shard.2, 0"):
         make(2, 0).open(states[0])
     with pytest.raises(ad.StateError, match="different steps"):

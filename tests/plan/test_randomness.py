@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from helpers import fail_on, outcomes
 from pipelines import Numbers
 
 import asyncdata as ad
@@ -60,9 +61,26 @@ def test_split_is_disjoint_complete_and_the_same_in_every_epoch(ds):
     assert sorted(ds.split([0.8, 0.2], seed=1)[0]) != members
 
 
-def test_a_split_that_cannot_be_stable_is_refused():
-    with pytest.raises(ValueError, match="Split first"):
-        ad.range(9).shuffle(9, seed=0).batch(2).split([0.5, 0.5])
+@pytest.mark.parametrize(
+    ("ds", "stages"),
+    [
+        (ad.range(9).shuffle(9, seed=0).batch(2), "shuffle and batch"),
+        (ad.range(20).global_shuffle(seed=0).shard(4, 1), "global_shuffle and shard"),
+        (ad.range(20).global_shuffle(seed=0).partition(4, 1), "global_shuffle"),
+        (ad.range(20).skip(3).global_shuffle(seed=0), "global_shuffle and skip"),
+    ],
+)
+def test_a_split_that_cannot_be_stable_is_refused(ds, stages):
+    with pytest.raises(ValueError, match=f"positions after {stages} are not.*Split first"):
+        ds.split([0.5, 0.5])
+
+
+async def test_a_split_keeps_the_elements_that_errors_push_past_its_length():
+    batches = ad.range(10).map(fail_on(3)).batch(2, collate=list)
+    parts = [await outcomes(part) for part in batches.split([0.5, 0.5])]
+    assert [[each for each in part if type(each) is str] for part in parts] == [["BoomError"]] * 2
+    found = [x for part in parts for each in part if type(each) is list for x in each]
+    assert sorted(found) == [0, 1, 2, 4, 5, 6, 7, 8, 9]
 
 
 def test_take_and_skip_after_a_reshuffle_are_warned_about():
