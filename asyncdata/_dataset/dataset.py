@@ -103,6 +103,18 @@ class RolloutArguments(TypedDict, total=False):
     name: str | None
 
 
+def checked_index(index: Any, name: str, count: int) -> int:
+    """The `index` of one of `count` parts. `name` is the argument that gave the count."""
+    if (number := checks.integer("index", index, 0)) >= count:
+        raise ValueError(f"index must be below {name} ({count}), not {number}")
+    return number
+
+
+def _collated(lists: Node, collate: Callable[[list[Any]], Any]) -> Map:
+    call = CallSpec(collate, argument="collate")
+    return Map(lists, call, name=call.label("collate"))
+
+
 class Dataset(Consumable[T]):
     """An immutable plan for a stream of elements. Make one with a source such as `from_items`.
 
@@ -594,8 +606,7 @@ class Dataset(Consumable[T]):
         )
         if collate is None or collate is list:
             return self._then(batch)
-        call = CallSpec(collate, argument="collate")
-        return self._then(batch)._then(Map(batch, call, name=call.label("collate")))
+        return self._then(batch)._then(_collated(batch, collate))
 
     def padded_batch(
         self,
@@ -751,8 +762,7 @@ class Dataset(Consumable[T]):
             return self._then(lists, 2)
         if collate is None:
             return self._then(Map(lists, CallSpec(Padding(None, None), pure=True), name="pad"), 3)
-        call = CallSpec(collate, argument="collate")
-        return self._then(Map(lists, call, name=call.label("collate")), 3)
+        return self._then(_collated(lists, collate), 3)
 
     def group_by_window(self, key_fn: Callable[[T], object], window_size: int) -> Dataset[list[T]]:
         """Lists of `window_size` elements with one key, holding a partial list for each key.
@@ -988,12 +998,11 @@ class Dataset(Consumable[T]):
         from asyncdata._ops.stable_split import refuse_unseeded
 
         num_shards = checks.integer("num_shards", num_shards, 1)
-        if checks.integer("index", index, 0) >= num_shards:
-            raise ValueError(f"index must be below num_shards ({num_shards}), not {index}")
+        index = checked_index(index, "num_shards", num_shards)
         if num_shards > 1:
             refuse_unseeded(self._node)
         drop_remainder = checks.flag("drop_remainder", drop_remainder)
-        return self._by_position(Shard, num_shards, int(index), drop_remainder)
+        return self._by_position(Shard, num_shards, index, drop_remainder)
 
     def partition(self, count: int, index: int) -> Dataset[T]:
         """One of `count` parts of about equal bytes. Only that is fetched; together they hold it all.
@@ -1008,9 +1017,8 @@ class Dataset(Consumable[T]):
         from asyncdata._ops.partition import partitioned
 
         count = checks.integer("count", count, 1)
-        if checks.integer("index", index, 0) >= count:
-            raise ValueError(f"index must be below count ({count}), not {index}")
-        return self._then(partitioned(self._node, count, int(index)))
+        index = checked_index(index, "count", count)
+        return self._then(partitioned(self._node, count, index))
 
     @overload
     def pad_to(self, count: int) -> Dataset[T | None]: ...
@@ -1122,13 +1130,9 @@ class Dataset(Consumable[T]):
             raise ValueError("key must not be empty, and needs a path: it names a cache on disk")
         if path is None:
             return self._then(Cache(self._node, MemoryStore()))
-        if not isinstance(path, str | os.PathLike):
-            raise TypeError(f"path must be a path, not {type(path).__name__}")
-        if not (folder := os.fspath(path)) or "://" in folder:
-            raise ValueError(f"path must be a local folder, not {folder!r}")
         from asyncdata._ops.cache.disk import DiskStore  # Late, to keep our import quick.
 
-        store = DiskStore(os.path.abspath(os.path.expanduser(folder)), self._node, key)
+        store = DiskStore(checks.local_folder("path", path), self._node, key)
         return self._then(Cache(self._node, store, key))
 
     def ignore_errors(

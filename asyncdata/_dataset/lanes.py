@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from asyncdata._base import checks
-from asyncdata._dataset.dataset import Dataset
+from asyncdata._dataset.dataset import Dataset, checked_index
 from asyncdata._ops.lanes.node import Lanes
 
 T = TypeVar("T")
@@ -37,9 +37,8 @@ def lanes(
     count = checks.integer("count", count, 1)
     size = checks.integer("global_batch_size", global_batch_size, 1)
     num_shards = checks.integer("num_shards", num_shards, 1)
-    if checks.integer("index", index, 0) >= num_shards:
-        raise ValueError(f"index must be below num_shards ({num_shards}), not {index}")
+    index = checked_index(index, "num_shards", num_shards)
     for name, divisor in (("count", count), ("num_shards", num_shards)):
         if size % divisor:
             raise ValueError(f"{name} ({divisor}) must divide global_batch_size ({size})")
-    return Dataset(Lanes(checks.function("make", make), count, size, num_shards, int(index)))
+    return Dataset(Lanes(checks.function("make", make), count, size, num_shards, index))

@@ -10,7 +10,7 @@ from asyncdata._base import checks
 from asyncdata._base.errors import Failure
 from asyncdata._ops.keyed import Keyed, KeyedStage
 from asyncdata._plan.bases import UnaryNode
-from asyncdata._plan.node import INFINITE, UNKNOWN, Cardinality, plan_node
+from asyncdata._plan.node import Cardinality, count_of_groups, plan_node
 from asyncdata._plan.seeking import Saved
 from asyncdata._stages.history import History
 from asyncdata._stages.rewinding import RewindingStage
@@ -57,8 +57,7 @@ class BatchBySize(UnaryNode):
     buffer_size: int
 
     def cardinality(self) -> Cardinality:
-        count = self.input.cardinality()
-        return count if count in (0, INFINITE) else UNKNOWN
+        return count_of_groups(self.input.cardinality())
 
 
 @runs(BatchBySize)

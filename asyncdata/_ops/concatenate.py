@@ -86,10 +86,8 @@ class _Joined:
 
 @runs(Concatenate)
 class ConcatenateStage(SequenceStage[Concatenate]):
-    def _setup(self, node: Concatenate) -> None:
-        self._parts = node.parts
-
     def _part(self, index: int) -> Stage[Any] | None:
+        parts = self.node.parts
         if index >= _WARM_PARTS:
-            stop_idle_threads(self.place.child(index - 1, self._parts[index - 1]))
-        return self.build(self._parts[index], index) if index < len(self._parts) else None
+            stop_idle_threads(self.place.child(index - 1, parts[index - 1]))
+        return self.build(parts[index], index) if index < len(parts) else None

@@ -13,7 +13,7 @@ from asyncdata._elements.padding import Padding
 from asyncdata._ops.keyed import hashable
 from asyncdata._plan.bases import UnaryNode
 from asyncdata._plan.call_spec import PureFunction
-from asyncdata._plan.node import INFINITE, UNKNOWN, Cardinality, Node, plan_node
+from asyncdata._plan.node import Cardinality, count_of_groups, plan_node
 from asyncdata._stages.reshaping import ReshapingStage
 from asyncdata._stages.stage import runs
 
@@ -27,12 +27,7 @@ class Group(UnaryNode):
     size: int
 
     def cardinality(self) -> Cardinality:
-        return _count_of_groups(self.input)
-
-
-def _count_of_groups(elements: Node) -> Cardinality:
-    count = elements.cardinality()
-    return count if count in (0, INFINITE) else UNKNOWN
+        return count_of_groups(self.input.cardinality())
 
 
 class Grouping(ReshapingStage[Any]):
@@ -94,14 +89,11 @@ class Buckets(UnaryNode):
     drop_remainder: bool
 
     def cardinality(self) -> Cardinality:
-        return _count_of_groups(self.input)
+        return count_of_groups(self.input.cardinality())
 
 
 @runs(Buckets)
 class BucketStage(Grouping):
-    def _setup(self, node: Buckets) -> None:
-        super()._setup(node)
-
     def _place_of(self, result: Any) -> tuple[Hashable, int]:
         bucket = bisect_right(self.node.boundaries, checks.integer("length_fn's result", result))
         return bucket, self.node.sizes[bucket]

@@ -139,7 +139,10 @@ class RepeatStage(SequenceStage[Repeat]):
         if index == count:
             return None
         begun, self._upcoming = self._upcoming, None
-        return begun or self.build(self.node.input, ctx=self.ctx.at_pass(index, self.node.count))
+        return begun or self._build_pass(index)
+
+    def _build_pass(self, index: int) -> Stage[Any]:
+        return self.build(self.node.input, ctx=self.ctx.at_pass(index, self.node.count))
 
     def _close(self, pending: Pending) -> None:
         if self._upcoming is not None:
@@ -153,10 +156,7 @@ class RepeatStage(SequenceStage[Repeat]):
     def _restore(self, saved: Saved) -> None:
         super()._restore(saved)
         if saved.get("upcoming"):
-            index = self.index + (self.current is not None)
-            self._upcoming = self.build(
-                self.node.input, ctx=self.ctx.at_pass(index, self.node.count)
-            )
+            self._upcoming = self._build_pass(self.index + (self.current is not None))
             self._upcoming.restore(saved["upcoming"])
 
 

@@ -17,7 +17,7 @@ from asyncdata._stages.unary import UnaryStage
 @plan_node
 class Take(Positional):
     kind = "take"
-    count: int  # -1 takes all.
+    count: int  # -1 takes all. A `NoOp` then runs in its place.
 
     @property
     def inputs_per_output(self) -> int:
@@ -25,17 +25,14 @@ class Take(Positional):
 
     def cardinality(self) -> Cardinality:
         available = self.input.cardinality()
-        if self.count < 0:
-            return available
         if self.count == 0 or available is INFINITE:
             return self.count
         return min(available, self.count) if isinstance(available, int) else available
 
     def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
         left = cursor.get("left", self.count)
-        wanted = count if left < 0 else min(count, left)
-        before, moved = self.input.advanced(cursor.get("input", {}), wanted)
-        left -= moved if left > 0 else 0
+        before, moved = self.input.advanced(cursor.get("input", {}), min(count, left))
+        left -= moved
         return moved_on(cursor, moved, input=before, left=left, ended=not left), moved
 
     @property
@@ -60,8 +57,6 @@ class TakeStage(UnaryStage[Take]):
         self._is_exact = True  # Until an error goes uncounted, since more of those may follow.
 
     async def _read(self, n: int) -> list[Any]:
-        if self.left < 0:
-            return await self.input.read(n)
         self.input.expect(min(self.left, max(n, self.horizon - self.position)), self._is_exact)
         try:
             items = await self.input.read(min(n, self.left))
@@ -76,10 +71,7 @@ class TakeStage(UnaryStage[Take]):
         return items
 
     def expect(self, count: int, is_exact: bool = True) -> None:
-        if self.left < 0:
-            self.input.expect(count, is_exact)
-        else:
-            self.horizon = self.position + count if is_exact else NO_END
+        self.horizon = self.position + count if is_exact else NO_END
 
     def _use(self, count: int) -> None:
         self.left -= count
@@ -92,7 +84,7 @@ class TakeStage(UnaryStage[Take]):
         return None
 
     def take_back(self, outputs: list[Any]) -> Saved | None:
-        if self.held or self.left < 0 or Failure in map(type, outputs):
+        if self.held or Failure in map(type, outputs):
             return None
         common = {"position": self.position - len(outputs), "held": [], "ended": False}
         with suppress(StateError):
@@ -103,6 +95,7 @@ class TakeStage(UnaryStage[Take]):
     def _save(self, saved: Saved) -> None:
         try:
             super()._save(saved)
-        except StateError:  # A finished take needs its input's state only if it is to be raised.
+        except StateError:
+            # Once finished, it needs its input's state only for a restore with a larger count.
             if not self.ended:
                 raise

@@ -13,7 +13,7 @@ from asyncdata._calls.job import Call
 from asyncdata._calls.opener import Opener, Raised
 from asyncdata._ops.iterable.reader import is_stateful
 from asyncdata._plan.bases import CallNode
-from asyncdata._plan.call_spec import is_async
+from asyncdata._plan.functions import is_async
 from asyncdata._plan.identity import setting
 from asyncdata._plan.node import plan_node
 from asyncdata._plan.seeking import Saved

@@ -26,13 +26,8 @@ def is_filter(node: Node) -> bool:
 def _as_fused(node: Map | Filter) -> Fused:
     if isinstance(node, Fused):
         return node
-    steps = (
-        Step(
-            node.call.fn, isinstance(node, Filter), node.label, getattr(node, "numbering", (0, 1))
-        ),
-    )
     if isinstance(node, Filter):
-        return Fused(node.input, node.call, steps=steps)
+        return Fused(node.input, node.call, steps=(Step(node.call.fn, True, node.label, (0, 1)),))
     settings = (node.concurrency, node.buffer_size, node.deterministic)
     return Fused(
         node.input,
@@ -40,7 +35,7 @@ def _as_fused(node: Map | Filter) -> Fused:
         *settings,
         on_request=node.on_request,
         numbering=node.numbering,
-        steps=steps,
+        steps=(Step(node.call.fn, False, node.label, node.numbering),),
     )
 
 

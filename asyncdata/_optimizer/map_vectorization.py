@@ -11,7 +11,8 @@ from asyncdata._ops.map import Map
 from asyncdata._ops.rewritten.vectorized import MapRun, Rebatch, Runs
 from asyncdata._optimizer.map_and_batch_fusion import is_plain_batch
 from asyncdata._optimizer.planning import Planning
-from asyncdata._plan.call_spec import PureFunction, is_async, is_ufunc
+from asyncdata._plan.call_spec import PureFunction, is_ufunc
+from asyncdata._plan.functions import is_async
 from asyncdata._plan.node import Node
 
 

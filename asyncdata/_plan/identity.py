@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from asyncdata._base.text import short_hash
 from asyncdata._elements.summary import summary
-from asyncdata._plan.call_spec import name_of
+from asyncdata._plan.functions import name_of
 
 _SETTING = {"setting": True}
 _LONGEST_TEXT = 100

@@ -33,6 +33,11 @@ def total(counts: list[Cardinality]) -> Cardinality:
     return UNKNOWN if UNKNOWN in counts else sum(c for c in counts if isinstance(c, int))
 
 
+def count_of_groups(elements: Cardinality) -> Cardinality:
+    """For a stage that joins its input's elements into groups of sizes that are not known."""
+    return elements if elements in (0, INFINITE) else UNKNOWN
+
+
 N = TypeVar("N", bound="Node")
 
 

@@ -16,10 +16,8 @@ from asyncdata._plan.node import Cardinality, plan_node
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.buffer import pop_many
 from asyncdata._runtime.context import Context
-from asyncdata._runtime.place import Place as Place
 from asyncdata._runtime.task_pool import Pending
 from asyncdata._runtime.threads import WorkerThread
-from asyncdata._stages.stage import Stage as Stage
 from asyncdata._stages.stage import runs
 from asyncdata._stages.unary import UnaryStage
 

@@ -66,8 +66,9 @@ class LanesStage(Stage[Lanes]):
             if being_cancelled(error):
                 raise
             self.ended = True
-            self.ctx.run.abort(Raised(error).error)  # No rank can go on without a lane.
-            raise self.fail(Raised(error).error, truncates=True) from None
+            fatal = Raised(error).error
+            self.ctx.run.abort(fatal)  # No rank can go on without a lane.
+            raise self.fail(fatal, truncates=True) from None
         self._rows_per_output = _rows_per_output(self.ctx.run.plan, self.node)
         self._started = True
 

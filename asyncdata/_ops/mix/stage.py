@@ -15,7 +15,7 @@ from asyncdata._ops.mix.node import SourceMix, checked_weights
 from asyncdata._ops.mix.order import Drawn, FurthestBehind, Order
 from asyncdata._ops.mix.sized import int_if_whole
 from asyncdata._ops.mix.turns import FAILED, Turns
-from asyncdata._plan.call_spec import is_async
+from asyncdata._plan.functions import is_async
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.context import Context
 from asyncdata._runtime.meter import SourceCounts
