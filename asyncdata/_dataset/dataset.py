@@ -38,7 +38,7 @@ from asyncdata._ops.filter import Filter, RandomFilter
 from asyncdata._ops.global_shuffle import Permute
 from asyncdata._ops.indexed import Indices
 from asyncdata._ops.interleave.node import Interleave
-from asyncdata._ops.lookup import narrowed
+from asyncdata._ops.lookup import insert_before_lookups
 from asyncdata._ops.map import Map
 from asyncdata._ops.noop import or_noop
 from asyncdata._ops.prefetch import Prefetch
@@ -843,7 +843,9 @@ class Dataset(Consumable[T]):
     # Picking and ordering elements by position.
 
     def _by_position(self, kind: Callable[..., UnaryNode], *arguments: Any) -> Dataset[T]:
-        return self._then(narrowed(self._node, lambda node: or_noop(kind(node, *arguments))))
+        return self._then(
+            insert_before_lookups(self._node, lambda node: or_noop(kind(node, *arguments)))
+        )
 
     def shuffle(
         self, buffer_size: int, *, seed: int | None = None, reshuffle_each_iteration: bool = True
@@ -907,7 +909,7 @@ class Dataset(Consumable[T]):
         >>> list(ad.range(10).take(3))
         [0, 1, 2]
         """
-        self._note_cut("take", checks.integer("count", count, -1))
+        self._warn_if_parts_overlap("take", checks.integer("count", count, -1))
         return self._by_position(Take, int(count))
 
     def skip(self, count: int) -> Dataset[T]:
@@ -919,10 +921,10 @@ class Dataset(Consumable[T]):
         >>> list(ad.range(5).skip(3))
         [3, 4]
         """
-        self._note_cut("skip", checks.integer("count", count, -1))
+        self._warn_if_parts_overlap("skip", checks.integer("count", count, -1))
         return self._by_position(Skip, int(count))
 
-    def _note_cut(self, cut: str, count: int) -> None:
+    def _warn_if_parts_overlap(self, cut: str, count: int) -> None:
         if count <= 0 or cut in self._cuts:
             return
         self._cuts |= {cut}
@@ -947,7 +949,7 @@ class Dataset(Consumable[T]):
         >>> len(train), len(held_out)
         (80, 20)
         """
-        from asyncdata._ops.stable_split import beneath_reordering
+        from asyncdata._ops.stable_split import insert_split
 
         shares = checks.weights("fractions", fractions)
         if not math.isclose(sum(shares), 1, abs_tol=1e-6):
@@ -957,7 +959,7 @@ class Dataset(Consumable[T]):
             raise ValueError(f"split needs at most 2**62 elements, not {length}")
         ends = list(accumulate(shares, initial=0.0))
         return tuple(
-            self._then(beneath_reordering(self._node, low / ends[-1], high / ends[-1], seed))
+            self._then(insert_split(self._node, low / ends[-1], high / ends[-1], seed))
             for low, high in pairwise(ends)
         )
 

@@ -1,4 +1,4 @@
-"""Restoring a state into a plan whose final `take` has been raised, to make a run longer."""
+"""Restoring a state into a plan whose final `take` has a larger count, to make a run longer."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ def _final_take(plan: Node) -> Take | None:
 
 
 def _layers_down_to_take(saved: Saved) -> list[Saved]:
-    """Empty if the state does not have the take's input, as a finished one of version 1."""
+    """The nested states down to the take's, outermost first.
+
+    Empty if the state lacks the take's input, as a version 1 state of a finished take does.
+    """
     layers = [saved]
     while "left" not in layers[-1] and "input" in layers[-1]:
         layers.append(layers[-1]["input"])

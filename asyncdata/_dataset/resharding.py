@@ -52,7 +52,7 @@ def state_for(plan: Node, states: Sequence[State]) -> State:
         _refuse(f"every stage has to be addressed by index, and {why}")
     if not any(state.stage for state in ranks):
         return ranks[0]
-    return replace(ranks[0], stage=_merged(plan, [state.stage for state in ranks]))
+    return replace(ranks[0], stage=_merged_cursor(plan, [state.stage for state in ranks]))
 
 
 def _refuse(reason: str) -> NoReturn:
@@ -83,7 +83,7 @@ def _by_rank(states: Sequence[State], at: int) -> list[State]:
 
 
 def _for_lanes(plan: Node, ranks: list[State], own: list[State]) -> State:
-    """It merges them also for the same ranks, so that those which share a lane restore it alike.
+    """Merges the states even if the number of ranks is the same, so a shared lane restores alike.
 
     The stages after `lanes` hold nothing, so any rank's state of them will do.
     """
@@ -109,7 +109,7 @@ def _for_lanes(plan: Node, ranks: list[State], own: list[State]) -> State:
 
 
 def _layers_down_to_lanes(saved: Saved) -> list[Saved]:
-    """It stops early at a stage that had ended."""
+    """The nested states, outermost first. The list stops early at a stage that had ended."""
     layers = [saved]
     while "input" in layers[-1]:
         layers.append(layers[-1]["input"])
@@ -121,21 +121,21 @@ def _layers_down_to_lanes(saved: Saved) -> list[Saved]:
     return layers
 
 
-def _merged(node: Node, cursors: list[Saved]) -> Saved:
+def _merged_cursor(node: Node, cursors: list[Saved]) -> Saved:
     if isinstance(node, Shard) or (isinstance(node, NoOp) and isinstance(node.stands_for, Shard)):
-        return _after_all(node, cursors)
+        return _shard_cursor(node, cursors)
     if not isinstance(node, UnaryNode):
         _refuse(f"{node.label} comes after shard")
     if isinstance(node, PassThrough | Map):
-        return _merged(node.input, cursors)
+        return _merged_cursor(node.input, cursors)
     if isinstance(node, Repeat) and len({cursor.get("index", 0) for cursor in cursors}) > 1:
         _refuse("the ranks are in different passes of repeat. Put repeat before shard")
     key = "part" if isinstance(node, Repeat) else "input"
-    before = _merged(node.input, [cursor.get(key, {}) for cursor in cursors])
+    before = _merged_cursor(node.input, [cursor.get(key, {}) for cursor in cursors])
     return {**(cursors[0] or node.advanced({}, 0)[0]), key: before}
 
 
-def _after_all(node: UnaryNode, cursors: list[Saved]) -> Saved:
+def _shard_cursor(node: UnaryNode, cursors: list[Saved]) -> Saved:
     """Restarts sharding at the first element that no rank consumed, and keeps that as `origin`."""
     counts = [cursor.get("position", 0) for cursor in cursors]
     if counts != sorted(counts, reverse=True) or counts[0] - counts[-1] > 1:

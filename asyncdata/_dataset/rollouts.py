@@ -1,4 +1,4 @@
-"""Where a `rollout` may stand: each of its batches has to reach one consumer, in order."""
+"""Which stages may follow a `rollout`: each of its batches has to reach one consumer, in order."""
 
 from __future__ import annotations
 

@@ -22,10 +22,14 @@ class Background(Prefetch):
 
 @runs(Background)
 class BackgroundStage(PrefetchStage):
+    """The methods that end in `_there` run on the input's loop."""
+
     def _input_context(self) -> Context:
-        self._there = self.place.slot(LoopThread, self._start_loop).host
+        self._input_host = self.place.slot(LoopThread, self._start_loop).host
         self._inner_scope = None if self.ctx.scope is self.host.scope else Scope()
-        return self.ctx.replace(host=self._there, scope=self._inner_scope or self._there.scope)
+        return self.ctx.replace(
+            host=self._input_host, scope=self._inner_scope or self._input_host.scope
+        )
 
     def _start_loop(self) -> LoopThread:
         self.host.children.append(thread := LoopThread(self.ctx.run, self.host.peers))
@@ -35,37 +39,39 @@ class BackgroundStage(PrefetchStage):
         super()._setup(node)
         self.place.executor = "thread"
         self._started = False
-        self._announce = Deferred(self._there, self.output.notify_threadsafe)
+        self._notify_reader = Deferred(self._input_host, self.output.notify_threadsafe)
 
     def _on_output(self) -> None:
-        self._announce()
+        self._notify_reader()
 
     def _refill(self) -> None:
         if self._started:
             self.read_ahead.space.notify_threadsafe()
         else:
             self._started = True
-            self._there.post(self._start_there)
+            self._input_host.post(self._start_there)
 
     def _start_there(self) -> None:
-        self._there.roots.add(self.read_ahead)
+        self._input_host.roots.add(self.read_ahead)
         self.read_ahead.start()
 
     def _close(self, pending: Pending) -> None:
         closed: concurrent.futures.Future[None] = concurrent.futures.Future()
         closed.set_running_or_notify_cancel()
-        if not self._there.stopping and self._there.post(self._close_there, closed):
+        if not self._input_host.stopping and self._input_host.post(self._close_there, closed):
             pending.append(asyncio.wrap_future(closed, loop=self.host.loop))
 
     def _close_there(self, closed: concurrent.futures.Future[None]) -> None:
         pending: Pending = []
-        self._there.roots.discard(self.read_ahead)
+        self._input_host.roots.discard(self.read_ahead)
         try:
             self.read_ahead.close(pending)
             if self._inner_scope is not None:
                 self._inner_scope.close(pending)
         finally:
             if pending:
-                self._there.when_done(asyncio.gather(*pending), lambda: closed.set_result(None))
+                self._input_host.when_done(
+                    asyncio.gather(*pending), lambda: closed.set_result(None)
+                )
             else:
                 closed.set_result(None)

@@ -115,6 +115,7 @@ class BatchBySizeStage(RewindingStage[BatchBySize]):
                 self._give(*((first, at + 1) if at + 1 < len(run) else (end, 0)))
 
     def _give(self, number: int, skip: int) -> None:
+        """Holds the open batch. The next starts in the run from input `number`, after `skip`."""
         sizes, elements = zip(*self.batch, strict=True)
         self.batch, self._largest = [], 0
         self.hold((list(elements),))

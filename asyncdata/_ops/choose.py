@@ -69,7 +69,7 @@ class Choosing(MultiInputStage[Any]):
         return []
 
     def _follow(self, n: int) -> list[Any]:
-        """Takes elements as far as the choices lead without a read."""
+        """Takes the chosen elements, until a choice names an input whose queue is empty."""
         choices, queues = self.choices, self.queues
         items: list[Any] = []
         with suppress(IndexError):
@@ -111,7 +111,7 @@ class MixStage(Choosing):
         self._draws = Draws(node.seed.key(self.ctx, "mix"))
         self._drawn = self._spent_at = 0
         self._live: LiveWeights | None = None
-        self._arrays: tuple[Any, Any] | None = None  # Its inputs and ends.
+        self._arrays: tuple[Any, Any] | None = None  # `_live.inputs` and `_live.ends`, for NumPy.
         self._counts = self.place.slot(SourceCounts, lambda: SourceCounts((), len(node.parts)))
 
     def _on_given(self, slots: Iterable[int]) -> None:
@@ -132,7 +132,7 @@ class MixStage(Choosing):
             inputs, ends = self._arrays
             points = self._draws.at(self._drawn, max(n, _MIX_BLOCK)) * ends[-1]
             chosen = inputs[ends[:-1].searchsorted(points, "right")].tolist()
-        else:  # Few, since the next end of an input voids them.
+        else:  # Choose only a few, since they are discarded when another input ends.
             count = 1 + (self._drawn - self._spent_at) // 2
             chosen = list(map(live.pick, self._draws.at(self._drawn, min(count, n)).tolist()))
         self.choices.extend(chosen)

@@ -19,7 +19,7 @@ from asyncdata._runtime.threads import stop_idle_threads
 from asyncdata._stages.sequence import SequenceStage
 from asyncdata._stages.stage import Stage, runs
 
-_WARM_PARTS = 4  # Parts that keep their threads for the next pass.
+_PARTS_WITH_THREADS = 4  # Only the first few parts keep their idle threads for the next pass.
 
 
 @plan_node
@@ -65,12 +65,13 @@ class Concatenate(MultiInputNode):
                 )
         lengths = [count for part in self.parts if isinstance(count := part.cardinality(), int)]
         getter = _Joined(tuple(accumulate(lengths[:-1], initial=0)), sources)
-        like = max(  # The first, unless that would lose a `seed`, a `retry` or a `timeout`.
+        # The settings are the first look-up's, unless another has a `seed`, `retry` or `timeout`.
+        template = max(
             lookups or [Map(indices, CallSpec(getter, pure=True))],
             key=lambda each: (each.call.reseeds, each.call.is_guarded),
         )
-        call = replace(like.call, fn=getter, pure=all(each.call.pure for each in lookups))
-        return replace(like, input=indices, call=call, name=self.label, on_request=True)
+        call = replace(template.call, fn=getter, pure=all(each.call.pure for each in lookups))
+        return replace(template, input=indices, call=call, name=self.label, on_request=True)
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,6 @@ class _Joined:
 class ConcatenateStage(SequenceStage[Concatenate]):
     def _part(self, index: int) -> Stage[Any] | None:
         parts = self.node.parts
-        if index >= _WARM_PARTS:
+        if index >= _PARTS_WITH_THREADS:
             stop_idle_threads(self.place.child(index - 1, parts[index - 1]))
         return self.build(parts[index], index) if index < len(parts) else None

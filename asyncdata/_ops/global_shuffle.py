@@ -30,7 +30,8 @@ class Permute(Reordering, OneToOne):
 class PermuteStage(UnaryStage[Permute]):
     def _setup(self, node: Permute) -> None:
         self._length = node.length
-        # A `shard` or `partition` that follows has become this stage's input.
+        # A later `shard` or `partition` may have moved before this stage. All lanes must then
+        # use the same permutation.
         ctx = self.ctx.replace(lane=None) if node.shares() else self.ctx
         self._use(node.seed.key(ctx, node.kind, each_iteration=node.reshuffle))
 

@@ -37,7 +37,7 @@ class Grouping(ReshapingStage[Any]):
     def _setup(self, node: Any) -> None:
         self.groups: dict[Any, list[Any]] = {}
 
-    def _place_of(self, result: Any) -> tuple[Hashable, int]:
+    def _group_of(self, result: Any) -> tuple[Hashable, int]:
         """The group of an element for which the function gave this, and its full size."""
         raise NotImplementedError
 
@@ -48,7 +48,7 @@ class Grouping(ReshapingStage[Any]):
         groups = self.groups
         for result, element in elements:
             try:
-                key, size = self._place_of(result)
+                key, size = self._group_of(result)
                 group = groups.setdefault(key, [])
             except Exception as error:
                 self.reject(error, element)
@@ -71,7 +71,7 @@ class GroupStage(Grouping):
         super()._setup(node)
         self._size = node.size
 
-    def _place_of(self, result: Any) -> tuple[Hashable, int]:
+    def _group_of(self, result: Any) -> tuple[Hashable, int]:
         return hashable(result), self._size
 
     def _release(self, key: Any, group: list[Any], full: bool) -> None:
@@ -94,7 +94,7 @@ class Buckets(UnaryNode):
 
 @runs(Buckets)
 class BucketStage(Grouping):
-    def _place_of(self, result: Any) -> tuple[Hashable, int]:
+    def _group_of(self, result: Any) -> tuple[Hashable, int]:
         bucket = bisect_right(self.node.boundaries, checks.integer("length_fn's result", result))
         return bucket, self.node.sizes[bucket]
 

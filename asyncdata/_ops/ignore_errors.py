@@ -39,7 +39,7 @@ class IgnoreErrorsStage(UnaryStage[IgnoreErrors]):
     def _setup(self, node: IgnoreErrors) -> None:
         self.ignored = 0
         self._reporting: list[Failure] = []  # The one that `on_error` has not finished with.
-        self._ignored_at: deque[int] = deque(maxlen=MAX_READ)  # Its positions at those times.
+        self._ignored_at: deque[int] = deque(maxlen=MAX_READ)  # Its position at each ignored error.
 
     def expect(self, count: int, is_exact: bool = True) -> None:
         self.horizon = self.position + count

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import accumulate, compress
 
 _MARGIN = 1e-9  # Of the total. Rounding errors stay below a hundredth of that.
-_FEW = 64  # Inputs, up to which adding up their weights anew is quicker than a tree.
+_FEW = 64  # Up to this many inputs, adding up their weights anew is quicker than a tree.
 
 
 class LiveWeights:
@@ -26,7 +26,7 @@ class LiveWeights:
         self.ends = list(accumulate(filter(None, self._all)))
         self.count = len(self.inputs)
         self.total = self.ends[-1] if self.ends else 0.0
-        self.is_current = True  # Whether `inputs` and `ends` are.
+        self.is_current = True  # False after a `drop` that `inputs` and `ends` do not show yet.
         self._tree: list[float] = []  # Its entry `at` has the weight of `at & -at` inputs.
         self._picks_left = 0
 

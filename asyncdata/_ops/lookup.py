@@ -24,11 +24,11 @@ def before_lookups(node: Node) -> Node:
     return node
 
 
-def narrowed(node: Node, operator: Callable[[Node], Node]) -> Node:
-    """Applies an operator that goes by position alone, beneath any look-ups at the plan's end.
+def insert_before_lookups(node: Node, operator: Callable[[Node], Node]) -> Node:
+    """Applies an operator that goes by position alone, before any look-ups at the plan's end.
 
     So `from_source(...).shard(...)` loads only its own share.
     """
     if isinstance(node, UnaryNode) and _looks_up(node):
-        return replace(node, input=narrowed(node.input, operator))
+        return replace(node, input=insert_before_lookups(node.input, operator))
     return operator(node)

@@ -11,7 +11,7 @@ from asyncdata._elements.collate import by_field, stack
 from asyncdata._runtime.threads import WorkerThread
 from asyncdata._stages.stage import Stage
 
-_MOST_THREADS = 8  # Beyond that, memory is the limit.
+_MOST_THREADS = 8  # More gain nothing, since memory bandwidth is then the limit.
 
 
 def _copy(rows: list[tuple[Any, Any]]) -> None:

@@ -19,15 +19,16 @@ from asyncdata._stages.buffered import CoalescingStage
 from asyncdata._stages.sequence import SequenceStage
 from asyncdata._stages.stage import Stage, runs
 
-_SHORT_PASS = 64
-_EMPTY_DEALS = 100
+_SHORT_PASS = 64  # Elements.
+_MOST_EMPTY_PASSES = 100  # In a row, where each pass gives this rank another part of the data.
 
 
 @plan_node
 class Repeat(Positional):
     kind = "repeat"
     count: int | None
-    fills_ahead: bool = setting(default=False)  # The next pass of the shuffle before it.
+    # Whether the shuffle before it fills the next pass's buffer while this pass's drains.
+    fills_ahead: bool = setting(default=False)
 
     @property
     def description(self) -> str:
@@ -124,15 +125,14 @@ class RepeatStage(SequenceStage[Repeat]):
         self._empty_passes = 0
         self.ended = node.cardinality() == 0
 
-    def _patience(self) -> int:
-        """The passes in a row that may be empty."""
+    def _empty_passes_allowed(self) -> int:
         varies = self._empty_passes and any(node.deals_anew for node in self.node.walk())
-        return _EMPTY_DEALS if varies else 0
+        return _MOST_EMPTY_PASSES if varies else 0
 
     def _part(self, index: int) -> Stage[Any] | None:
         count = self.node.count
         self._empty_passes = 0 if self.produced or not index else self._empty_passes + 1
-        if count is None and self._empty_passes > self._patience():
+        if count is None and self._empty_passes > self._empty_passes_allowed():
             if not self.place.nesting or self.ctx.lane is not None:
                 self.ctx.run.warn("empty", "an endless repeat has ended, since a pass was empty")
             return None
@@ -164,7 +164,7 @@ class FillingRepeatStage(RepeatStage):
     """While one pass's shuffle buffer drains, a task fills the next by as much as has left it."""
 
     _filler: TaskHandle | None = None
-    _allowance = 0
+    _allowance = 0  # The elements that the filler may still read.
 
     async def _read(self, n: int) -> list[Any]:
         if self._filler is not None and not (self.current and self.current.held):

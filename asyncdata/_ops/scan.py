@@ -31,10 +31,11 @@ class Scan(CallNode):
 class ScanStage(CallStage[Scan]):
     """Each result carries its state, so that a save during a call still finds a matching pair."""
 
-    reissues_calls = False  # Later calls have gone on from the state before it.
+    reissues_calls = False  # Later calls have already used the state from before a failed one.
     needs_an_input_each = True
 
     def _setup(self, node: Scan) -> None:
+        # The state after the latest call, and after the latest result that left this stage.
         self._latest = self._passed_on = copy.deepcopy(node.initial)
 
     def _callable(self) -> Any:

@@ -86,7 +86,7 @@ class ShardStage(UnaryStage[Shard]):
     def _setup(self, node: Shard) -> None:
         self.seen = 0
         self._counted = CountedFailures(self.ctx)
-        self.unconfirmed: list[Any] = []  # Ours, from a round that may turn out incomplete.
+        self.unconfirmed: list[Any] = []  # Its elements from a round that may be incomplete.
 
     async def _read(self, n: int) -> list[Any]:
         node, shards = self.node, self.node.num_shards
@@ -112,7 +112,8 @@ class ShardStage(UnaryStage[Shard]):
                 self._counted.close()
             self.unconfirmed += items[(node.index - self.seen) % shards :: shards]
             self.seen += len(items)
-        n = 0 if isinstance(ours[0], Failure) else n  # It is read alone, so it can only be first.
+        # An error is read alone, so it can only be first. It is raised from `held`.
+        n = 0 if isinstance(ours[0], Failure) else n
         self.hold(ours[n:])
         return ours[:n]
 

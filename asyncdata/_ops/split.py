@@ -111,7 +111,7 @@ class SplitStage(UnaryStage[Split]):
                     return items[:n]
         except Failure as failure:
             if not failure.truncates:
-                self.seen += 1  # Else every later element might change sides.
+                self.seen += 1  # Or every later element might move to another part.
                 self._counted.add(failure)
             raise
         return []

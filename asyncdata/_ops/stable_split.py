@@ -9,7 +9,7 @@ from asyncdata._ops.global_shuffle import Permute
 from asyncdata._ops.indexed import Gather, Indices
 from asyncdata._ops.interleave.node import Interleave
 from asyncdata._ops.keyed import Keyed
-from asyncdata._ops.lookup import narrowed
+from asyncdata._ops.lookup import insert_before_lookups
 from asyncdata._ops.map import Map
 from asyncdata._ops.repeat import Repeat
 from asyncdata._ops.sample import Sample
@@ -25,12 +25,13 @@ def _changes_positions(node: Node) -> bool:
     return draws or node.redraws or node.unseeded or isinstance(node, Repeat)
 
 
-def beneath_reordering(plan: Node, low: float, high: float, seed: int) -> Node:
+def insert_split(plan: Node, low: float, high: float, seed: int) -> Node:
+    """Adds a `Split`, before every stage whose order or draws differ by epoch or process."""
     obstacles = [node for node in plan.walk() if _changes_positions(node)]
     if not obstacles:
-        return narrowed(plan, lambda node: Split(node, low, high, seed))
+        return insert_before_lookups(plan, lambda node: Split(node, low, high, seed))
     if isinstance(plan, Shuffle | Repeat | Map | Filter | Sample | Gather | PassThrough):
-        return replace(plan, input=beneath_reordering(plan.input, low, high, seed))
+        return replace(plan, input=insert_split(plan.input, low, high, seed))
     if isinstance(plan, Permute) and type(plan.input) is Indices:  # Not those of a `partition`.
         members = Split(plan.input, low, high, seed)
         count = round(high * plan.length) - round(low * plan.length)

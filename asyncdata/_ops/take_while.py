@@ -21,23 +21,23 @@ class Conditions(Keyed):
 
 @runs(Conditions)
 class ConditionStage(KeyedStage):
-    _going = True
+    _all_true = True
 
     def _callable(self) -> Any:
         fn = self.node.call.fn
 
         def note(result: Any) -> bool:
-            self._going = bool(result)
-            return self._going
+            self._all_true = bool(result)
+            return self._all_true
 
         async def note_later(result: Any) -> bool:
             return note(await result)
 
-        def judge(element: Any) -> Any:
-            result = self._going and fn(element)
+        def check(element: Any) -> Any:
+            result = self._all_true and fn(element)
             return note_later(result) if is_awaitable(result) else note(result)
 
-        return judge
+        return check
 
 
 @plan_node

@@ -11,7 +11,7 @@ from asyncdata._runtime.place import Role
 from asyncdata._stages.stage import runs
 from asyncdata._stages.unary import PassThroughStage
 
-_TICK = 0.001  # Timers are no finer, so that much leaves together.
+_TICK = 0.001  # Timers are no finer than this, so one tick's elements leave together.
 _CATCH_UP = 0.005  # It makes up for being this late. Longer idle time is not saved up as credit.
 
 
@@ -22,7 +22,7 @@ class Throttle(PassThrough):
 
 
 class Pace:
-    """A place's slot, so that the pace holds across passes and inner datasets."""
+    """Kept in the `Place`, so that the rate holds across passes and inner datasets."""
 
     next_turn = float("-inf")
 

@@ -41,7 +41,7 @@ class TransformStage(CallStage[Transform]):
 
     kept = ("admitted", "flushed")
     drops = True
-    reissues_calls = False  # The object has gone on.
+    reissues_calls = False  # The object's state has changed since a failed call.
     always_drains = True  # During a call, the object's state matches no position.
 
     def _setup(self, node: Transform) -> None:

@@ -17,7 +17,8 @@ from asyncdata._stages.stage import MAX_READ, runs
 class Unbatch(UnaryNode):
     kind = "unbatch"
 
-    # Its input is asked several things, so a chain of these would take exponential time.
+    # Remembers the cardinality. `_count` walks the input more than once, which is exponential in
+    # a chain of these nodes.
     _counted: list[Cardinality] = setting(default_factory=list, init=False)
 
     def cardinality(self) -> Cardinality:
@@ -42,7 +43,7 @@ class Unbatch(UnaryNode):
 
 @runs(Unbatch)
 class UnbatchStage(RewindingStage[Unbatch]):
-    """A row's position is a batch, and the rows to `skip` in it."""
+    """To rewind to a row, it reads that row's batch again, and passes over `skip` rows of it."""
 
     _rows = MAX_READ  # In the latest batch.
 

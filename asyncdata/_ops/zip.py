@@ -70,7 +70,7 @@ class ZipStage(MultiInputStage[Zip]):
             n = min(n, len(queue))
         columns = [pop_many(queue, n) for queue in self.queues]
         rows = list(zip(*columns, strict=True))
-        # An error is read alone, so it can only be first. Its whole row goes, to keep the pairs.
+        # An error is read alone, so it can only be first. Its row is dropped, to keep the pairs.
         if failures := [each for each in rows[0] if isinstance(each, Failure)]:
             self.hold(failures + rows[1:])
             self._counted.add(*rows[0])

@@ -33,7 +33,7 @@ class Rewrite(NamedTuple):
         return self.apply.__name__
 
 
-# In order: elements are discarded before calls are joined, and those before they are spread out.
+# The order matters: first discard elements, then fuse calls, and then make those concurrent.
 REWRITES = (
     Rewrite(noop_elimination, by_default=True),
     Rewrite(reorder_data_discarding_ops, by_default=True),

@@ -40,11 +40,12 @@ def _as_fused(node: Map | Filter) -> Fused:
 
 
 def _is_plain(node: Map | Filter) -> bool:
-    call, draws = node.call, isinstance(node, Map) and (node.random is not None or node.takes_pairs)
-    return not (draws or call.is_guarded) and call.resource is None
+    """Whether its function takes only the element, and no argument applies to each call."""
+    draws = isinstance(node, Map) and (node.random is not None or node.takes_pairs)
+    return not (draws or node.call.is_guarded) and node.call.resource is None
 
 
-def _suits(first: Fused, second: Fused) -> bool:
+def _can_share_a_stage(first: Fused, second: Fused) -> bool:
     if first.call.executor != second.call.executor or first.buffer_size or second.buffer_size:
         return False
     if first.call.pool is not second.call.pool:
@@ -56,7 +57,7 @@ def _suits(first: Fused, second: Fused) -> bool:
     # A sync function after an async one would have to run on the loop.
     if len(set(map(is_async, functions))) > 1:
         return False
-    if second.filters:  # Its calls would come to overlap.
+    if second.filters:  # It would run with the first one's concurrency.
         return first.concurrency is None or second.call.pure
     settings = {
         (n.concurrency, n.deterministic, n.call.pure, n.on_request) for n in (first, second)
@@ -68,7 +69,9 @@ def fuse(name: str, first: Node, second: Node, planning: Planning) -> Node | Non
     assert isinstance(first, Map | Filter) and isinstance(second, Map | Filter)
     one, two = _as_fused(first), _as_fused(second)
     if not (
-        _is_plain(first) and _is_plain(second) and planning.reshapes(name, second, _suits(one, two))
+        _is_plain(first)
+        and _is_plain(second)
+        and planning.reshapes(name, second, _can_share_a_stage(one, two))
     ):
         return None
     steps = one.steps + two.steps
@@ -76,7 +79,8 @@ def fuse(name: str, first: Node, second: Node, planning: Planning) -> Node | Non
     fused = replace(
         one, call=replace(one.call, fn=chain, pure=one.call.pure and two.call.pure), steps=steps
     )
-    if not two.filters and one.concurrency != two.concurrency:  # Only when a state asks for it.
+    # They can differ only where a saved state needs this fusion, and the settings have changed.
+    if not two.filters and one.concurrency != two.concurrency:
         fused = replace(fused, concurrency=None)
-    planning.succeed(first, fused)
+    planning.keep_number(first, fused)
     return fused

@@ -10,14 +10,15 @@ from asyncdata._ops.prefetch import Prefetch
 from asyncdata._plan.node import Node
 
 
-def _wants_one(node: Node) -> bool:
+def _needs_prefetch(node: Node) -> bool:
     if isinstance(node, Batch) and node.fused:
-        return _wants_one(node.input)
+        return _needs_prefetch(node.input)
     concurrent = isinstance(node, Map | Interleave) and node.concurrency is not None
     return concurrent and getattr(node, "buffer_size", None) in (None, AUTOTUNE)
 
 
 def inject_prefetch(node: Node, buffered: bool = False) -> Node:
-    covers = isinstance(node, Prefetch) or (isinstance(node, Batch) and node.fused)
-    node = node.with_inputs(tuple(inject_prefetch(each, covers) for each in node.inputs))
-    return Prefetch(node, AUTOTUNE) if _wants_one(node) and not buffered else node
+    """`buffered` says that a prefetch follows the node already, or follows its fused batch."""
+    buffers_input = isinstance(node, Prefetch) or (isinstance(node, Batch) and node.fused)
+    node = node.with_inputs(tuple(inject_prefetch(each, buffers_input) for each in node.inputs))
+    return Prefetch(node, AUTOTUNE) if _needs_prefetch(node) and not buffered else node

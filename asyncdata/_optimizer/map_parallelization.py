@@ -15,7 +15,7 @@ def map_parallelization(node: Node, planning: Planning) -> Node | None:
         return None
     if planning.options.optimization.autotune is False or planning.strictly_bounded:
         return None
-    # A resource may bear only one call at a time, and `buffer_size` is a limit.
+    # A resource may not be safe for several calls at once, and the user's limits have to hold.
     if node.call.resource is not None or node.buffer_size is not None or node.call.tracks_calls:
         return None
     return replace(node, concurrency=AUTOTUNE, deterministic=True)

@@ -27,9 +27,9 @@ def map_vectorization(node: Node, planning: Planning) -> Node | None:
         return None
     choose = bool(planning.options.optimization.map_vectorization.use_choose_fastest)
     runs = Runs(each.input, node.sizes, node.drop_remainder, list)
-    fn = MapRun(call.fn, whole or _refuse, choose)
+    fn = MapRun(call.fn, whole or _no_batch_function, choose)
     mapped = replace(each, input=runs, call=replace(call, fn=fn), name=each.label, vectorized=None)
-    planning.succeed(each, mapped)
+    planning.keep_number(each, mapped)
     return Rebatch(mapped, node, each.label, each.numbering)
 
 
@@ -40,6 +40,6 @@ def _for_a_batch(node: Map) -> Callable[..., Any] | None:
     return node.vectorized or (fn._for_a_batch() if isinstance(fn, PureFunction) else None)
 
 
-def _refuse(_: Any) -> None:
-    """For a state that was saved while the function was still marked `vectorized`."""
+def _no_batch_function(_: Any) -> None:
+    """Makes each batch fall back to single calls, if only a saved state needs this rewrite."""
     raise TypeError

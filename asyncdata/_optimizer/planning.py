@@ -39,6 +39,10 @@ class Planning:
         return self.options.max_read_ahead is not None
 
     def reshapes(self, name: str, at: CallNode, suitable: bool) -> bool:
+        """Whether the rewrite `name` fires at this node. If so, it is added to `layout`.
+
+        A saved layout decides that if there is one, and otherwise `suitable` does.
+        """
         key = (name, self._numbers[at.call])
         if not (key in self._unused if self.replaying else suitable):
             return False
@@ -47,6 +51,6 @@ class Planning:
         self.layout.append(key)
         return True
 
-    def succeed(self, old: CallNode, new: CallNode) -> None:
-        """For a node with a new function, which takes over the old one's number."""
+    def keep_number(self, old: CallNode, new: CallNode) -> None:
+        """Gives `new`, which replaces `old` and has another function, the same number."""
         self._numbers[new.call] = self._numbers[old.call]

@@ -18,9 +18,8 @@ from asyncdata._plan.node import Node
 def reorder_data_discarding_ops(node: Node, planning: Planning) -> Node | None:
     if not isinstance(node, Take | Skip | Shard):
         return None
-    # A buffer after a shard stands for many more of its input's elements.
-    widens = isinstance(node, Shard) and planning.strictly_bounded
-    if widens and not planning.replaying:
+    # A buffer that moves to after a shard reads `num_shards` times as far ahead in the source.
+    if isinstance(node, Shard) and planning.strictly_bounded and not planning.replaying:
         return None
     passed: list[UnaryNode] = []
     before = node.input
@@ -50,6 +49,7 @@ def reorder_data_discarding_ops(node: Node, planning: Planning) -> Node | None:
 
 
 def _renumbered(numbering: tuple[int, int], node: Take | Skip | Shard) -> tuple[int, int]:
+    """A map's `numbering` once `node` comes before it, so that errors name the same positions."""
     first, step = numbering
     if isinstance(node, Shard):
         return first + step * node.index, step * node.num_shards

@@ -60,8 +60,8 @@ def exception_types(name: str, value: Any) -> tuple[type[BaseException], ...]:
 class PureFunction:
     """Marks the library's own functions as free of side effects."""
 
-    _only_computes = False  # It waits for nothing but the GIL.
-    _releases_gil = False  # For nearly all of its work, so processes would gain nothing.
+    _only_computes = False  # Whether it never waits for I/O or a lock, other than the GIL.
+    _releases_gil = False  # Whether nearly all of its work does, so processes would gain nothing.
 
     def _outline(self) -> Any:
         """The arguments that have to be the same for a saved state to fit."""
@@ -71,12 +71,15 @@ class PureFunction:
         return None
 
     def _call_many(self, inputs: list[Any]) -> list[Any] | None:
-        """All their results, where that is quicker than a call each. An error means a call each."""
+        """The results for all inputs, or None if single calls are as quick.
+
+        If it raises, the caller makes a call for each input instead.
+        """
         return None
 
 
 class UsesStage:
-    """Marks an object of the library's whose calls want something of the run, such as its options."""
+    """Marks an object of the library's whose calls need their stage, as for the run's options."""
 
     def _for_stage(self, fn: Callable[..., Any], stage: Any) -> Callable[..., Any]:
         """What the stage should call in place of `fn`: this object, or one of its methods."""

@@ -111,7 +111,7 @@ class Node(Identity, Seeking):
 
     @property
     def inputs_per_output(self) -> int | None:
-        """A number if that is fixed, so that its stage holds nothing between two outputs."""
+        """The inputs for each output, if that is fixed and its stage holds nothing between two."""
         return None
 
     def at_indices(self, indices: Node) -> Node:
@@ -158,7 +158,7 @@ class Node(Identity, Seeking):
 
     @property
     def share(self) -> tuple[int, int] | None:
-        """`(num_shards, index)`, if the user wrote a `shard` here."""
+        """`(num_shards, index)`, if the user wrote a `shard`, `partition` or `lanes` here."""
         return None
 
     def shares(self) -> tuple[tuple[int, int], ...]:

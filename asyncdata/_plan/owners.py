@@ -37,7 +37,10 @@ def _walk(node: Node, owner: Owner, mixes: Iterator[int]) -> Iterator[tuple[Owne
 
 
 def numbered(owned: Iterable[tuple[Owner, T]]) -> Iterator[tuple[int, T]]:
-    """Numbers that no other owner affects: from 0 outside named sources, and negative inside."""
+    """Gives each value a number that stays the same when other owners are added or left out.
+
+    Outside named sources the numbers count from 0. Inside one, they are negative hashes.
+    """
     seen: Counter[Owner] = Counter()
     for owner, value in owned:
         yield (-1 - digest(owner, seen[owner]) % 2**62 if owner else seen[owner]), value
@@ -51,7 +54,7 @@ def owned_seeds(plan: Node) -> list[tuple[Owner, int]]:
 
 
 def seed_number(plan: Node, seed: int) -> int:
-    """Stands for a drawn seed in any plan that is built the same way."""
+    """A number for a drawn seed, which is the same in any plan that is built the same way."""
     return next(number for number, value in numbered(owned_seeds(plan)) if value == seed)
 
 
@@ -64,5 +67,5 @@ def matched(saved: Sequence[T], theirs: Sequence[Owner], ours: Iterable[Owner]) 
 
 
 def in_source(owner: Owner) -> str:
-    """For a message."""
+    """The words that name the owner in an error message, or "" outside named sources."""
     return "".join(f" in the source {name!r}" for _, name in reversed(owner))

@@ -9,7 +9,7 @@ from typing import Any
 from asyncdata._plan.randomness import digest, draws, scramble
 
 _ROUNDS = 6
-_TABLE = 4096  # Up to here a table is quicker, and a network this narrow is less even.
+_TABLE = 4096  # Up to this length, a table is quicker and more uniform than the network.
 
 
 class Permutation:
@@ -39,7 +39,7 @@ class Permutation:
         return values
 
     def _one(self, value: int) -> int:
-        # The network permutes a square, a little larger than the range: walk back into that.
+        # The network permutes `side**2` values, a few more than `length`. Repeat until in range.
         while (value := self._network(value)) >= self._length:
             pass
         return value

@@ -45,7 +45,7 @@ class ProcessPool:
         self._closed = False
         self._lock = threading.Lock()
         self._workers: dict[int, Workers] = {}  # By process: a fork cannot use its parent's.
-        self._errors: list[BaseException] = []  # Of resources that workers exit as they leave.
+        self._errors: list[BaseException] = []  # Raised by resources as their workers ended.
         self._tuned: dict[Hashable, Any] = {}  # The concurrency setting of each stage's last run.
         weakref.finalize(self, _close_own, self._workers)
         _pools[key] = self

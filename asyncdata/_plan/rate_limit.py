@@ -14,7 +14,7 @@ from asyncdata._plan.functions import sync_function
 
 @dataclass(frozen=True, eq=False)
 class Quota:
-    """One object for a limit, its copies and all that `using` makes of it."""
+    """The amounts of a `RateLimit`. Its copies, and the results of `using`, share this object."""
 
     key: str
     calls: float | None

@@ -16,7 +16,11 @@ class Seeking:
     __slots__ = ()
 
     def addressed(self, deterministic: bool | None) -> bool:
-        """Whether `advanced` works. `deterministic` is the stages' default, or None to force it."""
+        """Whether `advanced` works.
+
+        `deterministic` is the default for stages that do not set it. None means that every stage
+        keeps its order whatever it sets, as it does before a `shard`.
+        """
         return False
 
     def advanced(self, cursor: Saved, count: int) -> tuple[Saved, int]:
@@ -25,6 +29,7 @@ class Seeking:
 
 
 def moved_on(cursor: Saved, moved: int, **changes: Any) -> Saved:
+    """The cursor after `moved` more elements, with the stage's own values set to `changes`."""
     position = cursor.get("position", 0) + moved
     common = {"position": position, "held": [], "ended": False, "is_cursor": True}
     return {**cursor, **common, **changes}

@@ -53,7 +53,7 @@ class CacheStage(UnaryStage[Cache]):
             for seed in each.seeds
             if not seed.given
         ]
-        self._own_origin = short_hash(drawn)
+        self._own_origin = short_hash(drawn)  # The `origin` of the contents that this run makes.
         self._origin: str | None = None  # Of the contents that this pass has begun.
         self._taken = 0  # From the contents or the input.
         self._to_skip = 0
@@ -92,8 +92,11 @@ class CacheStage(UnaryStage[Cache]):
     def _can_be_made_again(self) -> bool:
         return self._origin in (None, self._own_origin)
 
-    def _goes_on_without(self, error: Exception) -> bool:
-        """A later `ignore_errors` would hide the error, and with it the elements that it costs."""
+    def _falls_back_to_input(self, error: Exception) -> bool:
+        """Whether to read the input after this error of the store, and if so, warns.
+
+        It does where a later `ignore_errors` would hide the error, and so the loss of elements.
+        """
         if not isinstance(error, self.ctx.ignored) or not self._can_be_made_again():
             return False
         self.ctx.run.warn(
@@ -117,7 +120,7 @@ class CacheStage(UnaryStage[Cache]):
             if self._contents is not None:
                 return await self._replay(self._contents, n)
         except Exception as error:
-            if not self._goes_on_without(error):
+            if not self._falls_back_to_input(error):
                 self.ended = True
                 raise self.fail(error, truncates=True) from None
             self._started = self._from_input = True
@@ -155,7 +158,7 @@ class CacheStage(UnaryStage[Cache]):
                 await self._call(partial(_write, draft, elements, finished))
             except Exception as error:
                 self._abandon()
-                if not self._goes_on_without(error):
+                if not self._falls_back_to_input(error):
                     self.hold((self.fail(error, self._taken),))
         self.ended = finished
 

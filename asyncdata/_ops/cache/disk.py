@@ -42,9 +42,8 @@ class DiskStore:
     blocks = True
     _given_key: str | None = None
     _key: Key | None = None
-    _token: str | None = (
-        None  # If the key cannot cover everything: only this object trusts the file.
-    )
+    # Set if the key cannot cover everything. Only a store with the same token then uses the file.
+    _token: str | None = None
 
     def __init__(self, folder: str, plan: Node, key: str | None) -> None:
         self._folder = Path(folder)
@@ -236,5 +235,5 @@ class DraftFile:
 
     def close(self) -> None:
         self._draft.unlink(missing_ok=True)
-        with suppress(OSError):  # What it could not write was a draft's.
+        with suppress(OSError):  # A failed flush loses nothing, since the draft is discarded.
             self._file.close()

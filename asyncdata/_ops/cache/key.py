@@ -61,7 +61,7 @@ def key_of(plan: Node) -> Key:
 
 
 def _refuse_unknown_iterator(source: Any) -> None:
-    """Its elements are all that the cache would hold, and nothing tells what they are."""
+    """The key cannot see into a library's iterator, so two of them would share one cache."""
     module = type(source).__module__
     is_known = module == "builtins" or is_users(module) or hasattr(source, "name")
     if isinstance(source, Iterator | AsyncIterator) and not is_known:

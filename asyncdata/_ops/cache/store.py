@@ -8,7 +8,7 @@ from typing import Any, Protocol
 class Contents(Protocol):
     """A complete pass."""
 
-    origin: str  # Stands for the seeds that were drawn for it.
+    origin: str  # A hash of the seeds that the user did not give, as they were in that pass.
     count: int
 
     def read(self, position: int) -> list[Any]:

@@ -28,7 +28,7 @@ class Lane:
     def __init__(self, index: int, columns: range) -> None:
         self.index = index
         self.columns = columns  # Of its rows in a step, those that this rank takes.
-        self.row = 0  # The number of the first in the buffer.
+        self.row = 0  # The number of the first row in the buffer.
         self.spent = False
         self.is_open = False
         self.saved: Saved | None = None  # From a restore, until it is open.

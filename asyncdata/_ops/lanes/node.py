@@ -20,18 +20,18 @@ class Lanes(Node):
 
     @property
     def rows_a_step(self) -> int:
-        """Of one lane."""
+        """The rows that one lane gives in each step."""
         return self.global_batch_size // self.count
 
     @property
     def slots(self) -> range:
-        """This rank's."""
+        """The slots of a step that this rank takes."""
         width = self.global_batch_size // self.num_shards
         return range(self.index * width, (self.index + 1) * width)
 
     @property
     def lanes(self) -> range:
-        """Those that this rank has to run."""
+        """The lanes that this rank has to run."""
         return range(self.slots[0] // self.rows_a_step, self.slots[-1] // self.rows_a_step + 1)
 
     @property

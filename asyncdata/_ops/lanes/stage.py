@@ -43,12 +43,12 @@ class LanesStage(Stage[Lanes]):
         ]
         self.place.lanes = len(self._lanes)
         self._step, self._turn, self._column = 0, 0, self._lanes[0].columns.start
-        self._floors: list[int] = []  # From a restore: each slot is done before its step here.
-        self._last_floor = 0
+        self._restored_steps: list[int] = []  # For each slot, the next step in the restored state.
+        self._last_restored_step = 0
         self._first_step = self._first_position = 0
         # The stage's position, step, turn and column, at the start of each run of rows.
         self._marks: deque[tuple[int, int, int, int]] = deque(maxlen=_MARKS)
-        self._news = Signal(self.host)
+        self._row_arrived = Signal(self.host)
         self._asked_all_for = (-1, 0)  # A step, and the number of steps from there.
         self._started = False
 
@@ -74,7 +74,7 @@ class LanesStage(Stage[Lanes]):
 
     def _arrived(self, lane: Lane) -> None:
         if lane is self._lanes[self._turn]:
-            self._news.notify()
+            self._row_arrived.notify()
 
     async def _read(self, n: int) -> list[Any]:
         if not self._started:
@@ -88,15 +88,15 @@ class LanesStage(Stage[Lanes]):
                 if steps > self._asked_all_for:
                     self._asked_all_for = steps
                     self._ask(self._lanes, sum(steps))
-                    self._forget(len(rows))
+                    self._forget_old_rows(len(rows))
                 else:
                     self._ask([self._lanes[self._turn]], sum(steps))
             if rows or self.ended:
                 return rows
-            await self._news.wait()
+            await self._row_arrived.wait()
 
     def _gather(self, n: int) -> list[Any]:
-        """Goes on as far as the buffers allow."""
+        """Takes up to `n` rows in order, until it needs one that a lane has not buffered yet."""
         rows: list[Any] = []
         while len(rows) < n:
             lane, column = self._lanes[self._turn], self._column
@@ -105,9 +105,9 @@ class LanesStage(Stage[Lanes]):
                     break
                 continue
             count = min(n - len(rows), lane.columns.stop - column)
-            if self._step < self._last_floor:
+            if self._step < self._last_restored_step:
                 count = 1
-                if self._floors[self._slot(lane, column)] > self._step:
+                if self._restored_steps[self._slot(lane, column)] > self._step:
                     self._column += 1
                     continue
             buffer, others = lane.ahead.buffer, self._step * self._size + column - lane.row
@@ -152,7 +152,7 @@ class LanesStage(Stage[Lanes]):
                 if len(lane.ahead.buffer.items) < needed + extra // 2:
                     lane.ahead.ask(min(MAX_READ, needed + extra))
 
-    def _forget(self, just_taken: int) -> None:
+    def _forget_old_rows(self, just_taken: int) -> None:
         """Keeps the rows of the steps that later stages may still be holding."""
         run, held = self.ctx.run, just_taken
         if self._rows_per_output is not None:
@@ -172,15 +172,15 @@ class LanesStage(Stage[Lanes]):
                 lane.ahead.close(pending)
 
     def _wanted_row(self, lane: Lane, steps: list[int]) -> int:
-        """The first of its step, so that ranks which share the lane save it at the same row."""
+        """The first row of the lane's next step, so that ranks which share it save the same row."""
         return min(steps[self._slot(lane, each)] for each in lane.columns) * self._size
 
     def _saved_at(self, step: int, turn: int, column: int) -> Saved | None:
         passed = self._slot(self._lanes[turn], column)
-        floors = self._floors or [0] * len(self.node.slots)
-        steps = [max(floor, step + (slot < passed)) for slot, floor in enumerate(floors)]
+        restored = self._restored_steps or [0] * len(self.node.slots)
+        steps = [max(first, step + (slot < passed)) for slot, first in enumerate(restored)]
         lanes = {lane.index: lane.save(self._wanted_row(lane, steps)) for lane in self._lanes}
-        has_gaps = any(lane.spent for lane in self._lanes) or len(set(self._floors)) > 1
+        has_gaps = any(lane.spent for lane in self._lanes) or len(set(self._restored_steps)) > 1
         return (
             {"steps": steps, "lanes": lanes, "has_gaps": has_gaps} if all(lanes.values()) else None
         )
@@ -196,9 +196,9 @@ class LanesStage(Stage[Lanes]):
         return None
 
     def _restore(self, saved: Saved) -> None:
-        self._floors, self._last_floor = saved["steps"], max(saved["steps"])
-        self._step = self._first_step = min(self._floors)
+        self._restored_steps, self._last_restored_step = saved["steps"], max(saved["steps"])
+        self._step = self._first_step = min(self._restored_steps)
         self._first_position = self.position + len(saved["held"])
         for lane in self._lanes:
             lane.restore(saved["lanes"][lane.index])
-            lane.spent |= self._wanted_row(lane, self._floors) >= NEVER
+            lane.spent |= self._wanted_row(lane, self._restored_steps) >= NEVER

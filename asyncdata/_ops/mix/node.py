@@ -60,8 +60,11 @@ class SourceMix(MultiInputNode):
         return entry_text({"stage": self.kind, **plain(given), "stop": self.stop})
 
 
-def _if_plainly_right(given: Any, keys: tuple[str, ...], count: int) -> tuple[float, ...] | None:
-    """A function's weights are checked for each element, and the full check takes 7 us."""
+def _quickly_checked(given: Any, keys: tuple[str, ...], count: int) -> tuple[float, ...] | None:
+    """The weights if they are plain, valid numbers, or else None.
+
+    A function's weights are checked for each element, and the full check takes 7 us.
+    """
     if type(given) not in ((dict,) if keys else (list, tuple)) or len(given) != count:
         return None
     values = list(map(given.get, keys)) if keys else given
@@ -72,7 +75,7 @@ def _if_plainly_right(given: Any, keys: tuple[str, ...], count: int) -> tuple[fl
 
 def checked_weights(given: Any, keys: tuple[str, ...], count: int) -> tuple[float, ...]:
     """One weight for each of `count` sources, in their order."""
-    if (weights := _if_plainly_right(given, keys, count)) is not None:
+    if (weights := _quickly_checked(given, keys, count)) is not None:
         return weights
     if keys:
         if not isinstance(given, Mapping):

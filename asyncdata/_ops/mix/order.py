@@ -12,7 +12,7 @@ from asyncdata._plan.randomness import Draws
 from asyncdata._plan.seeking import Saved
 
 _DRAWS_AT_ONCE = 256
-_FREE_TURNS = 32
+_MOST_EMPTY_TURNS = 32
 
 
 class Order:
@@ -108,8 +108,8 @@ class FurthestBehind(Order):
     each source keeps only what it has given beyond that level, which is at most one element. So
     none makes up for the time before.
 
-    After `_FREE_TURNS` turns in a row of size 0, a source sits out after each further one, until
-    another source has given something or no other is left.
+    After `_MOST_EMPTY_TURNS` turns in a row of size 0, a source is passed over (`sits_out`) after
+    each further one, until another source has given something or no other is left.
     """
 
     totals = (*Order.totals, "level")
@@ -151,7 +151,7 @@ class FurthestBehind(Order):
             heapreplace(heap, (given / self.weights[source], source))
             if self._out:
                 self._readmit()
-        elif self.empty_turns[source] < _FREE_TURNS:
+        elif self.empty_turns[source] < _MOST_EMPTY_TURNS:
             self.empty_turns[source] += 1
         else:
             self.sits_out[source] = True

@@ -26,7 +26,7 @@ from asyncdata._stages.multi_input import MultiInputStage
 from asyncdata._stages.stage import Stage, runs, unread
 
 _FIRST_READ = 4  # With `by`, until the sizes of a source's elements are known.
-_LEAST_READ = 16  # Where elements that were read too early cost no call and no room in a state.
+_LEAST_READ = 16  # From a source that makes no impure calls, so that reading early does no harm.
 
 
 class SourceMixStage(MultiInputStage[SourceMix]):
@@ -78,7 +78,7 @@ class SourceMixStage(MultiInputStage[SourceMix]):
                 break
             else:
                 order.drop(source)
-                self._turns.note_drop(source, cuts=self._schedule is not None)
+                self._turns.note_drop(source, weights_vary=self._schedule is not None)
                 self._live_weight -= order.weights[source]
         self.end_early()
         return []
@@ -127,7 +127,7 @@ class SourceMixStage(MultiInputStage[SourceMix]):
     # Weights from a function.
 
     def _got_weights_at_once(self, schedule: Callable[[Any], Any]) -> bool:
-        """If not, the next read asks again, when it has no elements in hand."""
+        """Tries to update the weights with no wait. If that fails, the next read asks again."""
         if self._schedule_awaits or perf_counter() > self.host.deadline:
             return False
         try:
@@ -162,12 +162,12 @@ class SourceMixStage(MultiInputStage[SourceMix]):
 
     # Saved states.
 
-    def _own(self, order: Order) -> Saved:
+    def _own_state(self, order: Order) -> Saved:
         return {"names": list(self.node.keys), "order": order.save()}
 
     def _save(self, saved: Saved) -> None:
         super()._save(saved)
-        saved.update(self._own(self._order))
+        saved.update(self._own_state(self._order))
 
     def _restore(self, saved: Saved) -> None:
         numbers: list[int | None] = list(range(len(self.inputs)))
@@ -180,7 +180,7 @@ class SourceMixStage(MultiInputStage[SourceMix]):
         self._order.restore(saved["order"], numbers)
         self._begin()
 
-    def _unless_closed_midway(self) -> AbstractContextManager[None]:
+    def _ignoring_closed_sources(self) -> AbstractContextManager[None]:
         """The end of the mix closes its sources, after which some cannot be saved."""
         return suppress(StateError) if self.ended else nullcontext()
 
@@ -189,12 +189,12 @@ class SourceMixStage(MultiInputStage[SourceMix]):
             return None
         counts = Counter(latest.sources)
         inputs = None
-        with self._unless_closed_midway():
+        with self._ignoring_closed_sources():
             inputs = self._inputs_rewound(counts[source] for source in range(len(self.inputs)))
-        return inputs and {**inputs, **self._own(order)}
+        return inputs and {**inputs, **self._own_state(order)}
 
     def take_back(self, outputs: list[Any]) -> Saved | None:
-        """Returns each to its source, so that a restore can weigh it anew or leave it out."""
+        """Returns each output to its source, so that a restore can use other weights or sources."""
         order = self._new_order()
         if self.held or (latest := self._turns.go_back(len(outputs), order)) is None:
             return None
@@ -206,13 +206,13 @@ class SourceMixStage(MultiInputStage[SourceMix]):
             returned[source].append((int_if_whole(size), output) if is_pair else output)
         triples = zip(self.inputs, returned, self.queues, strict=True)
         inputs = None
-        with self._unless_closed_midway():
+        with self._ignoring_closed_sources():
             inputs = [unread(each, [*own, *queue]) for each, own, queue in triples]
         if inputs is None:
             return None
         position = self.position - sum(size != FAILED for size in latest.sizes)
         common = {"position": position, "held": [], "ended": False}
-        return {**common, "inputs": inputs, **self._own(order)}
+        return {**common, "inputs": inputs, **self._own_state(order)}
 
 
 @runs(SourceMix)

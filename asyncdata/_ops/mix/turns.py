@@ -81,9 +81,9 @@ class Turns:
         self.span.sources.append(source)
         self.span.sizes.append(FAILED)
 
-    def note_drop(self, source: int, cuts: bool) -> None:
-        """`cuts` if the weights can change, since a span does not record which of the two came first."""
-        if cuts:
+    def note_drop(self, source: int, weights_vary: bool) -> None:
+        """A span cannot record the order of a drop and new weights, so a drop then ends it."""
+        if weights_vary:
             self.cut()
         else:
             self.span.dropped.setdefault(len(self.span.sizes), []).append(source)

@@ -27,7 +27,7 @@ class Input:
 
     def __init__(self, element: Any) -> None:
         self.element = element
-        self.began: int | None = None  # Waiting for a worker or for `limit` makes it no older.
+        self.began: int | None = None  # None while it waits for its first worker or `limit`.
 
 
 class RolloutCall(Job):
@@ -66,7 +66,7 @@ class RolloutFunction(Function):
     def give_up(self, job: Job, error: BaseException) -> None:
         assert isinstance(job, RolloutCall)
         job.failed = True
-        # A cancelled call's input was issued again or dropped, so nobody is owed its error.
+        # A cancelled call's input was issued again or dropped, so its error is not raised.
         job.results.append(None if job.cancelled else self.failure(job, error))
 
 

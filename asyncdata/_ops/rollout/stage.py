@@ -37,8 +37,9 @@ class RolloutStage(UnaryStage[Rollout]):
     """One task issues calls while the window has room, and another collects their results.
 
     Batches are numbered as the consumer gets them, so a list on which a later `map` fails has no
-    number. Every error ends at the consumer or in an `ignore_errors`. Those that have ended, less
-    those that this stage raised, are never more than the lists lost, and equal them in the end.
+    number. To count such `lost` lists, it takes the errors that have reached the consumer or an
+    `ignore_errors`, and subtracts those that it raised itself. That may be too few for a while, but
+    it is never too many.
     """
 
     kept = ("admitted", "issued", "given", "raised", "lost")
@@ -82,7 +83,7 @@ class RolloutStage(UnaryStage[Rollout]):
         self._changed = Signal(self.host)
         self._tasks: list[TaskHandle] = []
         # For an async `keep`: its task, and the awaitable that it has returned.
-        self._judging: dict[RolloutCall, tuple[TaskHandle, Any]] = {}
+        self._keep_tasks: dict[RolloutCall, tuple[TaskHandle, Any]] = {}
         self._input_ended = False
         updates.depth, updates.wake = self.place.depth, self._wake
 
@@ -163,15 +164,15 @@ class RolloutStage(UnaryStage[Rollout]):
     async def _collect(self) -> None:
         while not self.closed:  # `keep` may have swallowed the cancellation.
             await self._queue.signal.collect(lambda: self._finished, linger=False)
-            self._judge_finished()
+            self._process_finished()
 
-    def _judge_finished(self) -> None:
+    def _process_finished(self) -> None:
         while self._finished:
             if not (call := cast(RolloutCall, self._finished.popleft())).cancelled:
-                self._judge(call)
+                self._process(call)
             self._changed.notify()
 
-    def _judge(self, call: RolloutCall) -> None:
+    def _process(self, call: RolloutCall) -> None:
         [result] = call.results
         if call.failed:
             self._note_failure(call, result)
@@ -181,9 +182,9 @@ class RolloutStage(UnaryStage[Rollout]):
             try:
                 if is_awaitable(verdict := self.node.keep(result)):
                     task = self.host.tasks.start(partial(self._await_verdict, call, verdict))
-                    self._judging[call] = task, verdict
+                    self._keep_tasks[call] = task, verdict
                 else:
-                    self._note_verdict(call, bool(verdict))
+                    self._keep_or_reject(call, bool(verdict))
             except BaseException as error:
                 self._keep_failed(call, error)
 
@@ -193,20 +194,20 @@ class RolloutStage(UnaryStage[Rollout]):
         except BaseException as error:
             if being_cancelled(error):
                 raise
-            if self._judging.pop(call, None):
+            if self._keep_tasks.pop(call, None):
                 self._keep_failed(call, error)
         else:
-            if self._judging.pop(call, None):
-                self._note_verdict(call, kept)
+            if self._keep_tasks.pop(call, None):
+                self._keep_or_reject(call, kept)
         self._changed.notify()
 
-    def _stop_judging(self, call: RolloutCall, pending: Pending) -> None:
-        task, verdict = self._judging.pop(call)
+    def _cancel_keep_task(self, call: RolloutCall, pending: Pending) -> None:
+        task, verdict = self._keep_tasks.pop(call)
         if task.task is None:
             discard(verdict)
         task.cancel(pending)
 
-    def _note_verdict(self, call: RolloutCall, kept: bool) -> None:
+    def _keep_or_reject(self, call: RolloutCall, kept: bool) -> None:
         if kept:
             self._window.keep(call)
         else:
@@ -227,7 +228,7 @@ class RolloutStage(UnaryStage[Rollout]):
             await self._start()
         window = self._window
         while True:
-            self._judge_finished()  # So that no call counts as late that has in fact ended.
+            self._process_finished()  # So that no call counts as late that has in fact ended.
             if self._input_ended and not (self._errors or window.calls):
                 return []
             batch = self._next_batch()
@@ -258,8 +259,8 @@ class RolloutStage(UnaryStage[Rollout]):
         for call in choice.late:
             self._window.remove(call)
             self._queue.cancel(call)
-            if call in self._judging:
-                self._stop_judging(call, [])
+            if call in self._keep_tasks:
+                self._cancel_keep_task(call, [])
             if self.node.late == "retry":
                 self._counts.reissued += 1
                 self._issue(call.position, call.input.element, call.tries + 1)
@@ -278,8 +279,8 @@ class RolloutStage(UnaryStage[Rollout]):
     def _close(self, pending: Pending) -> None:
         for task in self._tasks:
             task.cancel(pending)
-        for call in list(self._judging):
-            self._stop_judging(call, pending)
+        for call in list(self._keep_tasks):
+            self._cancel_keep_task(call, pending)
         self.place.holders.discard(self)
         self.place.retuned.discard(self._wake)
         self._dispatcher.close(pending)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from asyncdata._ops.rollout.calls import RolloutCall
 from asyncdata._ops.rollout.node import Rollout
 
-_LAST_TRY = 3  # With late="retry", a batch waits for this call of an input.
+_LAST_TRY = 3  # With late="retry", a batch waits for an input's third call, however slow.
 
 
 class Choice(NamedTuple):
@@ -29,7 +29,7 @@ class Window:
         self._node = node
         # Until one of these ends, `choose` has the same answer, and need not sort all calls again.
         self._awaited: set[RolloutCall] = set()
-        self._awaited_for = (0, 0)  # Its arguments then.
+        self._awaited_for = (0, 0)  # The `batch` and `updates` for which that holds.
 
     def keep(self, call: RolloutCall) -> None:
         self._note_change(call)
@@ -63,7 +63,7 @@ class Window:
         chosen = [call for call in calls if call.kept][:size]
         asked = batch <= updates
         if not asked and chosen != calls[:size]:
-            # An older call may yet end in time, and a buffer must not take that chance from it.
+            # Only a buffer is asking, and an older call may still end before the consumer asks.
             self._wait_for_one_of(calls[:size])
             return None
         discards = asked and node.late != "wait"
