@@ -38,7 +38,7 @@ from asyncdata._ops.filter import Filter, RandomFilter
 from asyncdata._ops.global_shuffle import Permute
 from asyncdata._ops.indexed import Indices
 from asyncdata._ops.interleave.node import Interleave
-from asyncdata._ops.lookup import narrowed
+from asyncdata._ops.lookup import insert_before_lookups
 from asyncdata._ops.map import Map
 from asyncdata._ops.noop import or_noop
 from asyncdata._ops.prefetch import Prefetch
@@ -101,6 +101,18 @@ class RolloutArguments(TypedDict, total=False):
     timeout: float | None
     limit: RateLimit | None
     name: str | None
+
+
+def checked_index(index: Any, name: str, count: int) -> int:
+    """The `index` of one of `count` parts. `name` is the argument that gave the count."""
+    if (number := checks.integer("index", index, 0)) >= count:
+        raise ValueError(f"index must be below {name} ({count}), not {number}")
+    return number
+
+
+def _collated(lists: Node, collate: Callable[[list[Any]], Any]) -> Map:
+    call = CallSpec(collate, argument="collate")
+    return Map(lists, call, name=call.label("collate"))
 
 
 class Dataset(Consumable[T]):
@@ -594,8 +606,7 @@ class Dataset(Consumable[T]):
         )
         if collate is None or collate is list:
             return self._then(batch)
-        call = CallSpec(collate, argument="collate")
-        return self._then(batch)._then(Map(batch, call, name=call.label("collate")))
+        return self._then(batch)._then(_collated(batch, collate))
 
     def padded_batch(
         self,
@@ -686,6 +697,8 @@ class Dataset(Consumable[T]):
         buckets = Buckets(lengths, boundaries, sizes, checks.flag("drop_remainder", drop_remainder))
         fixed = checks.flag("pad_to_bucket_boundary", pad_to_bucket_boundary)
         if fixed:
+            if not boundaries:
+                raise ValueError("pad_to_bucket_boundary needs at least one of bucket_boundaries")
             checks.integers("bucket_boundaries", boundaries, 0, limits.AXIS)
         pad = CallSpec(PadBucket(padding_values, boundaries if fixed else None))
         return self._then(Map(buckets, pad, name="pad"), 3)
@@ -749,8 +762,7 @@ class Dataset(Consumable[T]):
             return self._then(lists, 2)
         if collate is None:
             return self._then(Map(lists, CallSpec(Padding(None, None), pure=True), name="pad"), 3)
-        call = CallSpec(collate, argument="collate")
-        return self._then(Map(lists, call, name=call.label("collate")), 3)
+        return self._then(_collated(lists, collate), 3)
 
     def group_by_window(self, key_fn: Callable[[T], object], window_size: int) -> Dataset[list[T]]:
         """Lists of `window_size` elements with one key, holding a partial list for each key.
@@ -831,7 +843,9 @@ class Dataset(Consumable[T]):
     # Picking and ordering elements by position.
 
     def _by_position(self, kind: Callable[..., UnaryNode], *arguments: Any) -> Dataset[T]:
-        return self._then(narrowed(self._node, lambda node: or_noop(kind(node, *arguments))))
+        return self._then(
+            insert_before_lookups(self._node, lambda node: or_noop(kind(node, *arguments)))
+        )
 
     def shuffle(
         self, buffer_size: int, *, seed: int | None = None, reshuffle_each_iteration: bool = True
@@ -895,7 +909,7 @@ class Dataset(Consumable[T]):
         >>> list(ad.range(10).take(3))
         [0, 1, 2]
         """
-        self._note_cut("take", checks.integer("count", count, -1))
+        self._warn_if_parts_overlap("take", checks.integer("count", count, -1))
         return self._by_position(Take, int(count))
 
     def skip(self, count: int) -> Dataset[T]:
@@ -907,10 +921,10 @@ class Dataset(Consumable[T]):
         >>> list(ad.range(5).skip(3))
         [3, 4]
         """
-        self._note_cut("skip", checks.integer("count", count, -1))
+        self._warn_if_parts_overlap("skip", checks.integer("count", count, -1))
         return self._by_position(Skip, int(count))
 
-    def _note_cut(self, cut: str, count: int) -> None:
+    def _warn_if_parts_overlap(self, cut: str, count: int) -> None:
         if count <= 0 or cut in self._cuts:
             return
         self._cuts |= {cut}
@@ -935,7 +949,7 @@ class Dataset(Consumable[T]):
         >>> len(train), len(held_out)
         (80, 20)
         """
-        from asyncdata._ops.stable_split import beneath_reordering
+        from asyncdata._ops.stable_split import insert_split
 
         shares = checks.weights("fractions", fractions)
         if not math.isclose(sum(shares), 1, abs_tol=1e-6):
@@ -945,7 +959,7 @@ class Dataset(Consumable[T]):
             raise ValueError(f"split needs at most 2**62 elements, not {length}")
         ends = list(accumulate(shares, initial=0.0))
         return tuple(
-            self._then(beneath_reordering(self._node, low / ends[-1], high / ends[-1], seed))
+            self._then(insert_split(self._node, low / ends[-1], high / ends[-1], seed))
             for low, high in pairwise(ends)
         )
 
@@ -986,12 +1000,11 @@ class Dataset(Consumable[T]):
         from asyncdata._ops.stable_split import refuse_unseeded
 
         num_shards = checks.integer("num_shards", num_shards, 1)
-        if checks.integer("index", index, 0) >= num_shards:
-            raise ValueError(f"index must be below num_shards ({num_shards}), not {index}")
+        index = checked_index(index, "num_shards", num_shards)
         if num_shards > 1:
             refuse_unseeded(self._node)
         drop_remainder = checks.flag("drop_remainder", drop_remainder)
-        return self._by_position(Shard, num_shards, int(index), drop_remainder)
+        return self._by_position(Shard, num_shards, index, drop_remainder)
 
     def partition(self, count: int, index: int) -> Dataset[T]:
         """One of `count` parts of about equal bytes. Only that is fetched; together they hold it all.
@@ -1006,9 +1019,8 @@ class Dataset(Consumable[T]):
         from asyncdata._ops.partition import partitioned
 
         count = checks.integer("count", count, 1)
-        if checks.integer("index", index, 0) >= count:
-            raise ValueError(f"index must be below count ({count}), not {index}")
-        return self._then(partitioned(self._node, count, int(index)))
+        index = checked_index(index, "count", count)
+        return self._then(partitioned(self._node, count, index))
 
     @overload
     def pad_to(self, count: int) -> Dataset[T | None]: ...
@@ -1120,13 +1132,9 @@ class Dataset(Consumable[T]):
             raise ValueError("key must not be empty, and needs a path: it names a cache on disk")
         if path is None:
             return self._then(Cache(self._node, MemoryStore()))
-        if not isinstance(path, str | os.PathLike):
-            raise TypeError(f"path must be a path, not {type(path).__name__}")
-        if not (folder := os.fspath(path)) or "://" in folder:
-            raise ValueError(f"path must be a local folder, not {folder!r}")
         from asyncdata._ops.cache.disk import DiskStore  # Late, to keep our import quick.
 
-        store = DiskStore(os.path.abspath(os.path.expanduser(folder)), self._node, key)
+        store = DiskStore(checks.local_folder("path", path), self._node, key)
         return self._then(Cache(self._node, store, key))
 
     def ignore_errors(

@@ -9,6 +9,7 @@ from typing import Any
 
 from asyncdata._elements.nest import Shape
 from asyncdata._ops.indexed import Indexed, Indices
+from asyncdata._ops.lookup import before_lookups
 from asyncdata._ops.map import Map
 from asyncdata._plan.bases import MultiInputNode
 from asyncdata._plan.call_spec import CallSpec
@@ -18,7 +19,7 @@ from asyncdata._runtime.threads import stop_idle_threads
 from asyncdata._stages.sequence import SequenceStage
 from asyncdata._stages.stage import Stage, runs
 
-_WARM_PARTS = 4  # Parts that keep their threads for the next pass.
+_PARTS_WITH_THREADS = 4  # Only the first few parts keep their idle threads for the next pass.
 
 
 @plan_node
@@ -51,23 +52,26 @@ class Concatenate(MultiInputNode):
         return moved_on(cursor, moved, index=index, part=part, produced=True), moved
 
     def at_indices(self, indices: Node) -> Node:
-        lookups = [p for p in self.parts if isinstance(p, Map) and isinstance(p.input, Indices)]
+        # Not a subclass of `Indices`: those of a `partition` do not start at 0.
+        lookups = [p for p in self.parts if isinstance(p, Map) and type(p.input) is Indices]
         getters: dict[Node, Any] = {each: each.call.fn for each in lookups}
         sources = tuple(getters.get(p, p) for p in self.parts)
         for source in sources:
             if isinstance(source, Node) and not isinstance(source, Indexed):
+                stage = before_lookups(source).label or source.label
                 raise ValueError(
-                    f"global_shuffle can follow a concatenate of sources, but not of {source.label}. "
+                    f"global_shuffle can follow a concatenate of sources, but not of {stage}. "
                     "Concatenate first, and add that stage afterwards"
                 )
         lengths = [count for part in self.parts if isinstance(count := part.cardinality(), int)]
         getter = _Joined(tuple(accumulate(lengths[:-1], initial=0)), sources)
-        like = max(  # The first, unless that would lose a `seed`, a `retry` or a `timeout`.
+        # The settings are the first look-up's, unless another has a `seed`, `retry` or `timeout`.
+        template = max(
             lookups or [Map(indices, CallSpec(getter, pure=True))],
             key=lambda each: (each.call.reseeds, each.call.is_guarded),
         )
-        call = replace(like.call, fn=getter, pure=all(each.call.pure for each in lookups))
-        return replace(like, input=indices, call=call, name=self.label, on_request=True)
+        call = replace(template.call, fn=getter, pure=all(each.call.pure for each in lookups))
+        return replace(template, input=indices, call=call, name=self.label, on_request=True)
 
 
 @dataclass(frozen=True)
@@ -83,10 +87,8 @@ class _Joined:
 
 @runs(Concatenate)
 class ConcatenateStage(SequenceStage[Concatenate]):
-    def _setup(self, node: Concatenate) -> None:
-        self._parts = node.parts
-
     def _part(self, index: int) -> Stage[Any] | None:
-        if index >= _WARM_PARTS:
-            stop_idle_threads(self.place.child(index - 1, self._parts[index - 1]))
-        return self.build(self._parts[index], index) if index < len(self._parts) else None
+        parts = self.node.parts
+        if index >= _PARTS_WITH_THREADS:
+            stop_idle_threads(self.place.child(index - 1, parts[index - 1]))
+        return self.build(parts[index], index) if index < len(parts) else None

@@ -13,7 +13,7 @@ from asyncdata._elements.padding import Padding
 from asyncdata._ops.keyed import hashable
 from asyncdata._plan.bases import UnaryNode
 from asyncdata._plan.call_spec import PureFunction
-from asyncdata._plan.node import INFINITE, UNKNOWN, Cardinality, Node, plan_node
+from asyncdata._plan.node import Cardinality, count_of_groups, plan_node
 from asyncdata._stages.reshaping import ReshapingStage
 from asyncdata._stages.stage import runs
 
@@ -27,12 +27,7 @@ class Group(UnaryNode):
     size: int
 
     def cardinality(self) -> Cardinality:
-        return _count_of_groups(self.input)
-
-
-def _count_of_groups(elements: Node) -> Cardinality:
-    count = elements.cardinality()
-    return count if count in (0, INFINITE) else UNKNOWN
+        return count_of_groups(self.input.cardinality())
 
 
 class Grouping(ReshapingStage[Any]):
@@ -42,7 +37,7 @@ class Grouping(ReshapingStage[Any]):
     def _setup(self, node: Any) -> None:
         self.groups: dict[Any, list[Any]] = {}
 
-    def _place_of(self, result: Any) -> tuple[Hashable, int]:
+    def _group_of(self, result: Any) -> tuple[Hashable, int]:
         """The group of an element for which the function gave this, and its full size."""
         raise NotImplementedError
 
@@ -53,11 +48,11 @@ class Grouping(ReshapingStage[Any]):
         groups = self.groups
         for result, element in elements:
             try:
-                key, size = self._place_of(result)
-            except TypeError as error:
+                key, size = self._group_of(result)
+                group = groups.setdefault(key, [])
+            except Exception as error:
                 self.reject(error, element)
                 continue
-            group = groups.setdefault(key, [])
             group.append(element)
             if len(group) == size:
                 self._release(key, groups.pop(key), full=True)
@@ -76,7 +71,7 @@ class GroupStage(Grouping):
         super()._setup(node)
         self._size = node.size
 
-    def _place_of(self, result: Any) -> tuple[Hashable, int]:
+    def _group_of(self, result: Any) -> tuple[Hashable, int]:
         return hashable(result), self._size
 
     def _release(self, key: Any, group: list[Any], full: bool) -> None:
@@ -94,15 +89,12 @@ class Buckets(UnaryNode):
     drop_remainder: bool
 
     def cardinality(self) -> Cardinality:
-        return _count_of_groups(self.input)
+        return count_of_groups(self.input.cardinality())
 
 
 @runs(Buckets)
 class BucketStage(Grouping):
-    def _setup(self, node: Buckets) -> None:
-        super()._setup(node)
-
-    def _place_of(self, result: Any) -> tuple[Hashable, int]:
+    def _group_of(self, result: Any) -> tuple[Hashable, int]:
         bucket = bisect_right(self.node.boundaries, checks.integer("length_fn's result", result))
         return bucket, self.node.sizes[bucket]
 

@@ -17,11 +17,18 @@ def _looks_up(node: Node) -> bool:
     return isinstance(node, Gather) or (isinstance(node, Map) and node.on_request)
 
 
-def narrowed(node: Node, operator: Callable[[Node], Node]) -> Node:
-    """Applies an operator that goes by position alone, beneath any look-ups at the plan's end.
+def before_lookups(node: Node) -> Node:
+    """The last stage of the plan that is not a look-up."""
+    while isinstance(node, UnaryNode) and _looks_up(node):
+        node = node.input
+    return node
+
+
+def insert_before_lookups(node: Node, operator: Callable[[Node], Node]) -> Node:
+    """Applies an operator that goes by position alone, before any look-ups at the plan's end.
 
     So `from_source(...).shard(...)` loads only its own share.
     """
     if isinstance(node, UnaryNode) and _looks_up(node):
-        return replace(node, input=narrowed(node.input, operator))
+        return replace(node, input=insert_before_lookups(node.input, operator))
     return operator(node)

@@ -48,7 +48,15 @@ class Split(Selection):
             return lambda start, count: _between(draws.at(start, count), self.low, self.high)
         ranks = Permutation(key, length)
         low, high = round(self.low * length), round(self.high * length)
-        return lambda start, count: _between(ranks(np.arange(start, start + count)), low, high)
+
+        def choose(start: int, count: int) -> Any:
+            positions = np.arange(start, start + count)
+            # An error that passes a stage such as `batch` takes a position that `length` lacks.
+            if start + count > length:
+                positions %= length
+            return _between(ranks(positions), low, high)
+
+        return choose
 
     def at_indices(self, indices: Node) -> Node:
         if not isinstance(length := self.input.cardinality(), int):
@@ -103,7 +111,7 @@ class SplitStage(UnaryStage[Split]):
                     return items[:n]
         except Failure as failure:
             if not failure.truncates:
-                self.seen += 1  # Else every later element might change sides.
+                self.seen += 1  # Or every later element might move to another part.
                 self._counted.add(failure)
             raise
         return []

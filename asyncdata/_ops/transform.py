@@ -13,7 +13,7 @@ from asyncdata._calls.job import Call
 from asyncdata._calls.opener import Opener, Raised
 from asyncdata._ops.iterable.reader import is_stateful
 from asyncdata._plan.bases import CallNode
-from asyncdata._plan.call_spec import is_async
+from asyncdata._plan.functions import is_async
 from asyncdata._plan.identity import setting
 from asyncdata._plan.node import plan_node
 from asyncdata._plan.seeking import Saved
@@ -41,7 +41,7 @@ class TransformStage(CallStage[Transform]):
 
     kept = ("admitted", "flushed")
     drops = True
-    reissues_calls = False  # The object has gone on.
+    reissues_calls = False  # The object's state has changed since a failed call.
     always_drains = True  # During a call, the object's state matches no position.
 
     def _setup(self, node: Transform) -> None:

@@ -8,7 +8,8 @@ from asyncdata._ops.filter import Filter
 from asyncdata._ops.map import Map
 from asyncdata._ops.rewritten.fused import AsyncChain, Chain, Fused, Step
 from asyncdata._optimizer.planning import Planning
-from asyncdata._plan.call_spec import is_async
+from asyncdata._plan.call_spec import stage_user
+from asyncdata._plan.functions import is_async
 from asyncdata._plan.node import Node
 
 
@@ -25,13 +26,8 @@ def is_filter(node: Node) -> bool:
 def _as_fused(node: Map | Filter) -> Fused:
     if isinstance(node, Fused):
         return node
-    steps = (
-        Step(
-            node.call.fn, isinstance(node, Filter), node.label, getattr(node, "numbering", (0, 1))
-        ),
-    )
     if isinstance(node, Filter):
-        return Fused(node.input, node.call, steps=steps)
+        return Fused(node.input, node.call, steps=(Step(node.call.fn, True, node.label, (0, 1)),))
     settings = (node.concurrency, node.buffer_size, node.deterministic)
     return Fused(
         node.input,
@@ -39,24 +35,29 @@ def _as_fused(node: Map | Filter) -> Fused:
         *settings,
         on_request=node.on_request,
         numbering=node.numbering,
-        steps=steps,
+        steps=(Step(node.call.fn, False, node.label, node.numbering),),
     )
 
 
 def _is_plain(node: Map | Filter) -> bool:
-    call, draws = node.call, isinstance(node, Map) and (node.random is not None or node.takes_pairs)
-    return not (draws or call.is_guarded) and call.resource is None
+    """Whether its function takes only the element, and no argument applies to each call."""
+    draws = isinstance(node, Map) and (node.random is not None or node.takes_pairs)
+    return not (draws or node.call.is_guarded) and node.call.resource is None
 
 
-def _suits(first: Fused, second: Fused) -> bool:
+def _can_share_a_stage(first: Fused, second: Fused) -> bool:
     if first.call.executor != second.call.executor or first.buffer_size or second.buffer_size:
         return False
     if first.call.pool is not second.call.pool:
         return False
-    # A sync function after an async one would have to run on the loop.
-    if len({is_async(step.fn) for step in (*first.steps, *second.steps)}) > 1:
+    functions = [step.fn for step in (*first.steps, *second.steps)]
+    # A chain calls each function as it is, so `read_files` would run without the file cache.
+    if any(map(stage_user, functions)):
         return False
-    if second.filters:  # Its calls would come to overlap.
+    # A sync function after an async one would have to run on the loop.
+    if len(set(map(is_async, functions))) > 1:
+        return False
+    if second.filters:  # It would run with the first one's concurrency.
         return first.concurrency is None or second.call.pure
     settings = {
         (n.concurrency, n.deterministic, n.call.pure, n.on_request) for n in (first, second)
@@ -68,7 +69,9 @@ def fuse(name: str, first: Node, second: Node, planning: Planning) -> Node | Non
     assert isinstance(first, Map | Filter) and isinstance(second, Map | Filter)
     one, two = _as_fused(first), _as_fused(second)
     if not (
-        _is_plain(first) and _is_plain(second) and planning.reshapes(name, second, _suits(one, two))
+        _is_plain(first)
+        and _is_plain(second)
+        and planning.reshapes(name, second, _can_share_a_stage(one, two))
     ):
         return None
     steps = one.steps + two.steps
@@ -76,7 +79,8 @@ def fuse(name: str, first: Node, second: Node, planning: Planning) -> Node | Non
     fused = replace(
         one, call=replace(one.call, fn=chain, pure=one.call.pure and two.call.pure), steps=steps
     )
-    if not two.filters and one.concurrency != two.concurrency:  # Only when a state asks for it.
+    # They can differ only where a saved state needs this fusion, and the settings have changed.
+    if not two.filters and one.concurrency != two.concurrency:
         fused = replace(fused, concurrency=None)
-    planning.succeed(first, fused)
+    planning.keep_number(first, fused)
     return fused

@@ -11,7 +11,8 @@ from asyncdata._ops.map import Map
 from asyncdata._ops.rewritten.vectorized import MapRun, Rebatch, Runs
 from asyncdata._optimizer.map_and_batch_fusion import is_plain_batch
 from asyncdata._optimizer.planning import Planning
-from asyncdata._plan.call_spec import PureFunction, is_async, is_ufunc
+from asyncdata._plan.call_spec import PureFunction, is_ufunc
+from asyncdata._plan.functions import is_async
 from asyncdata._plan.node import Node
 
 
@@ -26,9 +27,9 @@ def map_vectorization(node: Node, planning: Planning) -> Node | None:
         return None
     choose = bool(planning.options.optimization.map_vectorization.use_choose_fastest)
     runs = Runs(each.input, node.sizes, node.drop_remainder, list)
-    fn = MapRun(call.fn, whole or _refuse, choose)
+    fn = MapRun(call.fn, whole or _no_batch_function, choose)
     mapped = replace(each, input=runs, call=replace(call, fn=fn), name=each.label, vectorized=None)
-    planning.succeed(each, mapped)
+    planning.keep_number(each, mapped)
     return Rebatch(mapped, node, each.label, each.numbering)
 
 
@@ -39,6 +40,6 @@ def _for_a_batch(node: Map) -> Callable[..., Any] | None:
     return node.vectorized or (fn._for_a_batch() if isinstance(fn, PureFunction) else None)
 
 
-def _refuse(_: Any) -> None:
-    """For a state that was saved while the function was still marked `vectorized`."""
+def _no_batch_function(_: Any) -> None:
+    """Makes each batch fall back to single calls, if only a saved state needs this rewrite."""
     raise TypeError
