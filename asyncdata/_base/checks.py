@@ -64,6 +64,8 @@ def weights(name: str, value: Any) -> tuple[float, ...]:
     found = tuple(non_negative(name, each) for each in value)
     if not any(found):
         raise ValueError(f"{name} must hold a positive number")
+    if math.isinf(sum(found)):
+        raise ValueError(f"{name} are too large to add up: scale them down")
     return found
 
 

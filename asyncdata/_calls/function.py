@@ -14,7 +14,8 @@ from asyncdata._calls.profile import CallProfile
 from asyncdata._elements.batch_arrays import BatchArrays
 from asyncdata._elements.copying import copies
 from asyncdata._elements.sizes import size_of
-from asyncdata._plan.call_spec import CallSpec, PureFunction, is_async
+from asyncdata._plan.call_spec import CallSpec, PureFunction
+from asyncdata._plan.functions import is_async
 from asyncdata._plan.node import Node
 from asyncdata._runtime.host import SLICE
 from asyncdata._stages.reuse import ReuseWatch

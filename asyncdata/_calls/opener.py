@@ -15,7 +15,7 @@ from asyncdata._calls.awaitables import (
     needs_loop,
 )
 from asyncdata._calls.profile import CallProfile
-from asyncdata._plan.call_spec import is_async
+from asyncdata._plan.functions import is_async
 from asyncdata._runtime.threads import Outcome, WorkerThread, resolve
 from asyncdata._stages.stage import Stage
 

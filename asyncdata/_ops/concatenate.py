@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
+from asyncdata._base.checks import AUTOTUNE
 from asyncdata._elements.nest import Shape
 from asyncdata._ops.indexed import Indexed, Indices
 from asyncdata._ops.lookup import before_lookups
@@ -71,7 +73,15 @@ class Concatenate(MultiInputNode):
             key=lambda each: (each.call.reseeds, each.call.is_guarded),
         )
         call = replace(template.call, fn=getter, pure=all(each.call.pure for each in lookups))
-        return replace(template, input=indices, call=call, name=self.label, on_request=True)
+        # One source may not be safe for as many calls at once as another.
+        lowest = min(lookups or [template], key=_calls_at_once).concurrency
+        return replace(
+            template, input=indices, call=call, concurrency=lowest, name=self.label, on_request=True
+        )
+
+
+def _calls_at_once(lookup: Map) -> float:
+    return math.inf if lookup.concurrency == AUTOTUNE else lookup.concurrency or 0
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,8 @@ def refuse_unseeded(plan: Node) -> None:
     for node in plan.walk():
         if node.unseeded:
             raise ValueError(UNSEEDED_BEFORE_SHARD.format(node.label))
-        if isinstance(node, Filter | Keyed | Interleave):  # These can select by a map's draws.
+        # These can select by a map's draws.
+        if isinstance(node, Filter | Keyed | Interleave) or node.kind in ("unique", "transform"):
             for each in node.walk():
                 if isinstance(each, Map) and not all(seed.given for seed in each.seeds):
                     raise ValueError(UNSEEDED_BEFORE_SHARD.format(each.label))

@@ -224,7 +224,7 @@ class Stage(Generic[N]):
     def _take_held(self, n: int) -> list[Any]:
         held = self.held
         items: list[Any] = []
-        if held and n > 8 and Failure not in map(type, islice(held, n)):
+        if held and n > 8 and Failure not in map(type, islice(held, min(n, len(held)))):
             return pop_many(held, n)
         while held and len(items) < n:
             item = held.popleft()

@@ -1,4 +1,8 @@
-"""Each piece of the `DataLoader`'s advice is given where it fits, and helps when it is followed."""
+"""Each piece of the `DataLoader`'s advice is given where it fits, and then followed.
+
+On the virtual clock the loader has to get faster. With real workers, whose speed depends on the
+machine, more of them have to work, or there has to be less work.
+"""
 
 import asyncio
 import os
@@ -27,6 +31,7 @@ virtual = pytest.mark.virtual_time
 class Epoch(NamedTuple):
     samples: list
     stats: Stats
+    workers: int = 0  # That made some batch.
 
     def gives(self, advice):
         pattern = ".*".join(map(re.escape, re.split(r"\{.*?\}", advice.value)))
@@ -34,13 +39,18 @@ class Epoch(NamedTuple):
         return self
 
 
+def naming_workers(dataset, batch_size=1, **arguments):
+    return DataLoader(dataset, batch_size, collate_fn=sets.with_worker, **arguments)
+
+
 def epoch_of(loader, step=0.0):
-    batches = []
-    for batch in loader:
-        batches.append(batch)
+    samples, workers = [], set()
+    for batch, worker in loader:
+        samples += batch
+        workers.add(worker)
         if step:
             time.sleep(step)
-    return Epoch(sorted(torch.cat(batches).tolist()), loader.stats())
+    return Epoch(sorted(samples), loader.stats(), len(workers - {None}))
 
 
 def second_epoch_of(loader, step=0.0):
@@ -60,6 +70,16 @@ async def async_epoch_of(loader, step=0.0):
 def assert_faster(before, after):
     assert after.samples == before.samples
     assert after.stats.elapsed < 0.8 * before.stats.elapsed
+
+
+def assert_ends_advice(before, after):
+    assert after.samples == before.samples
+    assert after.stats.advice.split()[:3] != before.stats.advice.split()[:3]
+
+
+def assert_more_workers(before, after):
+    assert after.samples == before.samples
+    assert after.workers > before.workers
 
 
 class Remote(sets.Numbers):
@@ -92,8 +112,10 @@ async def test_a_faster_step():
 
 
 def test_larger_batches_where_each_is_quick():
-    before = epoch_of(DataLoader(range(5000), 1)).gives(LoaderAdvice.LARGER_BATCHES)
-    assert_faster(before, epoch_of(DataLoader(range(5000), 500)))
+    before = epoch_of(naming_workers(range(5000))).gives(LoaderAdvice.LARGER_BATCHES)
+    after = epoch_of(naming_workers(range(5000), 500))
+    assert after.samples == before.samples
+    assert after.stats.stages[-1].elements < before.stats.stages[-1].elements / 100
 
 
 @virtual
@@ -103,37 +125,40 @@ async def test_tuned_workers_in_place_of_none():
 
 
 def test_a_later_epoch_and_then_more_workers():
-    loader = DataLoader(sets.Slow(120), 4, num_workers=1)
+    loader = naming_workers(sets.Slow(120), 4, num_workers=1)
     first = epoch_of(loader).gives(LoaderAdvice.STARTING)
-    assert_faster(first, second := epoch_of(loader).gives(LoaderAdvice.MORE_WORKERS))
-    assert_faster(second, second_epoch_of(DataLoader(sets.Slow(120), 4, num_workers=2)))
+    assert_ends_advice(first, second := epoch_of(loader).gives(LoaderAdvice.MORE_WORKERS))
+    assert_more_workers(second, second_epoch_of(naming_workers(sets.Slow(120), 4, num_workers=2)))
 
 
 def test_persistent_workers_where_each_epoch_loads_the_dataset():
     def epoch(persistent):
-        loader = DataLoader(sets.SlowToLoad(10), num_workers=1, persistent_workers=persistent)
+        loader = naming_workers(sets.SlowToLoad(10), num_workers=1, persistent_workers=persistent)
         return second_epoch_of(loader)
 
     before, after = epoch(False).gives(LoaderAdvice.STARTING), epoch(True)
     assert "persistent_workers=True" in before.stats.advice
-    assert_faster(before, after)
+    assert_ends_advice(before, after)
 
 
 def test_one_worker_and_then_more_for_an_iterable_dataset():
     def loader(workers):
-        return DataLoader(sets.SlowStream(64), 4, num_workers=workers)
+        return naming_workers(sets.SlowStream(64), 4, num_workers=workers)
 
     none, one = epoch_of(loader(0), step=0.04).gives(LoaderAdvice.ONE_WORKER), loader(ad.AUTOTUNE)
-    assert_faster(none, second_epoch_of(one, step=0.04))
-    assert_faster(epoch_of(one).gives(LoaderAdvice.SPLIT_AMONG_MORE), second_epoch_of(loader(2)))
+    assert_more_workers(none, second_epoch_of(one, step=0.04))
+    assert_more_workers(epoch_of(one).gives(LoaderAdvice.SPLIT_AMONG_MORE), second_epoch_of(loader(2)))
 
 
 def test_cheaper_samples_and_no_more_workers_once_the_cores_are_used(monkeypatch):
     monkeypatch.setattr(machine, "cores", lambda: 0.1)
-    loader = DataLoader(dataset := sets.Computed(40, 0.02), 4, num_workers=1)
+    loader = naming_workers(dataset := sets.Computed(40, 0.02), 4, num_workers=1)
     before = second_epoch_of(loader).gives(LoaderAdvice.CHEAPER)
     dataset.seconds = 0.002
-    assert_faster(before, epoch_of(loader))
+    after = epoch_of(loader)
+    assert after.samples == before.samples
+    cpu = [sum(stage.cpu_time for stage in each.stats.stages) for each in (before, after)]
+    assert cpu[1] < cpu[0]
 
 
 @virtual

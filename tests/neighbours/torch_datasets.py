@@ -167,3 +167,9 @@ class Computed(Numbers):
         while time.process_time() < end:
             pass
         return index
+
+
+def with_worker(samples):
+    """A `collate_fn` that also says which worker has made the batch."""
+    info = get_worker_info()
+    return list(samples), info and info.id

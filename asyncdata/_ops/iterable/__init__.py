@@ -14,17 +14,14 @@ from asyncdata._ops.iterable.reader import IterableReader, is_stateful
 from asyncdata._ops.iterable.replay import RunningDigest
 from asyncdata._ops.iterable.task_reader import TaskReader
 from asyncdata._ops.iterable.thread_reader import ThreadReader
-from asyncdata._plan.call_spec import name_of
+from asyncdata._plan.functions import name_of
 from asyncdata._plan.identity import setting
 from asyncdata._plan.node import Node, plan_node
 from asyncdata._plan.owners import Owner, matched, with_owners
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.buffer import pop_many
-from asyncdata._runtime.context import Context as Context
 from asyncdata._runtime.host import Host
 from asyncdata._runtime.ledger import NoStateBeforeFailureError
-from asyncdata._runtime.place import Place as Place
-from asyncdata._runtime.run import Run as Run
 from asyncdata._runtime.task_pool import Pending, being_cancelled
 from asyncdata._runtime.threads import WorkerThread
 from asyncdata._stages.reuse import ReuseWatch

@@ -7,7 +7,7 @@ from typing import Any
 
 from asyncdata._base import checks
 from asyncdata._plan.bases import UnaryNode
-from asyncdata._plan.node import INFINITE, UNKNOWN, Cardinality, plan_node
+from asyncdata._plan.node import Cardinality, count_of_groups, plan_node
 
 ADDED_FIELDS = ("segment_ids", "positions")
 
@@ -22,8 +22,7 @@ class Pack(UnaryNode):
     truncate: bool = False
 
     def cardinality(self) -> Cardinality:
-        count = self.input.cardinality()
-        return count if count in (0, INFINITE) else UNKNOWN
+        return count_of_groups(self.input.cardinality())
 
 
 def checked_padding(value: float | Mapping[Any, float]) -> float | dict[Any, float]:
