@@ -58,6 +58,20 @@ def integers(
     return tuple(integer(name, each, minimum, maximum) for each in value)
 
 
+def names(name: str, value: Any) -> tuple[str, ...]:
+    """One or more strings, in an order that matters."""
+    if not isinstance(value, Iterable) or isinstance(value, str | bytes | set | frozenset):
+        raise TypeError(f"{name} must be a list of strings, not {type(value).__name__}")
+    if not (found := tuple(str(instance(f"each of {name}", each, str)) for each in value)):
+        raise ValueError(f"{name} must not be empty")
+    return found
+
+
+def in_fixed_order(value: Any) -> Any:
+    """Sorts a set, whose order differs between processes. Ranks and saved states must agree on it."""
+    return sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+
+
 def weights(name: str, value: Any) -> tuple[float, ...]:
     if not isinstance(value, Iterable) or isinstance(value, str | bytes | Mapping):
         raise TypeError(f"{name} must be a list of numbers, not {type(value).__name__}")

@@ -20,6 +20,7 @@ from asyncdata._formats.csv_header import (
     find_dialect,
     is_blank,
     rows_of,
+    stray_quote_in_header,
 )
 from asyncdata._formats.csv_lines import LineSource
 from asyncdata._formats.format import MAX_RECORD_BYTES, Chunk, Chunks, StorageOptions
@@ -115,13 +116,14 @@ class Csv(LineFormat):
         _skip_blank_lines(source)
         if not (lines := source.sample()):
             return None
-        delimiter = self.delimiter or declared
-        dialect = find_dialect(
-            file, lines, delimiter, self.quotechar, source.line + 1, bool(self.skip_rows)
-        )
+        delimiter, line = self.delimiter or declared, source.line + 1
+        dialect = find_dialect(file, lines, delimiter, self.quotechar, line, bool(self.skip_rows))
         source.begin_row()
         rows = rows_of(source, dialect.delimiter, self.quotechar, dialect.spaced)
-        next(row for row in rows if not is_blank(row))
+        try:
+            next(row for row in rows if not is_blank(row))
+        except csv.Error:
+            raise stray_quote_in_header(file, line) from None
         if source.fault is not None:
             raise source.fault
         known = set(dialect.names)
@@ -202,16 +204,13 @@ def _unconverted(name: str, cell: str, convert: Callable[[str], Any], error: Exc
     return f"{what} ({error!r:.100}). Give column_types a function that reads it"
 
 
+def _check_character(name: str, value: str | None) -> None:
+    if value is not None and (len(checks.instance(name, value, str)) != 1 or value in "\r\n"):
+        raise ValueError(f"{name} must be one character other than a line end, not {value!r}")
+
+
 def _checked_names(column_names: Any, types: Iterable[str]) -> tuple[str, ...]:
-    if isinstance(column_names, str | bytes | set | frozenset) or not isinstance(
-        column_names, Iterable
-    ):
-        raise TypeError(
-            f"column_names must be a list of strings, not {type(column_names).__name__}"
-        )
-    names = tuple(str(checks.instance("each of column_names", name, str)) for name in column_names)
-    if not names:
-        raise ValueError("column_names must not be empty")
+    names = checks.names("column_names", column_names)
     counts = Counter(names)
     if twice := [name for name, count in counts.items() if count > 1]:
         raise ValueError(f"column_names has {twice[0]!r} twice")
@@ -246,12 +245,10 @@ def read_csv(
     >>> list(ad.read_csv("prices.csv", column_types={"price": int}))
     [{'item': 'tea', 'price': 3}]
     """
-    if checks.optional_instance("delimiter", delimiter, str) is not None and (
-        len(delimiter or "") != 1 or delimiter in ('"', "\n", "\r")
-    ):
-        raise ValueError(f"delimiter must be one character, not {delimiter!r}")
-    if quotechar is not None and len(checks.instance("quotechar", quotechar, str)) != 1:
-        raise ValueError(f"quotechar must be one character or None, not {quotechar!r}")
+    _check_character("delimiter", delimiter)
+    _check_character("quotechar", quotechar)
+    if delimiter is not None and delimiter == quotechar:
+        raise ValueError(f"delimiter and quotechar must differ, but both are {delimiter!r}")
     types = dict(checks.optional_instance("column_types", column_types, Mapping) or {})  # type: ignore[type-abstract]
     for name, convert in types.items():
         checks.function(f"column_types[{name!r}]", convert)

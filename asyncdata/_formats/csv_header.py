@@ -72,6 +72,10 @@ def _is_spaced(line: str, delimiter: str) -> bool:
     return delimiter != " " and 0 < line.count(delimiter) == line.count(f"{delimiter} ")
 
 
+def stray_quote_in_header(file: File, line: int) -> DataLossError:
+    return DataLossError(f"{file.name}: the header on line {line} has a stray quote")
+
+
 def find_dialect(
     file: File,
     lines: list[str],
@@ -89,7 +93,7 @@ def find_dialect(
         each: rows for each in delimiter or DELIMITERS if (rows := _shapes(lines, each, quotechar))
     }
     if not tables:
-        raise DataLossError(f"{file.name}: the header on line {line} has a stray quote")
+        raise stray_quote_in_header(file, line)
     chosen = delimiter or _choose(file, tables, title)
     header, *others = tables[chosen]
     lone_cell = header.width == 1 and any(row.width > 1 for row in others[:1])

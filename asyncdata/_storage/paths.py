@@ -46,6 +46,8 @@ def as_patterns(paths: Paths, storage: Storage) -> list[str]:
         raise TypeError("paths must be a path or a list of paths") from None
     if not patterns:
         raise ValueError("paths must not be empty")
+    if isinstance(paths, set | frozenset):  # Its order differs between processes, such as ranks.
+        patterns.sort()
     options = storage.options
     return [as_store_url(each, options) if is_http(each) else _as_path(each) for each in patterns]
 

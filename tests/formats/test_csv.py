@@ -213,3 +213,22 @@ def test_long_rows_are_not_held_to_find_the_delimiter(file):
         assert tracemalloc.get_traced_memory()[1] < 25_000_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"delimiter": "'", "quotechar": "'"}, "must differ"),
+        ({"delimiter": '"'}, "must differ"),
+        ({"delimiter": "\n"}, "delimiter must .* line end"),
+        ({"quotechar": "\r"}, "quotechar must .* line end"),
+    ],
+)
+def test_a_delimiter_or_quote_that_cannot_work_is_refused(arguments, words):
+    with pytest.raises(ValueError, match=words):
+        ad.read_csv("a.csv", **arguments)
+
+
+def test_a_quote_that_the_header_leaves_open_names_the_file(file):
+    with pytest.raises(ad.DataLossError, match=r"a\.csv: the header on line 1 has a stray quote"):
+        list(ad.read_csv(file('a,b, "c,"\n1,2,3\n')))

@@ -309,3 +309,24 @@ def test_a_filter_beside_a_column_that_pyarrow_cannot_take_from(tmp_path):
     table = pa.table({"x": [1, 2, 3], "text": pa.array(["a", "b", "c"], pa.string_view())})
     pq.write_table(table, tmp_path / "a")
     assert list(ad.read_parquet(tmp_path / "a", filters=[("x", "!=", 2)])) == table.to_pylist()[::2]
+
+
+@pytest.mark.parametrize("kind", [iter, np.array, set, dict.fromkeys])
+def test_columns_may_be_any_collection_of_names(tmp_path, kind):
+    pq.write_table(pa.table({name: [1] for name in "abcdefghi"}), path := tmp_path / "a.parquet")
+    names = list("abcdefgh")
+    ds = ad.read_parquet(path, columns=kind(names))
+    assert [list(row) for row in ds] == [names]
+    with ad.read_parquet(path, columns=names).open_sync() as it:
+        state = it.state_dict()
+    with ds.open_sync(state) as it:
+        assert len(list(it)) == 1
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{"columns": each} for each in (5, "id", [1], [], iter([]))] + [{"filters": [((), ">", 1)]}],
+)
+def test_bad_columns_and_filters_are_named_when_the_reader_is_built(arguments):
+    with pytest.raises((TypeError, ValueError), match=f"{next(iter(arguments))} must"):
+        ad.read_parquet("a.parquet", **arguments)

@@ -92,3 +92,10 @@ async def test_a_file_may_grow_or_be_renamed_over_while_it_is_read(tmp_path):
         (tmp_path / "b").write_text("other")
         (tmp_path / "b").replace(path)
         assert await outcomes(it) == ["1" * 999] * 4999 + ["more"]
+
+
+def test_a_set_of_paths_has_the_same_order_in_every_process(tmp_path):
+    names = list("abcdefgh")
+    for name in names:
+        (tmp_path / name).write_text(name)
+    assert list(ad.read_text({tmp_path / name for name in names})) == names

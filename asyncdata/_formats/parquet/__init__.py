@@ -186,14 +186,11 @@ def read_parquet(
     [{'id': 1}]
     """
     check_installed("pyarrow", "parquet")
-    if columns is not None:
-        if isinstance(columns, str) or not all(isinstance(name, str) for name in columns):
-            raise TypeError("columns must be a list of names")
-        if not columns:
-            raise ValueError("columns must not be empty")
     patterns = as_patterns(paths, Storage(storage_options))
     format = Parquet(
-        columns=None if columns is None else tuple(columns),
+        columns=None
+        if columns is None
+        else checks.names("columns", checks.in_fixed_order(columns)),
         filters=checked_filters(filters),
         numpy=checks.flag("numpy", numpy),
         roots=partitions.roots_of(patterns, is_list=not isinstance(paths, str | bytes | PathLike)),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
+from asyncdata._base.checks import in_fixed_order
 from asyncdata._base.extras import require
 
 Condition: TypeAlias = tuple[str | tuple[str, ...], str, Any]
@@ -30,7 +31,11 @@ def _is_condition(value: Any) -> bool:
 
 
 def _checked_condition(condition: Any) -> Condition:
-    if not _is_condition(condition) or not isinstance(condition[0], str | tuple):
+    if (
+        not _is_condition(condition)
+        or not isinstance(condition[0], str | tuple)
+        or condition[0] == ()
+    ):
         raise ValueError(f"{_FORM}, but has {condition!r:.80}")
     name, operator, value = condition
     if operator not in _OPERATORS:
@@ -38,8 +43,7 @@ def _checked_condition(condition: Any) -> Condition:
     if operator.endswith("in"):
         if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
             raise TypeError(f"filters: {operator!r} needs a list of values for {name!r}")
-        # A set's order differs between processes, and a saved state has to fit in another.
-        ordered = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+        ordered = in_fixed_order(value)
         value = tuple(each.as_py() if hasattr(each, "as_py") else each for each in ordered)
     return name, operator, value
 
