@@ -68,7 +68,10 @@ class ListingStage(ListsFiles):
 
     async def _entries(self) -> list[Entry]:
         found = await entries_of(self.node.patterns, remote_for(self, self.node.storage))
-        return sorted(set(found)) if self.node.sort else found
+        if not self.node.sort:
+            return found
+        # Once for each path: a glob's entry has a size, and that of a plain URL has none.
+        return list({each.path: each for each in sorted(found)}.values())
 
     async def _read(self, n: int) -> list[str]:
         if self._files is None:

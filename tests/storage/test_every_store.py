@@ -181,3 +181,10 @@ async def test_azures_own_urls_and_connection_strings(store, monkeypatch):
     parts = "AccountName={account_name};AccountKey={account_key};BlobEndpoint={endpoint};"
     monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", parts.format(**store.options))
     assert await ad.read_text(f"{store.root}/*.txt").to_list() == ["1"]
+
+
+@listable
+async def test_a_file_that_two_paths_name_is_listed_once(store):
+    urls = [store.put(name, b"x") for name in ("a.txt", "b.txt")]
+    files = ad.list_files([urls[1], f"{store.root}/*.txt"], storage_options=store.options)
+    assert await resumed(lambda: files, [1]) == urls
