@@ -188,3 +188,9 @@ async def test_only_the_drafts_of_dead_writers_are_removed(output):
 async def test_a_url_that_names_no_file_to_write(url):
     with pytest.raises(ValueError, match="file's name|cannot write"):
         await ad.write_tfrecord(ad.from_items([b"a"]), url)
+
+
+async def test_a_local_path_that_names_no_file_to_write(tmp_path):
+    with pytest.raises(ValueError, match="file's name"):
+        await ad.write_tfrecord(ad.from_items([b"a"]), f"{tmp_path}/out/")
+    assert not list(tmp_path.iterdir())

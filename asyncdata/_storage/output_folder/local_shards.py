@@ -23,6 +23,8 @@ from asyncdata._storage.requests import OffLoop
 
 class LocalShards:
     def __init__(self, name: str, paths: list[str], off_loop: OffLoop) -> None:
+        if paths[0].endswith(os.sep):  # `Path` would drop the slash, and so name a file.
+            raise ValueError(f"path must end with a file's name, which {name!r} does not")
         self._paths = [Path(path).absolute() for path in paths]
         self._folder = self._paths[0].parent
         self._name = os.path.basename(name)
