@@ -141,8 +141,9 @@ class CacheFolder:
         with self._turn:
             self._root.mkdir(parents=True, exist_ok=True)
             usage = os.open(self._root / "usage", os.O_RDWR | os.O_CREAT, 0o666)
+            held = False
             try:
-                deadline, held = time.monotonic() + self._patience, False
+                deadline = time.monotonic() + self._patience
                 while self._writable and not held and time.monotonic() < deadline:
                     try:
                         fcntl.flock(usage, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -152,7 +153,8 @@ class CacheFolder:
                 self._patience = _LOCK_SECONDS if held else 0.001
                 yield usage if held else None
             finally:
-                fcntl.flock(usage, fcntl.LOCK_UN)  # A forked child may share the descriptor.
+                if held:  # Closing is not enough: a forked child may share the descriptor.
+                    fcntl.flock(usage, fcntl.LOCK_UN)
                 os.close(usage)
 
     def _make_room(self, used: int, cost: int, unused_since: int) -> int:

@@ -172,6 +172,17 @@ def test_a_path_that_is_no_folder_only_turns_it_off(web, tmp_path, caplog):
     assert "file cache" in caplog.text and (tmp_path / "file").read_text() == "mine"
 
 
+def test_a_file_system_without_locks_only_turns_it_off(web, tmp_path, monkeypatch, caplog):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    assert words(cached(ad.read_text(shards(web, 2)), tmp_path)) == ["a0", "a1"]
+    assert "No locks available" in caplog.text
+    still_open = [os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()]
+    assert not [path for path in still_open if path.startswith(str(tmp_path))]
+
+
 def test_a_stopped_process_with_the_lock_stops_no_other(web, tmp_path, monkeypatch):
     monkeypatch.setattr(file_cache, "_LOCK_SECONDS", 0.01)
     urls = shards(web, 3)
