@@ -13,6 +13,7 @@ from array import array
 from collections import UserDict, UserList, deque
 from functools import lru_cache
 from io import BytesIO, StringIO
+from operator import is_
 from types import MappingProxyType, MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -89,7 +90,7 @@ def _copy_other(value: Any, seen: _Seen) -> Any:
         return value.original if vars(value.original) == vars(value.copy) else copy.copy(value.copy)
     if isinstance(value, tuple):
         parts = [_copy(part, seen) for part in value]
-        return kind._make(parts) if hasattr(kind, "_fields") else kind(parts)
+        return tuple(parts) if kind is tuple else _copy_tuple_subclass(value, parts, seen)
     if is_tensor(value):
         is_parameter = isinstance(value, sys.modules["torch"].nn.Parameter)  # `clone` drops that.
         return kind(value.detach().clone(), value.requires_grad) if is_parameter else value.clone()
@@ -133,6 +134,19 @@ def _is_tool(kind: type) -> bool:
 def _slots(kind: type) -> list[Any]:
     declaring = [base for base in kind.__mro__ if "__slots__" in vars(base)]
     return [m for base in declaring for m in vars(base).values() if type(m) is MemberDescriptorType]
+
+
+def _copy_tuple_subclass(value: Any, parts: list[Any], seen: _Seen) -> Any:
+    """It avoids the class's constructor, which may take anything but a list of the parts."""
+    try:
+        other = seen[id(value)] = tuple.__new__(type(value), parts)
+    except (
+        TypeError
+    ):  # A type written in C. It may have fields beyond its items, as `os.stat`'s has.
+        return value if all(map(is_, parts, value)) else type(value)(parts)
+    for name, part in getattr(value, "__dict__", {}).items():
+        vars(other)[name] = _copy(part, seen)
+    return other
 
 
 def _copy_object(value: Any, seen: _Seen) -> Any:

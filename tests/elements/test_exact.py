@@ -1,6 +1,7 @@
 """What comes out equals what went in, or there is an error that names the field."""
 
 import io
+import os
 import pickle
 import threading
 from collections import Counter, OrderedDict, UserDict, UserList, defaultdict, deque
@@ -244,6 +245,34 @@ def test_working_in_place_leaves_the_next_epoch_alone(make, inside):
 
     assert list(ad.from_items([make()]).cache().map(add_one).repeat(3)) == [1, 1, 1]
     assert list(ad.range(0).pad_to(3, make()).map(add_one)) == [1, 1, 1]
+
+
+class Row(tuple):
+    """As Spark's: each value is an argument, and the names are an attribute."""
+
+    def __new__(cls, *values):
+        return super().__new__(cls, values)
+
+
+def test_a_cached_tuple_of_another_type_keeps_its_values_and_attributes():
+    def make(_):
+        row = Row(1, [2])
+        row.names = ["a", "b"]
+        return row
+
+    def change(row):
+        row[1].append(3)
+        row.names.append("c")
+        return row
+
+    rows = list(ad.range(1).map(make).cache().map(change).repeat(3))
+    assert [(type(row), row, row.names) for row in rows] == [(Row, (1, [2, 3]), list("abc"))] * 3
+
+
+def test_a_cached_stat_result_keeps_the_fields_that_are_not_its_items():
+    status = os.stat(__file__)
+    cached = ad.range(1).map(lambda _: status).cache().repeat(2)
+    assert [each.st_mtime_ns for each in cached] == [status.st_mtime_ns] * 2
 
 
 def test_a_cached_image_is_copied_with_its_format():
