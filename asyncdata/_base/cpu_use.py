@@ -8,7 +8,7 @@ import threading
 import time
 from contextlib import suppress
 
-_NAP, _NAPS, _LONGEST_LOOK = 0.001, 20, 0.1
+_SLEEP_SECONDS, _SAMPLES, _MOST_SECONDS = 0.001, 20, 0.1  # For `gil_held`.
 FREE_THREADED = "t" in getattr(sys, "abiflags", "")
 _SCHEDULER = "/proc/thread-self/schedstat"
 _CORES = "/proc/stat"
@@ -20,22 +20,22 @@ def has_gil() -> bool:
 
 
 def gil_held() -> float:
-    """The share of some moments at which another thread had the GIL. It takes up to 0.1 s.
+    """Estimates the share of the time for which other threads hold the GIL. It takes up to 0.1 s.
 
-    A thread that wakes from a nap and finds the GIL taken has to go to sleep a second time. Waiting
-    for a core or for the next CPU quota only takes time, and is no such sleep.
+    It counts voluntary context switches during short sleeps. A thread that wakes and finds the GIL
+    taken makes a second one. Waiting for a core or for the next CPU quota makes none.
     """
     if sys.platform != "linux":
         return 1.0
     import resource
 
     sleeps: list[int] = []
-    end = time.perf_counter() + _LONGEST_LOOK
-    while len(sleeps) < _NAPS and (not sleeps or time.perf_counter() < end):
+    end = time.perf_counter() + _MOST_SECONDS
+    while len(sleeps) < _SAMPLES and (not sleeps or time.perf_counter() < end):
         before = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
-        time.sleep(_NAP)
+        time.sleep(_SLEEP_SECONDS)
         sleeps.append(resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - before)
-    counted = [count > 1 for count in sleeps if count]  # A nap can be over before it has begun.
+    counted = [count > 1 for count in sleeps if count]  # A sleep may end with no switch.
     return sum(counted) / len(counted) if counted else 1.0
 
 

@@ -10,7 +10,7 @@ _PER_INPUT = 4  # An input may hold several, and other stages are opening theirs
 
 
 def spare_inputs() -> int:
-    """The inputs that fit while half of the limit stays free. Negative once less than that is."""
+    """How many more inputs can be opened within half of the limit. Negative if more is in use."""
     if sys.platform == "win32":
         return sys.maxsize
     import resource

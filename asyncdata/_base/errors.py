@@ -116,7 +116,7 @@ class Failure(Exception):  # noqa: N818
     input: Any = None  # The element on which it failed. A source has none.
     # In a writer's run: the position and input of the call that a saved state would make again.
     call: tuple[int, Any] | None = None
-    outputs_before = 0  # Those that its stage had given when it left.
+    outputs_before = 0  # The outputs that its stage had given before this failure.
     is_reissued = False  # It comes from a state that makes its call again, so it is passed over.
     # It comes from a worker's state, and the worker's reader has it: its call is not made again.
     was_sent = False
@@ -156,7 +156,7 @@ class Failure(Exception):  # noqa: N818
 
 
 def is_about_the_process(error: BaseException) -> bool:
-    """Such an error is no fault of the element, so dropping that would lose sound data."""
+    """Whether the element is not at fault, so that dropping it would lose good data."""
     return isinstance(error, StateError | ForkedError) or ran_out(error)
 
 

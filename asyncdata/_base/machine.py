@@ -13,11 +13,8 @@ _CGROUP = "/sys/fs/cgroup"
 _MEMBERSHIP = "/proc/self/cgroup"
 _ASSUMED_MEMORY = 8 << 30  # Where the system does not say.
 # The variables in which launchers give the number of their processes on this machine.
-_UNBOUND_RANKS = (
-    "LOCAL_WORLD_SIZE",
-    "LOCAL_SIZE",
-    "HOROVOD_LOCAL_SIZE",
-)  # The second is DeepSpeed's.
+# torchrun, DeepSpeed and Horovod do not bind a process to cores. MPI's launchers may.
+_UNBOUND_RANKS = ("LOCAL_WORLD_SIZE", "LOCAL_SIZE", "HOROVOD_LOCAL_SIZE")
 _MPI_RANKS = (
     "OMPI_COMM_WORLD_LOCAL_SIZE",
     "MPI_LOCALNRANKS",  # MPICH and Intel MPI.
@@ -67,9 +64,9 @@ def cores() -> float:
 
 def share_of_cores() -> float:
     """Slurm and MPI may have bound this rank to cores of its own, which it need not share."""
-    if _given(*_UNBOUND_RANKS) or ranks() == 1:
+    if _from_environment(*_UNBOUND_RANKS) or ranks() == 1:
         return cores() / ranks()
-    together = min(_given("SLURM_CPUS_ON_NODE") or os.cpu_count() or 1, _quota())
+    together = min(_from_environment("SLURM_CPUS_ON_NODE") or os.cpu_count() or 1, _quota())
     return min(cores(), together / ranks())
 
 
@@ -91,7 +88,7 @@ def available_memory() -> int:
     return min(known, default=_ASSUMED_MEMORY)
 
 
-def _given(*names: str) -> int:
+def _from_environment(*names: str) -> int:
     """The first of these environment variables that is a number above 0, or else 0."""
     values = (os.environ.get(name, "") for name in names)
     return next((int(value) for value in values if value.isdecimal() and int(value)), 0)
@@ -99,7 +96,7 @@ def _given(*names: str) -> int:
 
 def _slurm_tasks() -> int:
     """Only `srun` sets this, as in "8(x2),4". A batch script is one process, whatever it asked for."""
-    node = _given("SLURM_NODEID")
+    node = _from_environment("SLURM_NODEID")
     for tasks, nodes in re.findall(
         r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")
     ):
@@ -110,14 +107,14 @@ def _slurm_tasks() -> int:
 
 def ranks() -> int:
     """The training processes that share this machine, by what their launcher says."""
-    return _given(*_UNBOUND_RANKS, *_MPI_RANKS) or _slurm_tasks() or 1
+    return _from_environment(*_UNBOUND_RANKS, *_MPI_RANKS) or _slurm_tasks() or 1
 
 
 @cache
 def raise_mmap_threshold() -> None:
-    """glibc gives a freed block back to the system unless it has seen a larger one freed.
+    """Frees one large block, after which glibc reuses smaller ones in the whole process.
 
-    Faulting each block's pages in anew would take a quarter of a reader's time, and some of a
-    parallel map's. This holds for the whole process.
+    Otherwise it returns each freed block to the system, and the page faults for new ones take a
+    quarter of a reader's time, and some of a parallel map's.
     """
     bytes(1 << 23)

@@ -10,7 +10,7 @@ from typing import Any
 
 from asyncdata._base.reducers import reduce_element
 
-_FILLS_A_CLASS = "_class_setstate"
+_CLASS_SETSTATE = "_class_setstate"  # cloudpickle's function that sets a class's attributes.
 
 
 def dumps(value: Any) -> bytes:
@@ -22,7 +22,7 @@ def dumps(value: Any) -> bytes:
 
 @cache
 def element_pickler() -> Any:
-    """A class. Importing cloudpickle would slow down `import asyncdata`."""
+    """The pickler's class. It is made on first use, since importing cloudpickle is slow."""
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -39,9 +39,14 @@ def dump_element(value: Any) -> bytes:
 
 
 class Unpickler(pickle.Unpickler):
+    """Leaves a class that already exists in this process as it is.
+
+    cloudpickle would replace the methods of a script's class with copies that lack its globals.
+    """
+
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
-        if name != _FILLS_A_CLASS:
+        if name != _CLASS_SETSTATE:
             return found
 
         def fill(kind: type, state: Any) -> Any:
@@ -52,13 +57,13 @@ class Unpickler(pickle.Unpickler):
 
 
 def loads(data: bytes, buffers: list[Any] | None = None) -> Any:
-    """cloudpickle would replace the methods of a script's class with copies that lack its globals."""
-    if _FILLS_A_CLASS.encode() not in data:
+    if _CLASS_SETSTATE.encode() not in data:
         return pickle.loads(data, buffers=buffers)
     return Unpickler(io.BytesIO(data), buffers=buffers).load()
 
 
 def survives(value: Any) -> bool:
+    """Whether it can be pickled and unpickled."""
     with suppress(Exception):
         loads(dumps(value))
         return True

@@ -113,7 +113,7 @@ def _from_frame(frame: Any) -> Any:
 def stacked(values: list[Any]) -> Any:
     """As `np.array(values)`, but exact. `values` is not empty.
 
-    The usual cases avoid `np.array`, whose cost leaves no time to check each value's type.
+    The usual cases avoid the slow `np.array`, which makes up for checking each value's type.
     """
     import numpy as np
 

@@ -27,7 +27,7 @@ _SHARED = sys.stdlib_module_names | {"asyncdata", "jax", "jaxlib", "numpy", "pya
 _NEUTRAL_BASES = frozenset({"abc", "collections.abc", "typing"})
 _TOOL_METHODS = ("__call__", "__next__", "__anext__", "__enter__", "__aenter__", "__del__", "close")
 
-_TAKING_SNAPSHOTS = 0  # A key of `_Seen` that is no id.
+_TAKING_SNAPSHOTS = 0  # A flag that is kept in `_Seen`, under a key that no id can be.
 _Seen = dict[int, Any]  # The copies made so far within one element, by the original's id.
 
 
@@ -126,7 +126,7 @@ def _is_shared(kind: type) -> bool:
 
 @lru_cache(1024)
 def _is_tool(kind: type) -> bool:
-    """Such as a model, a tokenizer, an iterator, a client or a file."""
+    """Whether it is not data, but such a thing as a model, a tokenizer, a client or a file."""
     return any(name in vars(base) for base in kind.__mro__ for name in _TOOL_METHODS)
 
 

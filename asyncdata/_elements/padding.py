@@ -71,8 +71,8 @@ class Padding:
         )
 
     def _join(self, column: list[Any], path: str, shape: Any, value: Any) -> Any:
-        no_words = isinstance(value, str | bytes) and all(_is_empty_list(each) for each in column)
-        if no_words or not all(map(is_numeric, column)):
+        are_empty_texts = isinstance(value, str | bytes) and all(map(_is_empty_list, column))
+        if are_empty_texts or not all(map(is_numeric, column)):
             if not all(isinstance(each, list) for each in column):
                 return column
             [length] = self._target([(len(each),) for each in column], path, shape)
@@ -143,7 +143,7 @@ def _no_common_dtype(tensors: list[Any], path: str) -> ValueError:
     )
 
 
-def _corner(at: int, row: Any) -> tuple[Any, ...]:
+def _unpadded_part(at: int, row: Any) -> tuple[Any, ...]:
     return (at, *map(slice, row.shape))
 
 
@@ -160,7 +160,7 @@ def _padded_tensors(rows: list[Any], target: tuple[int, ...], value: Any, path: 
     batch = filled[0].new_full((len(rows), *target), filler, dtype=dtype, device=device)
     for at, row in enumerate(rows):
         if row.numel():
-            batch[_corner(at, row)] = row
+            batch[_unpadded_part(at, row)] = row
     return batch
 
 
@@ -191,5 +191,5 @@ def padded_arrays(rows: list[Any], target: tuple[int, ...], value: Any, path: st
     else:
         for at, row in enumerate(rows):
             if row.size:
-                arrays.put(batch, _corner(at, row), row)
+                arrays.put(batch, _unpadded_part(at, row), row)
     return batch

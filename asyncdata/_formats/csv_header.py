@@ -82,10 +82,10 @@ def find_dialect(
     delimiter: str | None,
     quotechar: str | None,
     line: int,
-    given: bool,
+    line_was_given: bool,
 ) -> Dialect:
-    """`lines` start at the header, which is on `line`. With `given`, the user has said so."""
-    title = (
+    """`lines` start at the header, which is on `line`."""
+    may_be_title = (
         f"{file.name}: line {line} does not fit the rows below it. If it is a title, pass "
         f"skip_rows={line} or more to reach the header; otherwise pass delimiter= or column_names="
     )
@@ -94,13 +94,13 @@ def find_dialect(
     }
     if not tables:
         raise stray_quote_in_header(file, line)
-    chosen = delimiter or _choose(file, tables, title)
+    chosen = delimiter or _choose_delimiter(file, tables, may_be_title)
     header, *others = tables[chosen]
     lone_cell = header.width == 1 and any(row.width > 1 for row in others[:1])
     if (lone_cell and header.cells > 1) or not (
-        (given and delimiter) or _mostly_fit(header, others)
+        (line_was_given and delimiter) or _mostly_fit(header, others)
     ):
-        raise UnclearFileError(title)
+        raise UnclearFileError(may_be_title)
     fitting = [row for row in tables[chosen] if _fits(header, row)]
     filled = max(row.width for row in fitting)
     used = min(filled, *(row.cells for row in fitting))  # The columns that every row has.
@@ -133,7 +133,7 @@ def _distinct(header: list[str], width: int) -> list[str]:
     return names
 
 
-def _choose(file: File, tables: dict[str, list[_Shape]], title: str) -> str:
+def _choose_delimiter(file: File, tables: dict[str, list[_Shape]], may_be_title: str) -> str:
     splitting = [each for each, rows in tables.items() if rows[0].cells > 1]
     if "tsv" in suffixes(file.path) and "\t" in tables and (not splitting or "\t" in splitting):
         return "\t"
@@ -141,7 +141,7 @@ def _choose(file: File, tables: dict[str, list[_Shape]], title: str) -> str:
     for each, (_, *others) in tables.items():
         widths = {row.cells for row in others[-5:]}
         if not even and each not in splitting and len(widths) == 1 and widths != {1}:
-            raise UnclearFileError(title)
+            raise UnclearFileError(may_be_title)
     if not splitting:
         return next(iter(tables))
     fitting = [each for each in splitting if _mostly_fit(tables[each][0], tables[each][1:])]

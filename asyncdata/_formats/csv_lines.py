@@ -41,7 +41,7 @@ class LineSource:
         self._error: Exception | None = None  # Met while looking ahead.
         self._row_start = (self._block, 0)
         self._row_blocks: list[_Joined] = []  # Between the row's first block and `_block`.
-        self._open_quote = (0, "")  # The line where the last one failed, and why.
+        self._open_quote = (0, "")  # The last line that a stray quote reached, and its error.
 
     @property
     def cursor(self) -> tuple[int, int, int]:
@@ -90,7 +90,7 @@ class LineSource:
         self._row_blocks.clear()
 
     def drop_first_line(self, error: csv.Error) -> None:
-        """Goes back to the failed row's second line: its quote may have taken in sound rows."""
+        """Goes back to the failed row's second line: its open quote may have covered good rows."""
         self._open_quote = max(self._open_quote, (self.line, str(error)))
         block, at = self._row_start
         if self._block is not block:
@@ -99,20 +99,20 @@ class LineSource:
         self._block, self._at = block, at + 1
 
     def peek(self) -> str | None:
-        return next(self._coming(), None)
+        return next(self._lines_ahead(), None)
 
     def sample(self) -> list[str]:
         """The next lines, fewer if they are long."""
         lines: list[str] = []
         characters = 0
-        for line in islice(self._coming(), _SAMPLE_LINES):
+        for line in islice(self._lines_ahead(), _SAMPLE_LINES):
             lines.append((line[:_MOST_FIELDS] if _has_too_many_fields(line) else line) + "\n")
             characters += len(line)
             if characters > _SAMPLE_CHARACTERS and len(lines) >= _FEWEST_SAMPLE_LINES:
                 break
         return lines
 
-    def _coming(self) -> Iterator[str]:
+    def _lines_ahead(self) -> Iterator[str]:
         lines = self._block.lines
         yield from map(lines.__getitem__, range(self._at, len(lines)))
         for each in self._ahead:

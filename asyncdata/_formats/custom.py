@@ -37,6 +37,7 @@ from asyncdata._storage.paths import Paths
 
 T = TypeVar("T")
 
+_END = object()
 _CHUNK_SECONDS = 0.005  # The first record that comes after this long ends its chunk.
 
 
@@ -153,7 +154,7 @@ def _awaited(result: Any) -> Iterator[Any]:
             return
         records = aiter(result)
         try:
-            while (record := runner.run(value_of(anext(records, runner)))) is not runner:
+            while (record := runner.run(value_of(anext(records, _END)))) is not _END:
                 yield record
         finally:
             if hasattr(records, "aclose"):

@@ -22,11 +22,11 @@ _FEW_FILES = 64
 
 
 class NamesFiles(Node):
-    """Looks at a long list of files when it is built, so that no save has to."""
+    """A node with a list of files. A long list is hashed when it is built, to keep saves quick."""
 
     __slots__ = ()
 
-    _known: dict[str, str]
+    _known: dict[str, str]  # Those hashes. Empty for a short list.
 
     @property
     def paths(self) -> Sequence[str]:
@@ -75,7 +75,7 @@ class ListsFiles(Stage[Any]):
     def _checked(self, found: Sequence[Entry]) -> tuple[str, ...]:
         """Their paths, if they are the files that a restored state was saved with."""
         was_listed, was = self.listing, self.objects
-        files = self._noted(found)
+        files = self._remember_files(found)
         if was_listed not in (None, self.listing):
             raise StateError(
                 f"the state was saved with other files: {was_listed}, and now {self.listing}"
@@ -84,7 +84,7 @@ class ListsFiles(Stage[Any]):
             raise StateError(f"a file has changed since the state was saved: {some_of(files)}")
         return files
 
-    def _noted(self, found: Sequence[Entry]) -> tuple[str, ...]:
+    def _remember_files(self, found: Sequence[Entry]) -> tuple[str, ...]:
         files = tuple(each.path for each in found)
         self.listing, self.objects = describe(files), versions_of(found)
         return files
@@ -111,7 +111,7 @@ def versions_of(found: Sequence[Entry]) -> tuple[str, str, str]:
 
 
 def have_changed(was: Sequence[str], now: Sequence[str]) -> bool:
-    """A copy in another place may have other ETags."""
+    """Compares two `versions_of`. ETags count only for the same URLs, since a copy may have others."""
     return was[0] != now[0] or (was[1] == now[1] and was[2] != now[2])
 
 

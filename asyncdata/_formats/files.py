@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from asyncdata._base import checks
-from asyncdata._base.errors import DataLossError
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._formats.file_lists import ListsFiles, NamesFiles, stop_if_in_lane
-from asyncdata._formats.format import MAX_RECORD_BYTES, StorageOptions
+from asyncdata._formats.format import MAX_RECORD_BYTES, StorageOptions, over_limit
 from asyncdata._ops.indexed import Items
 from asyncdata._ops.map import Map
 from asyncdata._ops.shard import Shard
@@ -80,7 +79,7 @@ class ListingStage(ListsFiles):
 
 
 def may_be_folder(files: tuple[str, ...]) -> bool:
-    """Only a lone URL with no suffix: a list of names keeps its length and its random access."""
+    """Only a lone URL with no suffix, since a listing has no known length and no random access."""
     return len(files) == 1 and can_be_listed(files[0]) and "." not in name_of(files[0])
 
 
@@ -127,7 +126,7 @@ class _Loader(UsesStage):
 
     def _check(self, path: str, size: int) -> None:
         if size > self.limit:
-            raise DataLossError(f"{shown(path)} is over the limit, max_record_bytes={self.limit}")
+            raise over_limit(shown(path), self.limit)
 
     def local(self, path: str) -> dict[str, Any]:
         with open(path, "rb", buffering=0) as file:

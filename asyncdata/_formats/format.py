@@ -15,7 +15,7 @@ from asyncdata._storage.compression import Compression, checked
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 MAX_RECORD_BYTES = 1 << 30
-WHOLE = 1 << 32
+WHOLE = 1 << 32  # A `Span`'s `low` and `high` are fractions with this denominator.
 
 
 class Cut(enum.Enum):
@@ -23,11 +23,14 @@ class Cut(enum.Enum):
 
     NOWHERE = enum.auto()
     LINES = enum.auto()
-    GROUPS = enum.auto()  # Its footer lists them.
+    GROUPS = enum.auto()  # At the row groups that its footer lists.
 
 
 class Span(NamedTuple):
-    """The lines or row groups that start in a range of bytes, or the share `low` to `high` of each."""
+    """The lines or row groups that start in a range of bytes.
+
+    Where several parts share what cannot be cut, each keeps the fraction `low` to `high` of its records.
+    """
 
     start: int
     stop: int
@@ -128,6 +131,8 @@ class Format:
         raise NotImplementedError
 
     def too_large(self, file: File, what: str) -> DataLossError:
-        return DataLossError(
-            f"{file.name}: {what} is over the limit, max_record_bytes={self.limit}"
-        )
+        return over_limit(f"{file.name}: {what}", self.limit)
+
+
+def over_limit(what: str, limit: int) -> DataLossError:
+    return DataLossError(f"{what} is over the limit, max_record_bytes={limit}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import io
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -21,15 +20,15 @@ from asyncdata._formats.format import (
     Format,
     ListBlock,
     Span,
+    over_limit,
 )
 from asyncdata._formats.line_blocks import LineBlock, read_lines
-from asyncdata._formats.text_start import why_not_text
+from asyncdata._formats.text_start import UNDECODED, why_not_text
 from asyncdata._storage.access import File
 from asyncdata._storage.compression import BLOCK, Read, codec_of, reader, skipping
 
 _TEXT_BLOCK = 1 << 16
-_LONG_LINE = 1 << 23  # From here on, a line is measured before it is held.
-_UNDECODED = re.compile("[\udc80-\udcff]")
+_LONG_LINE = 1 << 23
 _MARK_UNDECODED = "asyncdata.mark"
 
 
@@ -56,18 +55,24 @@ class LineFormat(Format):
     def arguments(self) -> tuple[object, ...]:
         return (codecs.lookup(self.encoding).name,)
 
-    def _from_start(self, file: File) -> Read:
+    @property
+    def _is_utf_8(self) -> bool:
+        return codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig")
+
+    def _check_start(self, file: File, head: bytes) -> None:
         """Refuses a file whose first bytes show that it is not text in this encoding."""
-        read = reader(file, self.compression)
-        head = read(_TEXT_BLOCK)
         if (reason := why_not_text(head, self.encoding)) is not None:
             raise UnclearFileError(f"{file.name}: line 1 is not {self.encoding} text{reason}")
+
+    def _from_start(self, file: File) -> Read:
+        read = reader(file, self.compression)
+        self._check_start(file, head := read(_TEXT_BLOCK))
         first = io.BytesIO(head)
         return lambda count: first.read(count) or read(count)
 
     def _reader(self, file: File, offset: int) -> Read:
         """Gives UTF-8, with an invalid byte wherever the file could not be decoded."""
-        if codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig"):
+        if self._is_utf_8:
             return reader(file, self.compression, offset) if offset else self._from_start(file)
         codecs.register_error(_MARK_UNDECODED, _mark_undecoded)
         decoder = codecs.getincrementaldecoder(self.encoding)(_MARK_UNDECODED)
@@ -92,8 +97,9 @@ class LineFormat(Format):
 
     def _whole_lines(self, file: File, offset: int, number: Callable[[], int]) -> Iterator[bytes]:
         read, held = self._reader(file, offset), bytearray()
-        scout: Read | None = None
-        scouted = 0
+        # A second reader finds a long line's end, so that one over the limit is never held whole.
+        probe: Read | None = None
+        probed = 0  # Its offset.
         while data := read(_TEXT_BLOCK):
             offset += len(data)
             # A CR at the very end may be half of a CRLF.
@@ -103,15 +109,15 @@ class LineFormat(Format):
                 held.clear()
             held += data[cut:]
             length = len(held)
-            if length > _LONG_LINE and offset > scouted:
-                scout = (
+            if length > _LONG_LINE and offset > probed:
+                probe = (
                     self._reader(file, offset)
-                    if scout is None
-                    else skipping(scout, offset - scouted)
+                    if probe is None
+                    else skipping(probe, offset - probed)
                 )
-                scouted = offset
-                while length <= self.limit and (ahead := scout(BLOCK)):
-                    scouted += len(ahead)
+                probed = offset
+                while length <= self.limit and (ahead := probe(BLOCK)):
+                    probed += len(ahead)
                     if b"\n" in ahead or b"\r" in ahead:
                         break
                     length += len(ahead)
@@ -139,7 +145,7 @@ class LineFormat(Format):
 
     def fault(self, file: File, line: str, number: int) -> Exception | None:
         """For a line of a block that is not `sound`."""
-        if _UNDECODED.search(line):
+        if UNDECODED.search(line):
             return _undecodable(file.name, f"line {number}", self.encoding)
         return self.too_large(file, f"line {number}") if len(line.encode()) > self.limit else None
 
@@ -178,20 +184,18 @@ class OneLineFormat(LineFormat):
 
     def cut(self, path: str) -> Cut:
         plain = codec_of(path, self.compression) is None
-        return Cut.LINES if plain and self.arguments[0] in ("utf-8", "utf-8-sig") else Cut.NOWHERE
+        return Cut.LINES if plain and self._is_utf_8 else Cut.NOWHERE
 
     def read_span(self, file: File, span: Span, footer: Footer | None) -> list[Block]:
         name = file.name  # A block must not keep the file.
         data, offset, is_cut = read_lines(file, span, self.limit)
-        if not span.start and (reason := why_not_text(data, self.encoding)) is not None:
-            raise UnclearFileError(f"{name}: line 1 is not {self.encoding} text{reason}")
+        if not span.start:
+            self._check_start(file, data)
 
         def convert(line: bytes, at: int) -> Any:
             where = f"the line at offset {at}"
             if len(line) > self.limit:
-                raise DataLossError(
-                    f"{name}: {where} is over the limit, max_record_bytes={self.limit}"
-                )
+                raise over_limit(f"{name}: {where}", self.limit)
             try:
                 return self.record(name, line.decode(), where)
             except UnicodeDecodeError:

@@ -6,7 +6,6 @@ import asyncio
 from collections import deque
 from contextlib import closing
 from functools import partial
-from time import thread_time
 from typing import Any
 
 from asyncdata._base.errors import StateError
@@ -26,13 +25,12 @@ from asyncdata._stages.stage import MAX_READ, Stage, runs
 from asyncdata._storage.access import Access
 from asyncdata._storage.checksums import checksum_of_files
 from asyncdata._storage.listing import Entry, files_if_folder, remote_matches
-from asyncdata._storage.local_file import LocalFile
+from asyncdata._storage.opening import open_file
 from asyncdata._storage.paths import Paths, local_matches, needs_listing
-from asyncdata._storage.remote_file import RemoteFile
 from asyncdata._storage.stores import Storage
 from asyncdata._storage.urls import is_url, shown
 
-_FIRST_LOOK, _LAST_LOOK = 0.01, 0.1  # Seconds between looks at a decoder that has paused.
+_FIRST_POLL, _LONGEST_POLL = 0.01, 0.1  # Seconds between checks on a decoder that has paused.
 
 
 def fewer_records(name: str) -> StateError:
@@ -80,9 +78,9 @@ class RecordsStage(ListsFiles):
 
     def _setup(self, node: ReadRecords) -> None:
         super()._setup(node)
-        self.file = 0
-        self.cursor: Any = None
-        self.passed = 0
+        self.file = 0  # An index into `_files`.
+        self.cursor: Any = None  # The format's own, at the start of the current chunk.
+        self.passed = 0  # The records and errors after the cursor that have been given.
         self.version: tuple[int, str, object] | None = None  # To notice if a restore finds another.
         self.folders: tuple[str, ...] = ()  # URLs that looked like files, and were not.
         self._found: list[Entry] | None = None
@@ -93,10 +91,10 @@ class RecordsStage(ListsFiles):
         self._chunk: Chunk | None = None
         # For each recent chunk: the stage's position and its `kept` values at the first record.
         self._marks: deque[tuple[int, int, Any, int, Any]] = deque(maxlen=MAX_READ)
-        self._marked: list[Any] | None = None
+        self._marked: list[Any] | None = None  # The records of the chunk with the last mark.
         self._checksums: dict[int, str] = {}  # Of the files that were open at a save, by number.
         self._chunks: Chunks | None = None
-        self._coming: deque[asyncio.Future[Outcome]] = deque()
+        self._decoding: deque[asyncio.Future[Outcome]] = deque()
         self._thread: WorkerThread | None = None
         self.place.executor = "thread"
 
@@ -135,19 +133,19 @@ class RecordsStage(ListsFiles):
         """Waits until the next chunk is complete, or gives what it has if the decoder pauses."""
         assert self._files is not None
         coming = self._fetch(self._files[self.file], 1)
-        seconds = _FIRST_LOOK
+        seconds = _FIRST_POLL
         while not coming.done():
             gathered = self._access.next_records
-            paused = seconds > _FIRST_LOOK or self._marked is gathered
+            paused = seconds > _FIRST_POLL or self._marked is gathered
             if paused and self.version and (records := self._take(gathered, n)):
                 return records
             await asyncio.wait([coming], timeout=seconds)
-            seconds = min(2 * seconds, _LAST_LOOK)
+            seconds = min(2 * seconds, _LONGEST_POLL)
         return []
 
     def _decode(self, path: str, cursor: Any) -> Chunks:
         self._format = self._format or self.node.format.for_files(self._files or ())
-        with closing((RemoteFile if is_url(path) else LocalFile)(self._access, path)) as file:
+        with closing(open_file(self._access, path)) as file:
             if (saved := self.version) is not None:
                 size, scope, mark = file.version()
                 expected = self._checksums.get(self.file)
@@ -167,27 +165,21 @@ class RecordsStage(ListsFiles):
             self._thread = WorkerThread.borrow(self.host, self.place)
         if self._chunks is None:
             self._chunks = self._decode(path, self.cursor)
-        while len(self._coming) < count:
+        while len(self._decoding) < count:
             self._access.next_records = []
-            self._coming.append(self._thread.submit(partial(self._advance, self._chunks)))
-        return self._coming[0]
-
-    def _advance(self, chunks: Chunks) -> Chunk | None:
-        start = thread_time()
-        try:
-            return next(chunks, None)
-        finally:
-            self.meter.add_cpu(thread_time() - start)
+            advance = partial(self._access.metered, next, self._chunks, None)
+            self._decoding.append(self._thread.submit(advance))
+        return self._decoding[0]
 
     async def _next_chunk(self, path: str) -> None:
         outcome = await self._fetch(path, 1)
-        self._coming.popleft()
+        self._decoding.popleft()
         self._chunk = outcome.value
         if self._chunk is not None:
             # Little at first: an input that is opened ahead of its turn may not be read for long.
             self._fetch(path, self.node.format.ahead if self.cursor else 1)
             return
-        self._coming.clear()
+        self._decoding.clear()
         missing = isinstance(outcome.error, FileNotFoundError) and self.version is None
         error = outcome.error or (fewer_records(shown(path)) if self.passed else None)
         try:
@@ -205,14 +197,17 @@ class RecordsStage(ListsFiles):
             raise failure
 
     async def _open_as_folder(self, path: str) -> bool:
-        """A store's folder can have any name, and asking first would cost each file a request."""
+        """Replaces a missing or empty URL with the files under it, and tells whether it has any.
+
+        A store's folder can have any name, and asking beforehand would cost each file a request.
+        """
         if self._found is not None and self._found[self.file].e_tag:
             return False
         if not (inside := await files_if_folder(path, self._access.remote)):
             return False
         known = self._found or list(map(Entry, self.node.files))
         self._found = [new for old in known for new in (inside if old.path == path else [old])]
-        self._files, self._format = self._noted(self._found), None
+        self._files, self._format = self._remember_files(self._found), None
         self.folders = (*self.folders, path)
         return True
 

@@ -42,7 +42,7 @@ class TarStream:
         self._read = read
         self._block = b""
         self._at = 0
-        self._stored = 0  # The bytes of the member in hand that are still in the stream.
+        self._stored = 0  # The bytes of the current member that are still in the stream.
         self._sparse: SparseMap | None = None
 
     def _damage(self, what: str) -> DataLossError:
@@ -79,7 +79,7 @@ class TarStream:
         return data
 
     def data(self) -> bytes:
-        """The contents of the member in hand."""
+        """The contents of the current member."""
         data, self._stored = self._padded(self._stored), 0
         return data if self._sparse is None else self._sparse.expand(data)
 

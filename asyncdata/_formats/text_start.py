@@ -1,6 +1,6 @@
 """Explaining why a file's first bytes are not text in the encoding that was asked for.
 
-It only words an error. UTF-16 without a BOM is often valid UTF-8, and would be misread without one.
+It never chooses an encoding. The check is needed because UTF-16 without a BOM is often valid UTF-8.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ _BOMS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),  # The first starts with UTF-16's.
     "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
-_UNDECODED = re.compile("[\udc80-\udcff]")
+UNDECODED = re.compile("[\udc80-\udcff]")  # What "surrogateescape" makes of invalid bytes.
 _CONTROL = re.compile("[\1-\b\x0e-\x1a]")
 
 
@@ -33,7 +33,7 @@ def why_not_text(head: bytes, encoding: str) -> str | None:
     line = _as_utf_8(re.split(rb"[\r\n]", head, maxsplit=1)[0])
     if (remedy := hint(head)) and (utf_8 or "\0" in line):
         return remedy
-    return "" if utf_8 and "\0" in line and _UNDECODED.search(line) else None
+    return "" if utf_8 and "\0" in line and UNDECODED.search(line) else None
 
 
 def _as_utf_8(head: bytes) -> str:
@@ -63,5 +63,5 @@ def _reads_as(head: bytes, encoding: str) -> bool:
     # Other scripts: the bytes make no sense as UTF-8, and the line ends or spaces fall in place.
     narrow = _as_utf_8(head)
     gap = "\n" if "\n" in narrow else " "
-    odd = _UNDECODED.search(narrow) or _CONTROL.search(narrow)
+    odd = UNDECODED.search(narrow) or _CONTROL.search(narrow)
     return odd is not None and 2 * text.count(gap) > narrow.count(gap)

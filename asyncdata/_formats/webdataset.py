@@ -41,8 +41,11 @@ class _SeenKeys:
         self._first: dict[int, int] = {}
         self._latest: dict[int, int] = {}
 
-    def began_otherwise(self, key: str, field: str) -> bool:
-        """Notes a sample's start. One that returns with the same field is a copy, not a part."""
+    def is_split(self, key: str, field: str) -> bool:
+        """Notes a sample's first field, and tells whether an earlier one of that key had another.
+
+        If both start with the same field, the second is a copy, and not the rest of the first.
+        """
         key_hash, field_hash = hash(str(key)), hash(field)
         if len(self._first) < _KEYS_KEPT or key_hash in self._first:
             return self._first.setdefault(key_hash, field_hash) != field_hash
@@ -75,7 +78,7 @@ class WebDataset(Format):
         samples: list[Any] = []
         sample: dict[str, Any] = {}
         fault: Exception | None = None
-        start = cursor  # Of the sample in hand.
+        start = cursor  # Of the current sample.
         try:
             for member in tar.members():
                 if (parts := self.split_name(member.name)) is None or len(parts) < 2:
@@ -88,7 +91,7 @@ class WebDataset(Format):
                         yield Chunk(samples, cursor := start, fault)
                         samples, fault = [], None
                     sample, room = {"__key__": key}, self.limit
-                    if keys.began_otherwise(key, field):
+                    if keys.is_split(key, field):
                         _warn_of_order(file, key)
                 if (room := room - member.size) < 0:
                     raise self.too_large(file, f"{member.name!r} at offset {member.start}")
@@ -98,7 +101,7 @@ class WebDataset(Format):
                     )
                 sample[field] = tar.data()
         except Exception:
-            yield Chunk(samples, start)  # The sample in hand may lack a field.
+            yield Chunk(samples, start)  # Without the current sample, which may lack a field.
             raise
         yield Chunk(samples + ([sample] if sample and fault is None else []), tar.end, fault)
 

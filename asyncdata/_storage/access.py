@@ -6,7 +6,8 @@ import concurrent.futures
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from time import thread_time
+from typing import Any, TypeVar
 
 from asyncdata._base import machine
 from asyncdata._base.errors import ForkedError
@@ -19,6 +20,8 @@ from asyncdata._storage.requests import Remote
 from asyncdata._storage.stores import Storage
 from asyncdata._storage.urls import shown
 
+T = TypeVar("T")
+
 
 def is_storage_error(error: BaseException) -> bool:
     """Whether another process, or another try, might read the file without that error."""
@@ -26,7 +29,7 @@ def is_storage_error(error: BaseException) -> bool:
 
 
 class _OpenCaches(dict[FileCache, CacheFolder]):
-    """Those of one run."""
+    """The file caches that one run has opened."""
 
 
 def remote_for(stage: Stage[Any], storage: Storage) -> Remote:
@@ -39,7 +42,7 @@ def remote_for(stage: Stage[Any], storage: Storage) -> Remote:
 
 
 class Access:
-    """Requests run as tasks of the pipeline, so that they can be cancelled."""
+    """Lets a stage's threads make requests, which run as tasks of the pipeline and can be cancelled."""
 
     def __init__(self, stage: Stage[Any], storage: Storage) -> None:
         machine.raise_mmap_threshold()
@@ -52,8 +55,16 @@ class Access:
         self._running: dict[concurrent.futures.Future[Any], TaskHandle] = {}
 
     def warn(self, topic: str, message: str) -> None:
-        """Once in a run, however many files give cause."""
+        """Warns once in a run for each topic, however many files have the problem."""
         self.run.warn((self._place, topic), message)
+
+    def metered(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Calls it on this thread, and counts its CPU time as the stage's."""
+        start = thread_time()
+        try:
+            return function(*arguments)
+        finally:
+            self.remote.meter.add_cpu(thread_time() - start)
 
     def check(self) -> None:
         if self.closed or self._host.loop.is_closed():
@@ -104,7 +115,7 @@ class Access:
 
 
 class File:
-    """Its calls block."""
+    """An open file, local or remote. Its calls block."""
 
     def __init__(self, access: Access, path: str) -> None:
         self.access = access
@@ -113,14 +124,14 @@ class File:
 
     @property
     def proved_empty(self) -> bool:
-        """Whether a store has said so. Some stores give a folder as an empty object."""
+        """Whether a store has said that its size is 0. Some stores show a folder that way."""
         return False
 
     def size(self) -> int:
         raise NotImplementedError
 
     def version(self) -> tuple[int, str, object]:
-        """The size, and a mark of the contents with the scope within which it can be compared."""
+        """The size, a scope, and a checksum or ETag. That can be compared only within one scope."""
         raise NotImplementedError
 
     def read(self, offset: int, count: int) -> bytes:
@@ -128,11 +139,11 @@ class File:
         raise NotImplementedError
 
     def read_exactly(self, offset: int, count: int) -> bytes:
-        """For a reader that jumps: nothing is read ahead, unless it was `expected`."""
+        """For random access: nothing is read ahead, except the spans given to `expect`."""
         return self.read(offset, count)
 
     def expect(self, groups: list[list[tuple[int, int]]]) -> None:
-        """These spans will be read, and no others: group by group, and within one side by side."""
+        """Announces the next spans. Groups are read in turn, and one group's spans side by side."""
 
     def close(self) -> None:
         raise NotImplementedError

@@ -16,7 +16,7 @@ _KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
 _LOOKED_UP = ("role_arn", "sso_session", "sso_start_url", "credential_process", "login_session")
 _GIVEN_CREDENTIALS = ("access_key", "credential_provider", "web_identity", "container_")
 # boto3 renews credentials that have ten minutes left, and obstore asks again five minutes early.
-_CREDENTIALS_LAST = timedelta(minutes=9)
+_CREDENTIALS_LIFETIME = timedelta(minutes=9)
 
 
 def _paths() -> list[str]:
@@ -64,19 +64,19 @@ def profile_location() -> list[tuple[str, str]]:
 def s3_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """As for AWS's tools, what is given wins, then the environment, then the profile."""
     options = {name.lower().removeprefix("aws_"): value for name, value in given.items()}
-    set_here = {name[4:].lower(): v for name, v in os.environ.items() if name[:4] == "AWS_" and v}
+    from_env = {name[4:].lower(): v for name, v in os.environ.items() if name[:4] == "AWS_" and v}
     try:
         name, profile = _profile()
     except ValueError:
         if not _has_credentials(options):
             raise
         name, profile = "", {}
-    known = {**set_here, **options}
+    known = {**from_env, **options}
     if "region" in profile and not {"region", "default_region"} & known.keys():
         options["region"] = profile["region"]
     endpoints = ("endpoint_url_s3", "endpoint", "endpoint_url")
-    sources = [options, set_here]
-    if not _is_true({**profile, **set_here}.get("ignore_configured_endpoint_urls")):
+    sources = [options, from_env]
+    if not _is_true({**profile, **from_env}.get("ignore_configured_endpoint_urls")):
         sources.append(profile)
     if endpoint := next((s[key] for s in sources for key in endpoints if s.get(key)), None):
         options = {key: value for key, value in options.items() if key not in endpoints}
@@ -90,7 +90,7 @@ def s3_options(given: Mapping[str, Any]) -> dict[str, Any]:
         return {**options, "credential_provider": _provider(name, source)}
     if _KEYS[0] in profile:
         return {**options, **{key: profile[key] for key in _KEYS if key in profile}}
-    if _is_true(set_here.get("ec2_metadata_disabled")) and not _has_credentials(known):
+    if _is_true(from_env.get("ec2_metadata_disabled")) and not _has_credentials(known):
         raise PermissionError(
             "no AWS credentials were found in storage_options, the environment or a profile. "
             "For a public bucket, give the option skip_signature=True"
@@ -120,7 +120,7 @@ def _provider(name: str, source: str) -> Any:
         ) from None
     try:
         providers = require("obstore.auth.boto3", "cloud")
-        provider = providers.Boto3CredentialProvider(boto3.Session(), ttl=_CREDENTIALS_LAST)
+        provider = providers.Boto3CredentialProvider(boto3.Session(), ttl=_CREDENTIALS_LIFETIME)
         provider()
     except Exception as error:
         raise PermissionError(

@@ -50,8 +50,8 @@ def azure_options(given: Mapping[str, Any], base: str) -> dict[str, Any]:
     others = [*given, *(name for name in _in_environment() if name.startswith("azure_storage"))]
     options, found = dict(given), _from_connection_string()
     account = base.partition("@")[2].partition(".")[0]
-    is_open = not any(_CREDENTIAL.search(name) or "account_name" in name for name in others)
-    if is_open and account in ("", found.get("account_name")):
+    has_no_account = not any(_CREDENTIAL.search(name) or "account_name" in name for name in others)
+    if has_no_account and account in ("", found.get("account_name")):
         options = found | options
     # obstore refuses an account that is given twice.
     return {k: v for k, v in options.items() if not ("account_name" in k and v == account)}

@@ -16,7 +16,8 @@ from asyncdata._storage.stores import default_location
 from asyncdata._storage.urls import is_http, without_revision
 
 _LARGEST_ENTRY = 1 << 22
-_SETTLED = 2.0  # Seconds. A time in HTTP has whole seconds, so a younger one may hide a change.
+# Last-Modified has whole seconds, so an object newer than this may change again and keep its time.
+_MINIMUM_AGE = 2.0
 _ENTRY = re.compile(r"(\w+)-([0-9]+)-([0-9]+)")
 _SIGNED = re.compile(r"(?i)^http.*[?&](sig|signature|x-\w+-signature)=")
 # The parts of a query that differ between two links to one object.
@@ -74,12 +75,12 @@ class CachedObject(RemoteObject):
         self._identity = identity
 
     def _version_mark(self) -> str:
-        """Also sorts the entries, the first time that the version is known."""
+        """Once the version is known, this also finds its entries and discards those of others."""
         if self._mark is None and self.size is not None:
             modified = self.modified.timestamp() if self.modified else 0
-            if self.e_tag and not self.e_tag.startswith("W/"):
+            if self.strong_e_tag:
                 mark = _digest((self.size, self.e_tag))
-            elif 0 < modified < time.time() - _SETTLED:
+            elif 0 < modified < time.time() - _MINIMUM_AGE:
                 mark = _digest((self.size, self.e_tag, modified))
             else:
                 mark = ""

@@ -30,14 +30,19 @@ _SUFFIXES: dict[str, Codec] = {
     "zst": "zstd", "zstd": "zstd", "tzst": "zstd",
     "xz": "xz", "txz": "xz", "tpxz": "xz", "bz2": "bz2", "tbz2": "bz2", "tbz": "bz2",
 }  # fmt: skip
-_MARKS = {
+_MAGIC = {
     "gzip": rb"\x1f\x8b",
     "zlib": rb"\x78\x9c",
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",  # pzstd starts with a skippable frame.
     "xz": rb"\xfd7zXZ",
     "bz2": rb"BZh[1-9]1AY&SY",
 }
-_UNREAD_MARKS = {"zip": b"PK\3\4", "lz4": b"\x04\x22\x4d\x18", "lzip": b"LZIP\1", ".Z": b"\x1f\x9d"}
+_UNSUPPORTED_MAGIC = {
+    "zip": b"PK\3\4",
+    "lz4": b"\x04\x22\x4d\x18",
+    "lzip": b"LZIP\1",
+    ".Z": b"\x1f\x9d",
+}
 UNFINISHED = b"This shard is a placeholder, which write_tfrecord replaces last.\n"
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+$")
 
@@ -57,13 +62,13 @@ def codec_of(path: str, compression: Compression) -> Codec | None:
 
 
 def hint(head: bytes) -> str:
-    """For an error at the start of a file."""
+    """What to add to an error's message, if the file's first bytes show another format."""
     if head.startswith(UNFINISHED):
         return ". write_tfrecord has not finished these shards: if it was stopped, run it again"
-    for codec, pattern in _MARKS.items():
+    for codec, pattern in _MAGIC.items():
         if re.match(pattern, head):
             return f'. It starts like {codec}: try compression="{codec}"'
-    for kind, mark in _UNREAD_MARKS.items():
+    for kind, mark in _UNSUPPORTED_MAGIC.items():
         if head.startswith(mark):
             return f". It starts like a {kind} file, which is not read"
     return ""
@@ -173,7 +178,8 @@ class _Decompressed:
             if self._stream is not None:
                 self._failure = self._damage("is cut off")
             return False
-        # A call that meets a wrong checksum returns none of its data, so the end goes in apart.
+        # A call that meets a wrong checksum returns none of its data. So the last bytes, which
+        # may be that checksum, are given to the decompressor in separate calls.
         size, step = (8, 8) if len(data) == _PACKED_BLOCK else (_TRAILER, 4)
         body, end = data[:-size], data[-size:]
         self._pieces += [body, *(end[at : at + step] for at in range(0, len(end), step))]

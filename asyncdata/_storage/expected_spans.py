@@ -13,9 +13,9 @@ from operator import attrgetter, itemgetter
 from asyncdata._storage.access import Access
 
 _BUDGET = 1 << 26
-_BUDGET_OF_MANY = 1 << 24
+_BUDGET_OF_MANY = 1 << 24  # For a file inside an interleave.
 _LARGEST_PIECE = 1 << 22
-_SMALLEST_PIECE = 1 << 18  # Also what a smaller one counts for, which bounds the requests.
+_SMALLEST_PIECE = 1 << 18  # A smaller piece costs this much too, which limits the requests.
 _GAP = 256  # Spans this close are fetched together.
 _START = attrgetter("start")
 

@@ -12,41 +12,43 @@ from dataclasses import dataclass
 from asyncdata._base.errors import DataLossError
 
 
-class Outlook(enum.Enum):
-    MAY_PASS = enum.auto()
-    UNREACHABLE = enum.auto()  # It may pass if the server has answered before, and is restarting.
-    LASTING = enum.auto()
+class Recovery(enum.Enum):
+    """Whether trying again can help."""
+
+    POSSIBLE = enum.auto()
+    IF_REACHED_BEFORE = enum.auto()  # A server that has answered before may be restarting.
+    NEVER = enum.auto()
 
 
 _STATUS = re.compile(r"status code: (\d{3})")
 _URL = re.compile(r"Error performing (?:GET|HEAD) (\S+) in ")
 _NO_RANGES = re.compile(r"non-partial|Content-Range|Requested \d+\.\.\d+, got")
-_PASSING = (408, 429)
+_TRANSIENT = (408, 429)
 NO_LENGTH = "the response has no Content-Length"
-# A pattern in the error's details, what it means, and whether it can pass.
+# A pattern in the error's details, what it means, and whether trying again can help.
 _CAUSES = (
     (
         "InvalidCertificate|CERTIFICATE_VERIFY_FAILED",
         "the server's TLS certificate is not trusted, has expired or is for another host. "
         "To trust your own authority, set SSL_CERT_FILE",
-        Outlook.LASTING,
+        Recovery.NEVER,
     ),
     (
         "InvalidContentType|WRONG_VERSION_NUMBER",
         "the server does not speak TLS: try http://",
-        Outlook.LASTING,
+        Recovery.NEVER,
     ),
-    ("TooManyRedirects", "the server redirects without end", Outlook.LASTING),
-    ("Content-Length Header missing", NO_LENGTH, Outlook.LASTING),
+    ("TooManyRedirects", "the server redirects without end", Recovery.NEVER),
+    ("Content-Length Header missing", NO_LENGTH, Recovery.NEVER),
     (
         "latest/api/token|computeMetadata|identity/oauth2/token",
         "no credentials were found. For a public bucket, give the option skip_signature=True",
-        Outlook.UNREACHABLE,
+        Recovery.IF_REACHED_BEFORE,
     ),
-    ("ConnectionRefused", "the connection was refused", Outlook.UNREACHABLE),
-    ("dns error|gaierror", "the host's name was not found", Outlook.UNREACHABLE),
-    ("ConnectionReset", "the connection was reset", Outlook.MAY_PASS),
-    ("TimedOut|TimeoutError", "the request timed out", Outlook.MAY_PASS),
+    ("ConnectionRefused", "the connection was refused", Recovery.IF_REACHED_BEFORE),
+    ("dns error|gaierror", "the host's name was not found", Recovery.IF_REACHED_BEFORE),
+    ("ConnectionReset", "the connection was reset", Recovery.POSSIBLE),
+    ("TimedOut|TimeoutError", "the request timed out", Recovery.POSSIBLE),
 )
 _STATUS_OF = {
     "FileNotFoundError": 404,
@@ -63,7 +65,7 @@ class Fault(Exception):  # noqa: N818
 
     reason: str
     status: int = 0
-    outlook: Outlook = Outlook.MAY_PASS
+    recovery: Recovery = Recovery.POSSIBLE
     url: str = ""
     headers: Mapping[str, str] | None = None
 
@@ -72,9 +74,9 @@ class Fault(Exception):  # noqa: N818
         return self.status in (401, 403) or (self.status == 400 and "Expired" in self.reason)
 
     @property
-    def lasting(self) -> bool:
-        refused = 300 <= self.status < 500 and self.status not in _PASSING
-        return refused or self.status == 501 or self.outlook is Outlook.LASTING
+    def permanent(self) -> bool:
+        refused = 300 <= self.status < 500 and self.status not in _TRANSIENT
+        return refused or self.status == 501 or self.recovery is Recovery.NEVER
 
     @property
     def retry_after(self) -> float:
@@ -90,7 +92,7 @@ class Fault(Exception):  # noqa: N818
 
 
 def file_changed(message: str) -> DataLossError:
-    """Marked, since this error is not in the data, and another reader may not meet it."""
+    """It is marked for `is_storage_error`: the data is not at fault, and another reader may succeed."""
     error = DataLossError(message)
     vars(error)["file_changed"] = True
     return error
@@ -114,12 +116,12 @@ def fault_in(error: Exception) -> Fault | None:
     if name in _STATUS_OF or _NO_RANGES.search(reason):
         return Fault(reason, _STATUS_OF.get(name, 416))
     if name == "InvalidPathError":
-        return Fault(reason, outlook=Outlook.LASTING)
+        return Fault(reason, recovery=Recovery.NEVER)
     return without_answer(reason, text)
 
 
 def without_answer(reason: str, details: str) -> Fault:
-    for pattern, cause, outlook in _CAUSES:
+    for pattern, cause, recovery in _CAUSES:
         if re.search(pattern, details):
-            return Fault(f"{cause} ({reason})", outlook=outlook)
+            return Fault(f"{cause} ({reason})", recovery=recovery)
     return Fault(reason)

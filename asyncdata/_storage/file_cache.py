@@ -25,7 +25,7 @@ _DISK_BLOCK = 4096
 _MOST_REFUSED = 1_000_000
 _USAGE = struct.Struct("<qq")  # The number and its negative, to notice damage.
 _LOCK_SECONDS = 2.0  # A process that was stopped with the lock must not stop this one.
-_VISITS_LAST = 30 * 86400
+_VISIT_LIFETIME = 30 * 86400
 
 
 def _checksum(name: str, data: bytes | memoryview) -> bytes:
@@ -40,8 +40,8 @@ class CacheFolder:
         self._warn = warn
         self._started = time.time_ns()
         self._writable = True
-        self._turn = threading.Lock()
-        self._patience = _LOCK_SECONDS
+        self._thread_lock = threading.Lock()
+        self._lock_timeout = _LOCK_SECONDS
         self._refused: set[int] = set()  # Hashes of the entries that did not fit.
         self._by_last_use: list[tuple[int, Path]] | None = None  # The oldest last.
 
@@ -71,7 +71,7 @@ class CacheFolder:
                 seen = marker.stat()  # Its two times are the starts of the last two such runs.
                 since, last = seen.st_atime_ns, seen.st_mtime_ns
                 if seen.st_ctime_ns >= self._started or last == self._started:
-                    return since  # This run has been here, or one beside it.
+                    return since  # This run, or a concurrent one, has noted its visit.
             else:
                 marker.parent.mkdir(parents=True, exist_ok=True)
                 marker.touch()
@@ -102,9 +102,8 @@ class CacheFolder:
         with self._guarded(), self._locked() as usage:
             if usage is None or path.exists():
                 return False
-            if (
-                key := hash((identity, name))
-            ) in self._refused:  # So this run has had a whole pass.
+            key = hash((identity, name))
+            if key in self._refused:  # This run reads it again, so it has made a whole pass.
                 unused_since = self._started
             used = self._make_room(_read_usage(usage), cost, unused_since)
             fits = used + cost <= self._max_bytes
@@ -138,19 +137,19 @@ class CacheFolder:
         """The descriptor of `usage`, or None if another process keeps the lock."""
         import fcntl
 
-        with self._turn:
+        with self._thread_lock:
             self._root.mkdir(parents=True, exist_ok=True)
             usage = os.open(self._root / "usage", os.O_RDWR | os.O_CREAT, 0o666)
             held = False
             try:
-                deadline = time.monotonic() + self._patience
+                deadline = time.monotonic() + self._lock_timeout
                 while self._writable and not held and time.monotonic() < deadline:
                     try:
                         fcntl.flock(usage, fcntl.LOCK_EX | fcntl.LOCK_NB)
                         held = True
                     except BlockingIOError:
                         time.sleep(0.001)
-                self._patience = _LOCK_SECONDS if held else 0.001
+                self._lock_timeout = _LOCK_SECONDS if held else 0.001
                 yield usage if held else None
             finally:
                 if held:  # Closing is not enough: a forked child may share the descriptor.
@@ -176,7 +175,7 @@ class CacheFolder:
         found = [(path.stat(), path) for path in self._root.glob("objects/*/*")]
         self._by_last_use = sorted(((s.st_mtime_ns, path) for s, path in found), reverse=True)
         for marker in self._root.glob("visits/*"):
-            if marker.stat().st_ctime < time.time() - _VISITS_LAST:
+            if marker.stat().st_ctime < time.time() - _VISIT_LIFETIME:
                 marker.unlink()
         return sum(_cost(status.st_size) for status, _ in found)
 

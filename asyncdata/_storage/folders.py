@@ -26,18 +26,18 @@ from asyncdata._storage.urls import is_http, is_url, shown
 
 T = TypeVar("T")
 
-_LARGEST = 1 << 28
+_LARGEST_SMALL_FILE = 1 << 28
 
 
-async def _here(function: Callable[[], Any]) -> Any:
+async def _call_inline(function: Callable[[], Any]) -> Any:
     return function()
 
 
 def _requests(url: str, storage: Storage) -> Requests:
-    return Requests(url, Remote(storage, _here))
+    return Requests(url, Remote(storage, _call_inline))
 
 
-def _wait(coroutine: Coroutine[Any, Any, T]) -> T:
+def _run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     with ThreadPoolExecutor(1) as thread:  # The caller's own loop may be running.
         return thread.submit(asyncio.run, coroutine).result()
 
@@ -45,23 +45,25 @@ def _wait(coroutine: Coroutine[Any, Any, T]) -> T:
 def read_small(path: str, storage: Storage) -> bytes | None:
     try:
         if is_url(path):
-            return _wait(RemoteObject(_requests(path, storage)).read(0, _LARGEST))
+            return _run_blocking(
+                RemoteObject(_requests(path, storage)).read(0, _LARGEST_SMALL_FILE)
+            )
         return Path(path).read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         return None
 
 
 def all_files(path: str, storage: Storage, hidden: str = ".") -> list[str]:
-    patterns, remote = local_matches(path, storage, True, hidden), Remote(storage, _here)
-    return [each.path for each in _wait(entries_of(patterns, remote, hidden))]
+    patterns, remote = local_matches(path, storage, True, hidden), Remote(storage, _call_inline)
+    return [each.path for each in _run_blocking(entries_of(patterns, remote, hidden))]
 
 
 def everything_in(url: str, storage: Storage) -> tuple[str, list[Entry]]:
-    return _wait(entries_under(_requests(url, storage)))
+    return _run_blocking(entries_under(_requests(url, storage)))
 
 
 def sized_files(patterns: Sequence[str], storage: Storage, hidden: str) -> list[Entry]:
-    return _wait(sized_matches(patterns, Remote(storage, _here), hidden))
+    return _run_blocking(sized_matches(patterns, Remote(storage, _call_inline), hidden))
 
 
 class BlockingFile(File):
@@ -78,7 +80,7 @@ class BlockingFile(File):
         if is_url(self.path):
             remote = RemoteObject(_requests(self.path, self._storage))
             with closing(remote):
-                return _wait(remote.read(offset, offset + count))
+                return _run_blocking(remote.read(offset, offset + count))
         with open(self.path, "rb") as file:
             return os.pread(file.fileno(), count, offset)
 
@@ -88,4 +90,4 @@ def subfolders(path: str, storage: Storage) -> list[str]:
         return []
     if not is_url(path):
         return sorted(next(os.walk(path), ("", [], []))[1])
-    return _wait(folders_in(_requests(path, storage)))
+    return _run_blocking(folders_in(_requests(path, storage)))

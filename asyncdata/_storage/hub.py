@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote, urljoin, urlsplit
 
 from asyncdata._storage import plain_http
-from asyncdata._storage.faults import Fault, Outlook, without_answer
+from asyncdata._storage.faults import Fault, Recovery, without_answer
 from asyncdata._storage.stores import Store, store_at
 from asyncdata._storage.urls import split_url
 
@@ -67,7 +67,7 @@ class Repository:
             url = urljoin(url, response.headers["location"])
             if method == "HEAD" and urlsplit(url)[:2] != urlsplit(self._endpoint)[:2]:
                 return url, response
-        raise Fault("the Hub redirects without end", outlook=Outlook.LASTING)
+        raise Fault("the Hub redirects without end", recovery=Recovery.NEVER)
 
     def _refusal(self, response: plain_http.Response) -> Fault:
         said = [response.headers.get(f"x-error-{part}", "") for part in ("code", "message")]

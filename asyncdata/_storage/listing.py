@@ -12,7 +12,7 @@ from stat import S_ISREG
 from typing import Any, NamedTuple
 
 from asyncdata._storage.concurrently import concurrently
-from asyncdata._storage.faults import Fault, Outlook
+from asyncdata._storage.faults import Fault, Recovery
 from asyncdata._storage.paths import (
     HIDDEN_IN_FOLDERS,
     alternatives,
@@ -24,7 +24,7 @@ from asyncdata._storage.remote_object import RemoteObject
 from asyncdata._storage.requests import Remote, Requests
 from asyncdata._storage.urls import can_be_listed, is_hub, is_url
 
-_LONGEST_SILENCE = 600.0  # obstore follows a listing's pages for as long as the server gives any.
+_PAGE_TIMEOUT = 600.0  # obstore follows a listing's pages for as long as the server gives any.
 
 
 class Entry(NamedTuple):
@@ -61,7 +61,7 @@ async def files_in(folder: str, remote: Remote) -> list[Entry]:
 
 
 async def files_if_folder(url: str, remote: Remote) -> list[Entry]:
-    """Nothing if it is none, or if the credentials do not allow listing it."""
+    """Empty if the URL is no folder, or if the credentials do not allow listing it."""
     with suppress(FileNotFoundError, PermissionError):
         if can_be_listed(url):
             return await files_in(url, remote)
@@ -69,7 +69,7 @@ async def files_if_folder(url: str, remote: Remote) -> list[Entry]:
 
 
 async def entries_of(patterns: Sequence[str], remote: Remote, hidden: str = ".") -> list[Entry]:
-    """As `remote_matches`, but it asks whether a lone URL is a folder, whatever that looks like."""
+    """As `remote_matches`, but it also asks the store whether a lone URL is a folder."""
     if needs_listing(patterns):
         return await remote_matches(patterns, remote, hidden)
     inside = await files_if_folder(patterns[0], remote) if len(patterns) == 1 else []
@@ -77,7 +77,7 @@ async def entries_of(patterns: Sequence[str], remote: Remote, hidden: str = ".")
 
 
 async def sized_matches(patterns: Sequence[str], remote: Remote, hidden: str) -> list[Entry]:
-    """As `remote_matches`, but every entry is a file and has its size, whatever that takes."""
+    """As `remote_matches`, but every entry is a file and has its size, at a request each if need be."""
 
     async def sized(entry: Entry) -> list[Entry]:
         file = RemoteObject(Requests(entry.path, remote))
@@ -106,7 +106,7 @@ def _local_size(path: str) -> int:
 
 
 async def folders_in(requests: Requests) -> list[str]:
-    """Their names."""
+    """The names of a folder's subfolders."""
     listing = _Listing(requests)
     await requests.pin()
     with suppress(FileNotFoundError):
@@ -123,7 +123,7 @@ async def entries_under(requests: Requests) -> tuple[str, list[Entry]]:
 
 
 async def _alternatives(pattern: str, remote: Remote) -> list[str]:
-    """An object of exactly that name wins."""
+    """Expands `{a,b}`, unless an object has exactly that name."""
     if not can_be_listed(pattern) or len(several := alternatives(pattern)) == 1:
         return [pattern]
     with suppress(FileNotFoundError, PermissionError):
@@ -177,7 +177,7 @@ class _Listing:
 
         async def pages(client: Any, _: str) -> None:
             try:
-                async with asyncio.timeout(_LONGEST_SILENCE) as deadline:
+                async with asyncio.timeout(_PAGE_TIMEOUT) as deadline:
                     await self._list_store(client, folder or None, recursive, deadline)
             except TimeoutError:
                 raise _endless() from None
@@ -198,7 +198,7 @@ class _Listing:
             if len(page) > 1 and versions.keys() <= found.keys():  # `a/` is listed as `a` too.
                 raise _endless()
             found |= versions
-            deadline.reschedule(asyncio.get_running_loop().time() + _LONGEST_SILENCE)
+            deadline.reschedule(asyncio.get_running_loop().time() + _PAGE_TIMEOUT)
         self._files |= found
 
     async def _list_hub(self, folder: str, recursive: bool) -> None:
@@ -233,7 +233,7 @@ class _Listing:
 
 
 def _endless() -> Fault:
-    return Fault("the listing's pages do not come to an end", outlook=Outlook.LASTING)
+    return Fault("the listing's pages do not come to an end", recovery=Recovery.NEVER)
 
 
 def _versions(page: Any) -> dict[str, tuple[int, str]]:

@@ -14,7 +14,7 @@ _SAMPLE = 4096
 
 
 class LocalFile(File):
-    """It may grow while it is read. If it is cut or written anew, its end is an error."""
+    """It may grow while it is read. If it is truncated or overwritten, reaching its end raises."""
 
     def __init__(self, access: Access, path: str) -> None:
         super().__init__(access, path)
@@ -34,11 +34,8 @@ class LocalFile(File):
         return os.fstat(self._file.fileno()).st_size
 
     def version(self) -> tuple[int, str, object]:
-        return (
-            self._opened.st_size,
-            "local",
-            self._ends,
-        )  # Not its time, which a copy does not keep.
+        # Without the time of its last change, which a copy does not keep.
+        return self._opened.st_size, "local", self._ends
 
     def read(self, offset: int, count: int) -> bytes:
         self.access.check()

@@ -27,8 +27,9 @@ class RemoteFile(File):
         return self.size(), self._object.e_tag, self._object.modified
 
     def assume_version(self, version: tuple[int, str | None, object]) -> None:
-        """Saves asking for it, and makes any other version an error."""
-        self._object.note(dict(zip(("size", "e_tag", "last_modified"), version, strict=True)))
+        """Takes the version as known, which saves a request. Any other version is then an error."""
+        size, e_tag, modified = version
+        self._object.set_version({"size": size, "e_tag": e_tag, "last_modified": modified})
 
     @property
     def proved_empty(self) -> bool:
@@ -59,14 +60,14 @@ class RemoteFile(File):
             self._request_next(offset)
         start, _, future = ranges[0]
         data: bytes = self.access.wait(future)
-        # Not at the first read: an input opened ahead of its turn may get no further for long.
+        # The first read fetches nothing ahead, since an interleave opens files before their turn.
         while offset > start and len(ranges) <= _RANGES_AHEAD and ranges[-1][1] < self.size():
             self._request_next(ranges[-1][1])
         return data[offset - start : offset - start + count]
 
     def read_exactly(self, offset: int, count: int) -> bytes:
         self.access.check()
-        self._object.jumps = True
+        self._object.random_access = True
         return self._expected.read(offset, offset + count)
 
     def expect(self, groups: list[list[tuple[int, int]]]) -> None:

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from asyncdata._storage.requests import TRANSCODED, BusyError, RangeRefusedError, Requests
 
-_PIECE = 1 << 18  # Of a body. A broken one is taken up again after its last whole piece.
+_PIECE = 1 << 18  # A body is streamed in pieces, and a broken one resumes after its last.
 _PIECE_AFTER_FAULT = 1
 
 
@@ -18,7 +18,7 @@ class RemoteObject:
         self.size: int | None = None
         self.e_tag: str | None = None
         self.modified: datetime | None = None
-        self.jumps = False  # Whether reads may go backwards.
+        self.random_access = False  # Whether reads may go backwards.
         self._requests = requests
         self._version: tuple[Any, ...] | None = None
         self._ranged = True
@@ -26,20 +26,25 @@ class RemoteObject:
         self._body: Any = None
         self._unused = memoryview(b"")
         self._body_at = 0
-        self._turn = asyncio.Lock()
-        self._copy: IO[bytes] | None = None  # All that has come so far, if reads jump.
+        self._body_lock = asyncio.Lock()
+        self._copy: IO[bytes] | None = None  # With `random_access`: the body so far.
         self._copied = 0
+
+    @property
+    def strong_e_tag(self) -> str | None:
+        """A weak ETag, which starts with `W/`, does not promise the same bytes."""
+        return self.e_tag if self.e_tag and not self.e_tag.startswith("W/") else None
 
     async def head(self) -> int:
         """The size."""
         requests = self._requests
         if self.size is None and not requests.over_http:
-            self.note(await requests.send(lambda client, key: client.head_async(key)))
+            self.set_version(await requests.send(lambda client, key: client.head_async(key)))
         if self.size is None:  # A URL signed for GET refuses HEAD, and so do some servers.
             try:
                 meta = await requests.send(lambda client, key: client.head_async(key), once=True)
                 if meta["size"]:
-                    self.note(meta)
+                    self.set_version(meta)
             except BusyError:
                 raise
             except OSError:
@@ -53,7 +58,7 @@ class RemoteObject:
         assert self.size is not None
         return self.size
 
-    def note(self, meta: Any) -> None:
+    def set_version(self, meta: Any) -> None:
         version = (meta["size"], meta["e_tag"] or meta["last_modified"])
         if self._version not in (None, version):
             raise self._requests.replaced()
@@ -92,16 +97,16 @@ class RemoteObject:
                     raise ConnectionError(f"{self._requests.name}: {TRANSCODED}")
                 self._ranged = False
         if not self._ranged:
-            async with self._turn:
+            async with self._body_lock:
                 await self._requests.send(in_whole, lambda: at)
         return b"".join(parts)
 
     async def _get(self, client: Any, key: str, span: tuple[int, int] | None) -> Any:
         options: dict[str, Any] = {"range": span} if span else {}
-        if self.e_tag and not self.e_tag.startswith("W/"):
-            options["if_match"] = self.e_tag
+        if e_tag := self.strong_e_tag:
+            options["if_match"] = e_tag
         response = await client.get_async(key, options=options)
-        self.note(response.meta)
+        self.set_version(response.meta)
         return response
 
     async def _get_first_byte(self, client: Any, key: str) -> None:
@@ -115,9 +120,9 @@ class RemoteObject:
         off_loop = self._requests.remote.off_loop
         if at < self._copied:
             return await off_loop(lambda: self._read_copy(at, count))
-        if self.jumps and self._copy is None and (self._body_at or self._unused):
+        if self.random_access and self._copy is None and (self._body_at or self._unused):
             self._body = None  # The copy has to start at the beginning.
-        self.jumps = self.jumps or at < self._body_at
+        self.random_access = self.random_access or at < self._body_at
         if self._body is None or at < self._body_at:
             await self._get_whole(client, key)
         body, self._body = self._body, None  # So that a failure opens another.
@@ -126,7 +131,7 @@ class RemoteObject:
             self._unused = memoryview(await anext(body, b""))
             if not self._unused:
                 raise OSError("the response ended early")
-            if self.jumps:
+            if self.random_access:
                 await off_loop(self._extend_copy)
         self._body = body
         return self._unused[at - self._body_at :][:count]

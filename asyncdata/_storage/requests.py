@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 from asyncdata._base.errors import DataLossError
 from asyncdata._runtime.meter import Meter
 from asyncdata._storage import plain_http
-from asyncdata._storage.faults import NO_LENGTH, Fault, Outlook, fault_in, file_changed
+from asyncdata._storage.faults import NO_LENGTH, Fault, Recovery, fault_in, file_changed
 from asyncdata._storage.file_cache import CacheFolder
 from asyncdata._storage.hub import Repository, is_pinned
 from asyncdata._storage.stores import Storage, Store, scrubbed, store_at
@@ -25,7 +25,7 @@ OffLoop: TypeAlias = Callable[[Callable[[], Any]], Awaitable[Any]]
 ATTEMPTS = 8
 BACKOFF = 0.1
 _FEW_ATTEMPTS = 3  # After a refusal of the credentials, or for a server that has never answered.
-_PATIENCE = 600.0  # Seconds in all that one request waits because the server said so.
+_MOST_WAIT_SECONDS = 600.0  # For one request, summed over its Retry-After headers.
 _MOST_WAITS = 60
 _PROBE_TIMEOUT = 3.0
 TRANSCODED = (
@@ -42,7 +42,7 @@ class Remote:
     storage: Storage
     off_loop: OffLoop  # Runs a blocking function.
     meter: Meter = field(default_factory=Meter)
-    commits: dict[str, str] = field(default_factory=dict)  # Of the Hub's revisions, for the run.
+    commits: dict[str, str] = field(default_factory=dict)  # Each Hub revision's, for one run.
     cache: CacheFolder | None = None
 
 
@@ -84,9 +84,9 @@ class Requests:
         offset: Callable[[], int | None] = lambda: None,
         once: bool = False,
     ) -> T:
-        """Calls `request(client, key)`. Each time `offset` has moved, the attempts count anew.
+        """Calls `request(client, key)`, with retries. Their count restarts whenever `offset` moves.
 
-        With `once`, it is tried again only if the server says when.
+        With `once`, it is tried again only if the server sends Retry-After.
         """
 
         async def attempt() -> T:
@@ -173,16 +173,17 @@ class Requests:
             return
         if NO_LENGTH in reason and self.base.startswith("gs"):
             reason = TRANSCODED
-        if fault.outlook is Outlook.UNREACHABLE and not (self._store and self._store.has_answered):
+        was_reached = self._store is not None and self._store.has_answered
+        if fault.recovery is Recovery.IF_REACHED_BEFORE and not was_reached:
             most = min(most, _FEW_ATTEMPTS)
         where = "" if offset is None else f" at offset {offset}"
-        if sum(waits) > _PATIENCE or len(waits) > _MOST_WAITS:
+        if sum(waits) > _MOST_WAIT_SECONDS or len(waits) > _MOST_WAITS:
             raise BusyError(
                 f"{self.name}: the request{where} was given up, since the server has asked to wait "
                 f"{sum(waits):.0f} s in all (Retry-After): {reason}"
             )
-        if fault.lasting or failures >= most:
-            tries = "" if fault.lasting else f" after {failures} attempts"
+        if fault.permanent or failures >= most:
+            tries = "" if fault.permanent else f" after {failures} attempts"
             raise ConnectionError(f"{self.name}: the request{where} failed{tries}: {reason}")
 
 

@@ -15,7 +15,7 @@ from asyncdata._base.extras import require
 from asyncdata._storage import aws, azure
 from asyncdata._storage.urls import is_http, without_url_secrets
 
-# Only a stall is timed closely: the whole request's clock also runs while the consumer pauses.
+# `timeout` is long because it covers a whole request, and runs on while the consumer pauses.
 _CLIENT = {"allow_http": True, "read_timeout": "10s", "timeout": "1h"}
 _ENVIRONMENT = ("AWS_", "GOOGLE_", "AZURE_", "AZURITE_", "HF_ENDPOINT", "SSL_CERT_")
 _LOCATION = re.compile(
@@ -57,7 +57,7 @@ class Store:
         client = {**_CLIENT, **options.pop("client_options", {})}
         if self.base.startswith("s3"):
             options = aws.s3_options(options) | ({"region": self.region} if self.region else {})
-        elif self.base.startswith("a"):
+        elif self.base.startswith(("az", "abfs")):
             options = azure.azure_options(options, self.base)
         self.secrets = list(secrets_in({**_environment(), **options, "client": client}))
         try:
@@ -75,7 +75,7 @@ class Store:
         raise ValueError(f"storage_options: {reason}")
 
 
-# Shared by all pipelines, since an interleave builds a reader for each file and a client is dear.
+# Shared by all pipelines, since an interleave builds a reader for each file and clients are costly.
 _stores: dict[tuple[object, ...], Store] = {}
 _lock = threading.Lock()
 _first_process: list[int] = []  # The one in which obstore's threads run.
@@ -116,7 +116,7 @@ class Storage:
 
     @property
     def options(self) -> dict[str, Any]:
-        """With those under "config" among the others."""
+        """The options, with those under "config" moved to the top level."""
         options = dict(self._options)
         return {**(options.pop("config", None) or {}), **options}
 

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
-from time import thread_time
 from typing import Any, TypeVar
 
 from asyncdata._base.errors import DataLossError
@@ -18,19 +17,19 @@ from asyncdata._storage.checksums import checksum_of_files
 from asyncdata._storage.concurrently import concurrently
 from asyncdata._storage.faults import file_changed
 from asyncdata._storage.listing import Entry
-from asyncdata._storage.local_file import LocalFile
+from asyncdata._storage.opening import open_file
 from asyncdata._storage.remote_file import RemoteFile
 from asyncdata._storage.urls import is_url
 
 T = TypeVar("T")
 
 _FOOTER_BYTES = 1 << 25
-_KEPT_DEALS = 4  # Lanes are in different passes.
+_KEPT_DEALS = 4  # More than one, since lanes may be in different passes.
 _LOCAL_THREADS, _REMOTE_THREADS = 2, 32
 
 
 def group_starts(footer: Callable[[], Footer]) -> Sequence[int]:
-    """None for a damaged file, which the part that gets it will report."""
+    """Where a file's row groups start. Empty for a damaged file: the part that reads it will raise."""
     try:
         return footer().starts
     except DataLossError as error:
@@ -40,7 +39,7 @@ def group_starts(footer: Callable[[], Footer]) -> Sequence[int]:
 
 
 class FileTable:
-    """Making one blocks."""
+    """Each file's size, and where it can be cut. The constructor blocks."""
 
     def __init__(self, entries: list[Entry], format: Format) -> None:
         self.entries = entries
@@ -66,21 +65,13 @@ class Catalog(FileTable):
         self._first_seen: dict[int, Any] = {}  # Each file's version.
 
     async def on_thread(self, access: Access, function: Callable[[], T]) -> T:
-        def timed() -> T:
-            start = thread_time()
-            try:
-                return function()
-            finally:
-                access.remote.meter.add_cpu(thread_time() - start)
-
         async with self._threads:
-            value: T = await access.remote.off_loop(timed)
+            value: T = await access.remote.off_loop(partial(access.metered, function))
             return value
 
     def open(self, access: Access, number: int) -> File:
         """Blocks. A file that is not the one that this run first saw is an error."""
-        path = self.paths[number]
-        file = (RemoteFile if is_url(path) else LocalFile)(access, path)
+        file = open_file(access, self.paths[number])
         try:
             with self._locks.setdefault(number, threading.Lock()):
                 if isinstance(file, RemoteFile) and number in self._first_seen:
@@ -101,7 +92,8 @@ class Catalog(FileTable):
         with self._locks.setdefault(number, threading.Lock()):
             if (footer := self._footers.get(number)) is None:
                 footer = self.format.footer(file)
-                if self._footer_bytes < _FOOTER_BYTES:  # In a scan, the first are as good as any.
+                # Nothing is evicted: each pass reads every file, so any footers save as much.
+                if self._footer_bytes < _FOOTER_BYTES:
                     self._footers[number] = footer
                     self._footer_bytes += footer.nbytes
             return footer

@@ -17,16 +17,15 @@ from asyncdata._plan.randomness import digest, draws
 
 FILE, START, STOP, LOW, HIGH = range(5)
 
-_FILES_A_PART = (
-    8  # A file of row groups that is larger than this share of a part is dealt by group.
-)
-_RUNS_A_PART = 16  # Small row groups are dealt in runs of up to this share.
-_UNEVEN = 0.2  # By this share, a part may be off its size rather than share what cannot be cut.
+_FILES_PER_PART = 8  # A file with row groups that is over 1/8 of a part is dealt by group.
+_RUNS_PER_PART = 16  # Small row groups are dealt in runs of up to 1/16 of a part.
+# A part's size may be this far from the mean. Beyond that, parts share pieces that cannot be cut.
+_TOLERANCE = 0.2
 
 
 def files_to_open(sizes: Sequence[int], cuts: Sequence[Cut], count: int) -> list[int]:
-    """Those whose row groups the dealing has to know. They are few, whatever the data's size."""
-    least = sum(sizes) / (count * _FILES_A_PART)
+    """The files whose row groups a `Deal` has to know. They are few, whatever the data's size."""
+    least = sum(sizes) / (count * _FILES_PER_PART)
     return [
         at for at, cut in enumerate(cuts) if count > 1 and cut is Cut.GROUPS and sizes[at] > least
     ]
@@ -81,28 +80,28 @@ class Deal:
     ) -> None:
         self._count, self._key = count, key
         self._total = total = sum(sizes)
-        most = min(block_bytes, total / (count * _RUNS_A_PART))
-        lines, solid = [], []
+        most = min(block_bytes, total / (count * _RUNS_PER_PART))
+        lines, uncuttable = [], []
         for file, (size, cut) in enumerate(zip(sizes, cuts, strict=True)):
             if size and cut is Cut.LINES:
                 lines.append((file, 0, size))
             elif size:
-                solid += _runs(file, size, groups.get(file, ()), most)
-        self._solid = _pieces(solid)  # What has to be read from its start.
+                uncuttable += _runs(file, size, groups.get(file, ()), most)
+        self._uncuttable = _pieces(uncuttable)  # What has to be read from its start.
         self._lines = _pieces(lines)
         if key is not None:
             blocks = in_blocks(self._lines, np.ones(len(sizes), bool), block_bytes)
             self._lines = permuted(blocks, digest(key, "lines"))
-        self._owners = self._placed(_sizes(self._solid))
-        self._shared = self._solid[self._owners < 0]
+        self._owners = self._placed(_sizes(self._uncuttable))
+        self._shared = self._uncuttable[self._owners < 0]
         loads = self._loads(self._owners)
-        self._shared_edges = self._edges(loads, int(_sizes(self._shared).sum()), _UNEVEN / 2)
+        self._shared_edges = self._edges(loads, int(_sizes(self._shared).sum()), _TOLERANCE / 2)
         loads = loads + np.diff(self._shared_edges)
         self._line_edges = self._edges(loads, int(_sizes(self._lines).sum()), 0)
 
     def _loads(self, owners: Any) -> Any:
         loads = np.zeros(self._count, np.int64)
-        np.add.at(loads, owners[owners >= 0], _sizes(self._solid)[owners >= 0])
+        np.add.at(loads, owners[owners >= 0], _sizes(self._uncuttable)[owners >= 0])
         return loads
 
     def _is_even(self, owners: Any, tolerance: float) -> bool:
@@ -111,17 +110,17 @@ class Deal:
         return bool(filled and loads.max() <= (1 + tolerance) * even + 1)
 
     def _placed(self, sizes: Any) -> Any:
-        """The part that gets each whole, or -1 where parts share it."""
+        """For each uncuttable piece, the part that gets it, or -1 if parts share it."""
         if self._key is None or self._count == 1:  # Neighbours stay together if they can.
             middles = (sizes.cumsum() - sizes / 2) / max(1, int(sizes.sum()))
-            if self._is_even(owners := (middles * self._count).astype(np.int64), _UNEVEN / 2):
+            if self._is_even(owners := (middles * self._count).astype(np.int64), _TOLERANCE / 2):
                 return owners
         noise = 1 if self._key is None else 0.5 + draws(digest(self._key, "order"), 0, len(sizes))
         largest_first = (-sizes * noise).argsort(kind="stable").tolist()
         owners = self._to_lightest(sizes.tolist(), largest_first, np.inf)
-        if self._is_even(owners, _UNEVEN):
+        if self._is_even(owners, _TOLERANCE):
             return owners
-        most = (1 + _UNEVEN / 2) * self._total / self._count
+        most = (1 + _TOLERANCE / 2) * self._total / self._count
         return self._to_lightest(sizes.tolist(), largest_first, most)
 
     def _to_lightest(self, sizes: list[int], order: list[int], most: float) -> Any:
@@ -152,7 +151,7 @@ class Deal:
         shared, begin, end = _between(self._shared, *self._shared_edges[index : index + 2])
         for piece, size, low, high in zip(shared, _sizes(shared), begin, end, strict=True):
             piece[LOW:] = int(low) * WHOLE // int(size), int(high) * WHOLE // int(size)
-        pieces = np.concatenate([self._solid[self._owners == index], shared, lines])
+        pieces = np.concatenate([self._uncuttable[self._owners == index], shared, lines])
         return pieces[np.lexsort((pieces[:, START], pieces[:, FILE]))]
 
     def cost(self) -> float:

@@ -72,7 +72,7 @@ class ReadBlocks(ReadsFiles):
 
     @property
     def dealt_bytes(self) -> int:
-        """A part that stays the same is also the same with a `shuffle_blocks` after it."""
+        """The block size for dealing. A `shuffle_blocks` after `partition` must not change the parts."""
         return self.block_bytes if self.deals_anew else _UNSHUFFLED_BLOCK
 
     def partitioned(self, count: int, index: int) -> Node:

@@ -14,7 +14,7 @@ from asyncdata._storage.access import File, is_storage_error
 Position: TypeAlias = tuple[Any, int, int]
 BEGINNING: Position = (None, 0, 0)
 
-_GOLDEN = 0x9E3779B1  # Multiples of it spread evenly over any share of `WHOLE`.
+_GOLDEN = 0x9E3779B1  # `WHOLE` over the golden ratio. Its multiples spread evenly.
 _OBJECT_BYTES = 100
 
 
@@ -31,7 +31,7 @@ def record_bytes(record: Any) -> int:
 
 
 class Stream:
-    """Its calls block."""
+    """The records of one file that are in the span's share. Its calls block."""
 
     def __init__(
         self, open_file: Callable[[], File], format: Format, span: Span, position: Position

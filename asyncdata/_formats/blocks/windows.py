@@ -17,14 +17,14 @@ from asyncdata._plan.randomness import digest, draws
 from asyncdata._storage.access import Access, is_storage_error
 from asyncdata._storage.concurrently import concurrently
 
-# A window's number, the number of the first piece not begun, and the begun ones that go on.
+# A window's number, the number of the first unread piece, and each unfinished stream's position.
 Start: TypeAlias = tuple[int, int, tuple[tuple[int, Position], ...]]
 FIRST: Start = (0, 0, ())
 
-_FULL = 16  # The weight of a block. A small file weighs less, so that more fit in a window.
-_RUN_BYTES = 1 << 18
+_BLOCK_WEIGHT = 16  # A small file weighs less than a block, so that more fit in a window.
+_RUN_BYTES = 1 << 18  # A run is the records that one call of `Window.records` makes.
 _LONGEST_RUN = 4096
-_QUICKER = 4  # A block's `copied_bytes` need no conversion, so a run has so many times more.
+_COPY_SPEEDUP = 4  # A block's `copied_bytes` need no conversion, so they cost this much less.
 
 
 class Window:
@@ -37,10 +37,10 @@ class Window:
         self._order = None if key is None else draws(key, 0, self.count).argsort(kind="stable")
         self.nbytes = sum(block.nbytes for block in blocks) + 8 * self.count
         copied = sum(getattr(block, "copied_bytes", 0) for block in blocks)
-        self._cost = self.nbytes - copied + copied // _QUICKER
+        self._cost = self.nbytes - copied + copied // _COPY_SPEEDUP
 
     def records(self, offset: int) -> list[Any]:
-        """Some from that position on: few enough to hold for each lane, and to make on the loop."""
+        """The next records from `offset`: few enough to hold for each lane, and to make on the loop."""
         count = max(1, min(_LONGEST_RUN, _RUN_BYTES * self.count // self._cost))
         stop = min(self.count, offset + count)
         wanted = np.arange(offset, stop) if self._order is None else self._order[offset:stop]
@@ -88,7 +88,7 @@ class Loader:
         _, span = self._piece(number)
         size = (span.stop - span.start) * (span.high - span.low) // WHOLE
         full = 2 * size >= self._block_bytes or (self._key is None and self._is_stream(number))
-        return _FULL if full else max(1, _FULL * size // self._block_bytes)
+        return _BLOCK_WEIGHT if full else max(1, _BLOCK_WEIGHT * size // self._block_bytes)
 
     def begin(self, start: Start) -> Future[Window]:
         return self._access.submit(partial(self._load, start))
@@ -97,12 +97,12 @@ class Loader:
         number, following, begun = start
         members = dict(begun)
         weight = sum(map(self._weight, members))
-        while weight < _FULL * self._window and following < len(self._pieces):
+        while weight < _BLOCK_WEIGHT * self._window and following < len(self._pieces):
             members[following] = BEGINNING
             weight, following = weight + self._weight(following), following + 1
         # Where few files are left, each stream gives more, so that the window stays as large.
         quota = self._block_bytes * max(
-            1, _FULL * self._window // max(weight, _FULL * len(members))
+            1, _BLOCK_WEIGHT * self._window // max(weight, _BLOCK_WEIGHT * len(members))
         )
 
         async def load(member: int) -> list[Block]:
@@ -116,10 +116,10 @@ class Loader:
             return [await self._catalog.on_thread(self._access, read)]
 
         blocks = [block for some in await concurrently(load, list(members)) for block in some]
-        going_on = tuple((at, s.position) for at, s in sorted(self.streams.items()) if s.position)
-        self.streams = {at: self.streams[at] for at, _ in going_on}
+        unfinished = tuple((at, s.position) for at, s in sorted(self.streams.items()) if s.position)
+        self.streams = {at: self.streams[at] for at, _ in unfinished}
         key = None if self._key is None else digest(self._key, number)
-        make = partial(Window, blocks, key, (number + 1, following, going_on))
+        make = partial(Window, blocks, key, (number + 1, following, unfinished))
         return await self._catalog.on_thread(self._access, make)
 
     def _read(self, member: int) -> list[Block]:

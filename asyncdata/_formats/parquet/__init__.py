@@ -92,8 +92,9 @@ class Parquet(Format):
                 rows.expect(groups[at : at + 2])
                 total = opened.metadata.row_group(group).num_rows
                 row_bytes = self._row_bytes(file, rows, group)
-                for batch, at in rows.batches(group, row_bytes, done if group == first else 0):
-                    yield Chunk(rows.as_dicts(batch), (group, at) if at < total else (group + 1, 0))
+                for batch, end in rows.batches(group, row_bytes, done if group == first else 0):
+                    after = (group, end) if end < total else (group + 1, 0)
+                    yield Chunk(rows.as_dicts(batch), after)
             except UnconvertibleError:
                 raise
             except Exception as error:
@@ -157,7 +158,7 @@ class Parquet(Format):
 
 
 def _damage(opened: OpenFile, group: int, error: Exception) -> Exception:
-    """Raises storage's error, if that was the cause."""
+    """The error for a row group that could not be read. If storage failed, it raises that error."""
     if opened.failed is not None:
         raise opened.failed from None
     fault = DataLossError(f"{opened.name}: row group {group} is corrupt ({error})")

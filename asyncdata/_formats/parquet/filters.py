@@ -73,9 +73,8 @@ def _answer(condition: Condition, constants: Mapping[str, Any]) -> bool | None:
     if (name := column_of(condition)) not in constants:
         return None
     pa = require("pyarrow", "parquet")
-    if (
-        constants[name] is None
-    ):  # As in pyarrow, null is in a list that has it, and compares to none.
+    if constants[name] is None:
+        # As in pyarrow, null is `in` a list that has None, and fails every comparison.
         listed = condition[1].endswith("in")
         return listed and (None in condition[2]) == (condition[1] == "in")
     try:

@@ -92,7 +92,7 @@ class OpenFile:
 
     @property
     def failed(self) -> Exception | None:
-        """Storage's error, which is no fault of the format."""
+        """The error from reading the file's bytes, if any. It does not mean that the file is corrupt."""
         return self._source.failed
 
     def _reader(self, int96_unit: str, streamed: bool) -> Any:

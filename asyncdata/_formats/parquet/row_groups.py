@@ -13,13 +13,15 @@ from asyncdata._formats.parquet.opened import OpenFile
 from asyncdata._storage.urls import is_url
 
 _BATCH_BYTES = 1 << 20
-_BATCH_BYTES_A_COLUMN = 1 << 11  # Each column of each batch has a cost, however few its rows.
+_BATCH_BYTES_PER_COLUMN = 1 << 11  # Each column of each batch has a cost, however few its rows.
 _BATCH_ROWS = 1024
-_SUSPICIOUS = 20  # A ratio of compression.
+_HIGH_COMPRESSION = 20  # Above this ratio, the footer's sizes may be far below the decoded ones.
 _ROW_NUMBER = "\0row"
 
 
 class Selection:
+    """`constants` has the values of the partition columns that the file itself lacks."""
+
     def __init__(
         self,
         opened: OpenFile,
@@ -33,11 +35,7 @@ class Selection:
         stored = opened.schema.names
         self._columns = None if columns is None else [n for n in columns if n in opened.leaves]
         wanted = stored if self._columns is None else self._columns
-        given = {
-            name: value
-            for name, value in constants.items()
-            if name not in opened.leaves and (columns is None or name in columns)
-        }
+        given = {n: value for n, value in constants.items() if columns is None or n in columns}
         order = columns and list(dict.fromkeys(opened.top.get(n, n) for n in columns))
         self.as_dicts = RowMaker(opened.name, given, order, numpy)
         self._tested = list(dict.fromkeys(column_of(c) for each in filters for c in each))
@@ -66,7 +64,7 @@ class Selection:
         return bound
 
     def groups(self) -> Sequence[int]:
-        """Those whose statistics allow a match."""
+        """The row groups whose statistics allow a match."""
         metadata = self._opened.metadata
         if self._filter is None or self._opened.int96.intersection(self._tested):
             return range(metadata.num_row_groups)
@@ -84,14 +82,14 @@ class Selection:
             self._opened.file.expect([list(map(span_of, self._stored_columns(g))) for g in groups])
 
     def row_bytes(self, group: int, limit: int) -> int:
-        """An estimate."""
+        """An estimate of one decoded row's size."""
         sizes = [
             (each.total_uncompressed_size, each.total_compressed_size)
             for each in self._stored_columns(group)
         ]
         nbytes, packed = sum(pair[0] for pair in sizes), sum(pair[1] for pair in sizes)
         row_bytes: int = 1 + nbytes // max(self._opened.metadata.row_group(group).num_rows, 1)
-        if row_bytes <= limit and nbytes > _SUSPICIOUS * packed:
+        if row_bytes <= limit and nbytes > _HIGH_COMPRESSION * packed:
             # One large value in a dictionary can stand for any number of rows.
             columns = None if self._columns is None else self._columns + self._only_tested
             for probe in islice(self._opened.batches(1, group, columns), 4):
@@ -103,7 +101,7 @@ class Selection:
     ) -> Iterator[tuple[Batch, int]]:
         """What matches among the rows `first` to `stop`, each with the number of the row after it."""
         opened, at = self._opened, 0
-        most_bytes = max(_BATCH_BYTES, _BATCH_BYTES_A_COLUMN * len(self._leaves))
+        most_bytes = max(_BATCH_BYTES, _BATCH_BYTES_PER_COLUMN * len(self._leaves))
         size = min(_BATCH_ROWS, 1 + most_bytes // row_bytes)
         total = opened.metadata.row_group(group).num_rows
         tested = opened.batches(size, group, self._only_tested) if self._only_tested else None

@@ -118,7 +118,7 @@ class LocalShards:
         link.replace(path)
 
     def _replace_one_by_one(self, placeholder: bytes) -> None:
-        """As in a store."""
+        """As `RemoteShards` does: the first shard is an unreadable placeholder until the end."""
         (draft := self._hidden / "placeholder").write_bytes(placeholder)
         draft.replace(self._paths[0])
         for path in self._paths[1:]:
