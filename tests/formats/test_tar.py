@@ -137,8 +137,8 @@ def test_keys_far_apart_are_noticed_in_bounded_memory(late):
     tracemalloc.start()
     try:
         keys = _SeenKeys()
-        assert not any(keys.began_otherwise(str(i), "jpg") for i in range(100_000))
+        assert not any(keys.is_split(str(i), "jpg") for i in range(100_000))
         assert tracemalloc.get_traced_memory()[1] < 3_000_000
     finally:
         tracemalloc.stop()
-    assert keys.began_otherwise(late, "txt")
+    assert keys.is_split(late, "txt")
