@@ -7,10 +7,12 @@ import asyncio
 import sys
 from contextlib import chdir, suppress
 from pathlib import Path
+from unittest import mock
 
 from job_folders import DownError
 
 import asyncdata as ad
+from asyncdata._storage.output_folder import LocalFolder
 
 DOWN = []
 CALLS = []
@@ -40,19 +42,32 @@ async def write(kind):
 
 
 async def record(name):
-    DOWN[:] = [True] * (name != "finished")
+    DOWN[:] = [True] * (name in ("jsonl", "parquet", "tar", "journal"))
     if name == "journal":
         CALLS[:] = ["jsonl"]
         await answers().ignore_errors().to_list()
+    elif name == "crashed":  # After its first commit, before the part has its name.
+        with mock.patch.object(LocalFolder, "move", side_effect=OSError), suppress(OSError):
+            await write(KINDS[name])
     else:
         with suppress(DownError):
-            await write("jsonl" if name == "finished" else name)
+            await write(KINDS[name])
 
 
-NAMES = ("jsonl", "parquet", "tar", "finished", "journal")
+# Each folder's writer. The first three were stopped by an outage.
+KINDS = {
+    "jsonl": "jsonl",
+    "parquet": "parquet",
+    "tar": "tar",
+    "finished": "jsonl",
+    "finished_parquet": "parquet",
+    "finished_tar": "tar",
+    "journal": "jsonl",
+    "crashed": "jsonl",
+}
 
 if __name__ == "__main__":
-    for name in NAMES:
+    for name in KINDS:
         if not (folder := Path(sys.argv[1], name)).exists():
             folder.mkdir(parents=True)
             with chdir(folder):
