@@ -7,7 +7,7 @@ FREE_THREADED := $(VENV)-free-threaded
 AZURITE := .venv-azurite
 JOBS ?= -n 2
 
-.PHONY: demo test test-neighbours test-devices test-oldest test-free-threaded test-install soak docs lint format bench clean
+.PHONY: demo test test-neighbours test-devices test-oldest test-free-threaded test-install test-release soak docs lint format bench clean
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/train_digits.py
@@ -51,12 +51,17 @@ PYTHONS ?= $(PYTHON)
 test-install: $(VENV)/.lint
 	$(BIN)/python scripts/check_install.py $(PYTHONS)
 
-# About two hours. SEEDS=17:18 repeats one run.
-SEEDS ?= 0:10000
+# The first release's tests, from git history, on today's package.
+test-release: $(VENV)/.test
+	$(BIN)/python scripts/check_release.py $(JOBS) $(ARGS)
+
+# About two core-hours. SEEDS=17:18 repeats one run.
+SEEDS ?= 0:3000
 soak: $(VENV)/.test
-	CHAOS_SEEDS=$(SEEDS) $(BIN)/python -m pytest -q tests/stages/test_chaos.py \
-		tests/ops/test_rollout_properties.py $(ARGS)
-	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -q --timeout 0 tests/optimizer/test_random_pipelines.py
+	CHAOS_SEEDS=$(SEEDS) $(BIN)/python -m pytest -q $(JOBS) tests/stages/test_chaos.py \
+		tests/stages/test_job_chaos.py tests/ops/test_rollout_properties.py $(ARGS)
+	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -q $(JOBS) --timeout 0 \
+		tests/optimizer/test_random_pipelines.py
 
 # Writes build/site. A broken link or anchor is an error.
 docs: $(VENV)/.docs

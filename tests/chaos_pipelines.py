@@ -1,15 +1,16 @@
 """Seeded pipelines in two forms: a calm one as the reference, and a wild one with the same output."""
 
 import asyncio
-import gzip
 import os
 import random
+import signal
 import time
 import zlib
 from contextlib import asynccontextmanager
 
 import numpy as np
-from helpers import REWRITES, BoomError, Gauge, plain, rewriting
+from chaos_sources import SOURCES
+from helpers import REWRITES, Gauge, plain, rewriting
 from operators import OPERATORS, ROLLOUTS, UNORDERED
 
 import asyncdata as ad
@@ -17,6 +18,12 @@ import asyncdata as ad
 # `split` refuses most shuffled plans.
 ORDERED = sorted(OPERATORS.keys() - UNORDERED - ROLLOUTS - {"split"})
 CHOSEN = os.environ.get("CHAOS_OPERATOR")
+
+
+def seeds(default, every=1):
+    """Those of CHAOS_SEEDS, or the first `default`. A slower suite takes one in `every`."""
+    chosen = os.environ.get("CHAOS_SEEDS")
+    return range(*map(int, chosen.split(":")), every) if chosen else range(default)
 
 
 def as_int(element):
@@ -36,6 +43,26 @@ def work(fails_every, delay, large):
     return call
 
 
+def dying(fn, for_real):
+    """One input kills its worker. The reference only raises the error that this has to give."""
+
+    def call(x, *_):
+        if x == 5:
+            if for_real:
+                os.kill(os.getpid(), signal.SIGKILL)
+            raise ad.WorkerDiedError("in the reference")
+        return fn(x)
+
+    return call
+
+
+def drawing(fn):
+    def call(x, *_):
+        return fn(x) + random.randrange(5) + int(np.random.randint(5))
+
+    return call
+
+
 def async_work(fails_every, delay, large, gauge):
     async def call(x, *_):
         with gauge():
@@ -46,84 +73,81 @@ def async_work(fails_every, delay, large, gauge):
 
 
 class Pipeline:
-    """The seed decides the output, and `wild` how it is computed. `open` counts what is not closed."""
+    """The seed decides the output, and `wild` how it is computed. `open` counts what is not closed.
 
-    def __init__(self, seed, folder):
-        self.seed, self.folder, self.open = seed, folder, Gauge()
-        self.ordered = random.Random(seed).random() < 0.85
+    With `survives_kills`, every call in a worker is retried, so a test may kill workers at any moment.
+    Otherwise workers die only on one input. Either way the whole output is known.
+    """
+
+    def __init__(self, seed, folder, web=None):
+        self.seed, self.folder, self.web, self.open = seed, folder, web, Gauge()
+        rng = random.Random(seed)
+        self.ordered, self.survives_kills = rng.random() < 0.85, rng.random() < 0.7
+        self.ends_in_rollout = CHOSEN in ROLLOUTS or seed % 6 == 1
+        self.pool = ad.ProcessPool()  # For all its stages, and across restores.
+
+    def retry(self):
+        return ad.Retry(20, when=lambda e: isinstance(e, ad.WorkerDiedError), backoff=0, jitter=0.5)
 
     def build(self, wild=None):
         rng = random.Random(f"plan {self.seed}")
-        ds = self._source(rng, wild)
+        self._limit = ad.RateLimit(50, 500, per=0.01, used=bool)
+        ds = rng.choice(SOURCES)(self, rng.choice([0, 1, 7, *[30, 60, 150] * 4]), rng, wild)
         if self.seed % 5 == 0:  # So that even a short run kills workers.
-            ds = self._map(ds, rng, wild, "process")
+            ds = self._map(ds, rng, wild, "pool" if self.seed % 10 else "process")
         for _ in range(rng.randint(1, 5)):
             step = rng.choice([self._map, self._map, self._operator, self._operator, self._other])
             ds = step(ds, rng, wild)
         if not self.ordered:
             ds = ds.map(work(0, 0.001, False), concurrency=4, deterministic=False)
-        if CHOSEN in ROLLOUTS or self.seed % 6 == 1:
+        if self.ends_in_rollout:
             ds = self._rollout(ds, rng, wild)
         return ds.with_options(rewriting() if wild is None else _options(wild))
-
-    def _source(self, rng, wild):
-        count, kind = rng.choice([0, 1, 7, *[30, 60, 150] * 4]), rng.randrange(6)
-        breaks_at = rng.choice([None, None, count // 2])
-
-        def numbers():
-            with self.open():
-                for x in range(count):
-                    if x == breaks_at:
-                        raise BoomError
-                    yield x
-
-        async def async_numbers():
-            with self.open():
-                for x in range(count):
-                    await asyncio.sleep(0.001 if wild and x % 7 == 0 else 0)
-                    if x == breaks_at:
-                        raise BoomError
-                    yield x
-
-        if kind < 2:
-            return ad.from_iterable([numbers, async_numbers][kind])
-        if kind < 4:
-            ds = ad.from_source(range(count), concurrency=wild and 3)
-            return ds.global_shuffle(seed=1) if kind == 3 else ds
-        for part in range(3):
-            text = "".join(f"{x}\n" for x in range(part, count, 3)).encode()
-            (self.folder / f"{part}.txt.gz").write_bytes(gzip.compress(text, mtime=0))
-        files = ad.list_files(self.folder / "*.txt.gz")
-        read = rng.choice(
-            [ad.read_jsonl, lambda path: ad.read_records(path, lambda f: map(int, f))]
-        )
-        return files.interleave(read, 2, concurrency=wild and wild.choice([None, 1, 2]))
 
     def _map(self, ds, rng, wild, where=None, may_batch=True):
         fails, large, pure = rng.choice([0, 0, 11]), rng.random() < 0.3, rng.random() < 0.5
         large = large and may_batch
         where = where or rng.choice(
-            ["async", "async", "auto", "inline", "thread", "thread", "process"]
+            ["async", "auto", "inline", "thread"] * 3 + ["batcher", "process", "pool"]
         )
+        in_workers = where in ("process", "pool")
+        seed = 4 if in_workers and rng.random() < 0.25 else None
+        dies = in_workers and not self.survives_kills and seed is None
+        retried = rng.random() < 0.4 or (self.survives_kills and (in_workers or where == "auto"))
         guards = {
             "timeout": 60 if where != "inline" and rng.random() < 0.2 else None,
-            "retry": ad.Retry(20, on=ad.WorkerDiedError, backoff=0) if rng.random() < 0.4 else None,
-            "resource": self._resource if where != "process" and rng.random() < 0.3 else None,
+            "retry": self.retry() if retried and not dies else None,
+            "resource": self._resource if not in_workers and rng.random() < 0.3 else None,
+            "limit": self._shared_limit() if rng.random() < 0.15 else None,
+            "journal": self.folder / f"journal {rng.random()}" if rng.random() < 0.15 else None,
         }
+        if seed is not None:  # A journal would give an input another position's draws.
+            guards["journal"] = None
+        # A journal's function may not change.
+        delay = wild.choice([0, 0.0005]) if wild and not guards["journal"] else 0
+        fn = work(fails, delay, large)
+        fn = dying(fn, wild is not None) if dies else drawing(fn) if seed else fn
         if wild is None:
-            ds = ds.map(work(fails, 0, large), executor="inline", pure=pure)
+            ds = ds.map(fn, executor="process" if seed else "inline", pure=pure, seed=seed)
         else:
-            details = (fails, wild.choice([0, 0.0005]), large)
-            fn = async_work(*details, self.open) if where == "async" else work(*details)
+            if where == "async":
+                fn = async_work(fails, delay, large, self.open)
+            elif where == "batcher":
+                guards["resource"] = _batcher(fn)
+                fn = _submit
             ds = ds.map(
                 fn,
-                executor="auto" if where == "async" else where,
-                concurrency=wild.choice([None, 1, 2, 2 if where == "process" else 9, ad.AUTOTUNE]),
+                executor={"async": "auto", "batcher": "auto", "pool": self.pool}.get(where, where),
+                concurrency=wild.choice([None, 1, 2, 2 if in_workers else 9, ad.AUTOTUNE]),
                 buffer_size=wild.choice([None, None, 1, 5]),
                 pure=pure,
+                seed=seed,
                 **guards,
             )
         return ds.batch(rng.randint(1, 4)).map(lambda b: int(b[:, -1].sum())) if large else ds
+
+    def _shared_limit(self):
+        return self._limit.using(estimate=lambda x: 1 + x % 7, used=lambda _: 3)
 
     def _operator(self, ds, rng, wild):
         name = CHOSEN if CHOSEN and CHOSEN not in ROLLOUTS else rng.choice(ORDERED)
@@ -143,6 +167,8 @@ class Pipeline:
                 "concurrency": 1 if self.ordered and max_lag else wild.choice([2, ad.AUTOTUNE]),
                 "resource": wild.choice([None, self._resource]),
                 "timeout": wild.choice([None, 60]),
+                "retry": wild.choice([None, self.retry()]),
+                "limit": wild.choice([None, self._shared_limit()]),
             }
         ds = ds.rollout(fn, size, max_lag=max_lag, keep=keep, late=late, **arguments).map(sum)
         ds = self._map(ds, rng, wild, may_batch=False)
@@ -152,17 +178,53 @@ class Pipeline:
         def inner(x):
             return ad.range(x % 4).map(async_work(3, 0, False, self.open), concurrency=wild and 2)
 
-        kind = rng.randrange(3)
+        kind = rng.randrange(6)
         if kind == 0:
             return ds.shuffle(6, seed=2).repeat(2)
         if kind == 1:
             return ds.interleave(inner, 3, concurrency=wild and wild.choice([None, 2]))
+        if kind == 2:
+            name = str(rng.random())
+            return ds.cache(self.folder / ("cache" if wild else "reference"), key=name).repeat(2)
+        if kind == 3:
+            return ds.ignore_errors(LookupError, on_error=rng.choice([_note, _async_note]))
+        if kind == 4:
+            sources = {"a": ds, "b": self._map(ad.range(20), rng, wild)}
+            return ad.mix(sources, {"a": 3, "b": 1}, seed=5, by=rng.choice([None, lambda x: x % 3]))
         return ad.zip(ds, self._map(ad.range(40), rng, wild).background()).map(sum)
 
     @asynccontextmanager
     async def _resource(self):
         with self.open():
             yield
+
+
+def _note(error, element):
+    assert isinstance(error, LookupError)
+
+
+async def _async_note(error, element):
+    await asyncio.sleep(0)
+    _note(error, element)
+
+
+def _batcher(fn):
+    def each(xs):
+        results = []
+        for x in xs:
+            try:
+                results.append(fn(x))
+            except LookupError as error:
+                results.append([error])
+        return results
+
+    return lambda: ad.Batcher(each, 4, 0.001, cost=lambda x: 1 + x % 3, max_cost=6, timeout=60)
+
+
+async def _submit(x, batcher):
+    if isinstance(result := await batcher.submit(x), list):
+        raise result[0]
+    return result
 
 
 def _options(wild):
@@ -172,5 +234,7 @@ def _options(wild):
         autotune_ram_budget=wild.choice([None, None, 1, 100_000]),
     )
     return ad.Options(
-        max_read_ahead=wild.choice([None, None, 1, 5]), optimization=options.optimization
+        max_read_ahead=wild.choice([None, None, 1, 5]),
+        optimization=options.optimization,
+        check_replay=wild.choice([None, None, False]),
     )

@@ -10,20 +10,24 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 import uvloop
-from chaos_pipelines import Pipeline
-from helpers import children, leftovers, outcomes, stored, turns, until
+from chaos_pipelines import Pipeline, seeds, work
+from helpers import Gauge, children, leftovers, outcomes, stored, turns, until
+from servers import WebServer, serving
 
-SEEDS = range(*map(int, os.environ.get("CHAOS_SEEDS", "0:60").split(":")))
+import asyncdata as ad
+
 END = object()
 
 
-def held_by_the_process():
+def held_by_the_process(with_sockets=True):
     descriptors = Counter()
     for link in Path("/proc/self/fd").iterdir():
         with suppress(OSError):
-            descriptors[os.readlink(link)] += 1
+            if with_sockets or not os.readlink(link).startswith("socket:"):
+                descriptors[os.readlink(link)] += 1
     return descriptors, Path("/proc/self/maps").read_text().count("memfd:asyncdata")
 
 
@@ -33,7 +37,7 @@ class Consumer:
     def __init__(self, pipeline, rng):
         self.pipeline, self.rng, self.seen = pipeline, rng, []
         self.excused = set()  # The errors that the faults so far may cause.
-        self.it = self.open(None)
+        self.kills, self.it = 0, self.open(None)
 
     def open(self, state):
         return self.pipeline.build(self.rng).open(state)
@@ -88,8 +92,9 @@ class Consumer:
         self.it = self.open(state)
 
     async def kill_a_worker(self):
-        for pid in self.rng.sample(found := children(), min(1, len(found))):
-            self.excused.add("WorkerDiedError")
+        found = children() if self.pipeline.survives_kills else []
+        for pid in self.rng.sample(found, min(1, len(found))):
+            self.kills += 1
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
 
@@ -97,7 +102,7 @@ class Consumer:
         how = self.rng.choice(["close", "drop", "close in a read", "cancel the close", "sabotage"])
         if how == "close":
             await self.close()
-            assert not leftovers() and not self.pipeline.open.now
+            self.check_that_nothing_is_left()
         elif how == "close in a read":
             reading = asyncio.ensure_future(self.read())
             await self.moment()
@@ -130,8 +135,11 @@ class Consumer:
                 await self.restart()
             await (self.rng.choice(faults)() if self.rng.random() < rate else self.read())
             if self.seen[-1:] == [END]:
-                assert not leftovers() and not self.pipeline.open.now
-                return None
+                return self.check_that_nothing_is_left()
+
+    def check_that_nothing_is_left(self):
+        self.pipeline.pool.close()
+        assert not leftovers() and not self.pipeline.open.now
 
 
 class SyncConsumer(Consumer):
@@ -149,7 +157,7 @@ class SyncConsumer(Consumer):
 
 
 def check(seen, expected, ordered, excused):
-    """All of the elements; or the first ones, if it left early or was told of a fault."""
+    """All of the elements; or the first ones, if it left early or was told that a task was cancelled."""
     told = [at for at, each in enumerate(seen) if each in excused]
     seen = seen[: min(told, default=None)]
     complete = seen[-1:] == [END]
@@ -161,24 +169,8 @@ def check(seen, expected, ordered, excused):
         assert Counter(seen) <= Counter(expected)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_run_gives_the_right_elements_or_a_clear_error_and_leaves_nothing(seed, tmp_path, caplog):
-    rng, pipeline = random.Random(f"faults {seed}"), Pipeline(seed, tmp_path)
-
-    async def main():
-        expected = await outcomes(pipeline.build().background())
-        before = held_by_the_process()
-        consumer = rng.choice([Consumer, Consumer, SyncConsumer])(pipeline, rng)
-        async with asyncio.timeout(100):
-            await consumer.run()
-        check(consumer.seen, expected, pipeline.ordered, list(consumer.excused))
-        await until(lambda: not leftovers())
-        assert asyncio.all_tasks() == {asyncio.current_task()}
-        assert not pipeline.open.now
-        descriptors, mappings = held_by_the_process()
-        # Earlier tests' idle connections may have closed meanwhile.
-        assert descriptors <= before[0] and mappings == before[1]
-
+def run_strictly(main, rng, caplog):
+    """On either loop, with no garbage collection and nothing logged."""
     gc.collect()
     gc.disable()  # Clean-up must not wait for a collection.
     try:
@@ -189,3 +181,96 @@ def test_a_run_gives_the_right_elements_or_a_clear_error_and_leaves_nothing(seed
     gc.collect()
     benign = ("a cancelled consumer never got", "Executing <")
     assert not [message for message in caplog.messages if not message.startswith(benign)]
+
+
+async def check_that_all_is_given_back(pipeline, before, with_sockets=True):
+    await until(lambda: not any(isinstance(each, asyncio.Task) for each in leftovers()))
+    pipeline.pool.close()
+    await until(lambda: not leftovers())
+    assert asyncio.all_tasks() == {asyncio.current_task()}
+    assert not pipeline.open.now
+    descriptors, mappings = held_by_the_process(with_sockets)
+    # Earlier tests' idle connections may have closed meanwhile.
+    assert descriptors <= before[0] and mappings == before[1]
+
+
+@pytest.fixture(scope="module")
+def web():
+    server = WebServer()
+    with serving(server.handler()) as server.url:
+        yield server
+
+
+@pytest.mark.parametrize("seed", seeds(60))
+def test_a_run_gives_the_right_elements_or_a_clear_error_and_leaves_nothing(
+    seed, tmp_path, caplog, web
+):
+    rng, pipeline = random.Random(f"faults {seed}"), Pipeline(seed, tmp_path, web)
+    web.files.clear()
+
+    async def main():
+        expected = await outcomes(pipeline.build().background())
+        before = held_by_the_process()
+        consumer = rng.choice([Consumer, Consumer, SyncConsumer])(pipeline, rng)
+        async with asyncio.timeout(100):
+            await consumer.run()
+        check(consumer.seen, expected, pipeline.ordered, list(consumer.excused))
+        # A client keeps its connections for the next iterator.
+        await check_that_all_is_given_back(pipeline, before, with_sockets=not web.files)
+
+    run_strictly(main, rng, caplog)
+
+
+class Unretried:
+    """A map in workers that may be killed, with no retry. Each input has a result of its own."""
+
+    survives_kills = True
+
+    def __init__(self, first, pool, rng):
+        self.inputs, self.pool, self.open = range(first, first + 60), pool, Gauge()
+        self.executor, self.large = rng.choice([pool, pool, "process"]), rng.random() < 0.5
+        self.addressed, self.pure = rng.random() < 0.5, rng.random() < 0.5
+
+    def build(self, wild):
+        ds = ad.from_items(self.inputs) if self.addressed else ad.from_iterable(self.inputs)
+        ds = ds.map(
+            work(0, wild.choice([0, 0.002]), self.large),
+            executor=self.executor,
+            concurrency=wild.choice([1, 2]),
+            pure=self.pure,
+        )
+        ds = ds.map(lambda x: int(np.mean(x)), pure=True)
+        return wild.choice([ds, ds.prefetch(4), ds.background()])
+
+
+class Neighbour(Consumer):
+    """It shares the process and a pool with another consumer, so it looks at no leftovers."""
+
+    async def leave(self):
+        await self.close()
+
+    def check_that_nothing_is_left(self):
+        pass
+
+
+@pytest.mark.parametrize("seed", seeds(2, every=20))
+def test_a_killed_worker_costs_at_most_one_element_of_those_that_share_its_pool(seed, caplog):
+    rng = random.Random(f"kills {seed}")
+
+    async def main():
+        before, pool = held_by_the_process(), ad.ProcessPool()
+        pipelines = [Unretried(first, pool, rng) for first in (0, 1000)]
+        consumers = [Neighbour(each, random.Random(rng.random())) for each in pipelines]
+        async with asyncio.timeout(100):
+            await asyncio.gather(*(each.run() for each in consumers))
+        lost = 0
+        for consumer in consumers:
+            expected = [*(x + 1 for x in consumer.pipeline.inputs), END]
+            assert len(consumer.seen) <= len(expected)
+            for got, right in zip(consumer.seen, expected, strict=False):
+                assert got == right or (got == "WorkerDiedError" and right is not END)
+                lost += got != right
+        assert lost <= sum(each.kills for each in consumers)
+        await check_that_all_is_given_back(pipelines[0], before)
+
+    run_strictly(main, rng, caplog)
