@@ -29,6 +29,9 @@ EXPECTED_FAILURES = {
         "It sets a private attribute that has moved."
     ),
     "test_a_worker_that_is_stuck_unpickling_is_ended": "It sets a private constant that has moved.",
+    "test_threads_that_are_all_stuck_past_their_timeout_are_reported": (
+        "It sets a private constant that has moved."
+    ),
     "test_names_signatures_and_flags_are_the_released_ones": (
         "It allows no new name or optional parameter."
     ),

@@ -145,7 +145,9 @@ def lanes(pipeline, count, rng, wild):
         for name, source in sources.items():
             part = source.partition(lanes, index)
             sources[name] = part.map(lambda x: [x] * (1 + x % 3), concurrency=concurrency)
-        return ad.mix(sources, {"file": 2, "numbers": 1}, by=len).pack(5, split=bins == 1, bins=bins)
+        return ad.mix(sources, {"file": 2, "numbers": 1}, by=len).pack(
+            5, split=bins == 1, bins=bins
+        )
 
     rows = ad.lanes(lane, 3, global_batch_size=6, num_shards=2, index=rng.randrange(2))
     return rows.map(lambda row: int(row["tokens"].sum()) % 97)

@@ -17,7 +17,7 @@ from helpers import plain
 import asyncdata as ad
 
 # Of uneven sizes, so that some files are cut, some are dealt whole, and some share a window.
-RUNS = [range(0, 60), range(60, 63), range(63, 90), range(90, 100)]
+RUNS = [range(60), range(60, 63), range(63, 90), range(90, 100)]
 STOP = 7
 
 

@@ -22,18 +22,19 @@ pytestmark = pytest.mark.one_loop
 
 async def cancel(job, rng, calls):
     made, reached = count(), asyncio.Event()
-    loop = asyncio.get_running_loop()
 
     def on_call():
         if next(made) == calls:
-            loop.call_soon_threadsafe(reached.set)
+            reached.set()
 
     writing = asyncio.ensure_future(job.write(random.Random(rng.random()), on_call))
     writing.add_done_callback(lambda _: reached.set())
     if rng.random() < 0.8:  # Otherwise it is cancelled while it starts.
         await reached.wait()
     for _ in range(rng.choice([1, 1, 2])):  # The second comes while it cleans up.
-        await (turns(rng.randint(0, 30)) if rng.random() < 0.5 else asyncio.sleep(rng.random() / 99))
+        await (
+            turns(rng.randint(0, 30)) if rng.random() < 0.5 else asyncio.sleep(rng.random() / 99)
+        )
         writing.cancel()
     with suppress(asyncio.CancelledError):
         await writing
