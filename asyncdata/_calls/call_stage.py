@@ -195,7 +195,7 @@ class CallStage(UnaryStage[C]):
     def _job_size(self, n: int) -> int:
         if self.ctx.reads_in_bulk and self.admitted:
             room = min(_LANE_JOB_BYTES, self.ctx.run.read_limit(self.place))
-            size = max(self.meter.element_bytes, self._input_bytes) or room
+            size = max(self.meter.element_bytes, self._input_bytes) or room or 1
             n = max(n, min(self.admitted, room // size))
         seconds = FETCH_SECONDS if self.function.fetches_together else _JOB_SECONDS
         seconds = self.function.slice if self.function.is_sync_on_loop() else seconds
@@ -336,9 +336,9 @@ class CallStage(UnaryStage[C]):
             soon = queue.limit * self.function.profile.calls_in(_WINDOW_SECONDS)
             soon = max(soon, self.needed)
             asked = min(max(self._demand, setting.value * 15 // 16), soon, run.max_read_ahead)
-            each = _WINDOW_PER_CALL * (
-                self.function.calls_per_message() if self.function.where() == "process" else 1
-            )
+            function = self.function
+            groups = function.call_group is not None or function.where() == "process"
+            each = _WINDOW_PER_CALL * (function.calls_at_once() if groups else 1)
             setting.value = max(each * queue.limit, asked, setting.least // self.place.copies)
             setting.most = run.options.max_read_ahead
         size = self.meter.element_bytes + self._input_bytes

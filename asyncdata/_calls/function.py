@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -28,6 +29,7 @@ Where: TypeAlias = Literal["inline", "thread", "process"]
 
 _MESSAGE_SECONDS = 0.04  # Makes the trip to a process about 2% of its work.
 FETCH_SECONDS = 0.1  # For one `__getitems__`, which may be a query that is slow for any number.
+_GROUP_SECONDS, _LARGEST_GROUP = 0.025, 8  # More gain nothing, and delay the first result.
 _MESSAGE_BYTES = 1 << 22
 _SERVICE_LATENCY = 4.0  # Seconds, until it has been measured.
 _MOST_FIRST_TASKS, _MOST_FIRST_THREADS = 256, 64
@@ -52,6 +54,8 @@ class Function:
         self.profile = stage.place.slot(CallProfile)
         self.concurrent = concurrent
         self.fetches_together = False  # It is a `__getitem__` with a `__getitems__` to use.
+        # For one of our functions that `_groups_calls`: gives the results of several inputs.
+        self.call_group: Callable[[list[Any]], list[Any] | None] | None = None
         self.wants_truth = False  # Whether it is a predicate.
         self.arrays: BatchArrays | None = None
         self.reuse: ReuseWatch | None = None
@@ -112,8 +116,23 @@ class Function:
         quick = self.profile.calls_in(FETCH_SECONDS if self.fetches_together else _MESSAGE_SECONDS)
         return max(1, min(quick, fitting, self.stage.ctx.run.max_read_ahead))
 
-    def fetched_together(self, indices: list[Any]) -> list[Any]:
-        """The results of `__getitems__`. With none, each index gets a call of its own."""
+    def calls_at_once(self) -> int:
+        """How many jobs of one input a worker takes together."""
+        if self.fetches_together or self.where() == "process":
+            return self.calls_per_message()
+        if self.call_group is None:
+            return 1
+        return min(self.calls_per_message(), self.profile.calls_in(_GROUP_SECONDS), _LARGEST_GROUP)
+
+    def called_together(self, inputs: list[Any]) -> list[Any]:
+        """Their results. With none, each input gets a call of its own."""
+        if self.call_group is None:
+            return self._fetched_together(inputs)
+        with suppress(Exception):
+            return self.call_group(inputs) or []
+        return []
+
+    def _fetched_together(self, indices: list[Any]) -> list[Any]:
         getter: Any = self.fn
         with suppress(Exception, SystemExit):
             results = getter.__self__.__getitems__(indices.copy())

@@ -46,12 +46,14 @@ class ThreadExecutor:
     def _work(self) -> Job | None:
         queue, function, signal = self._queue, self._function, self._queue.signal
         probes, probe, now = function.profile.probes, None, perf_counter()
-        rest_at = now + _REST_EVERY if cpu_use.has_gil() else math.inf
+        holds_gil = cpu_use.has_gil() and not function.profile.releases_gil
+        rest_at = now + _REST_EVERY if holds_gil else math.inf
         job = queue.next_job(first=True)
         while job is not None:
             if probe is None and now > probes.due:
                 probe = self._probe(job.inputs[-1])
-            if job.pending is None and function.fetches_together and len(job.inputs) == 1:
+            groups = function.fetches_together or function.call_group is not None
+            if job.pending is None and groups and len(job.inputs) == 1:
                 self._slicer.run_with_next_jobs(job)
             elif job.pending is None:
                 self._slicer.run(job, on_thread=True)

@@ -39,19 +39,19 @@ class Slicer:
         )
 
     def run_with_next_jobs(self, job: Job) -> None:
-        """On a thread: one `__getitems__` for this job of one index, and a share of those waiting."""
+        """On a thread: one call for this job of one input, and for a share of those waiting."""
         queue, function, jobs = self._queue, self._function, [job]
         share = -(-(len(queue.waiting) + 1) // queue.limit)
-        count = 1 if function.profile.awaits else min(function.calls_per_message(), share)
+        count = 1 if function.profile.awaits else min(function.calls_at_once(), share)
         while len(jobs) < count and (other := queue.next_job(False, len(jobs))):
             if other.pending is not None or len(other.inputs) > 1:
                 queue.put_back(other)
                 break
             jobs.append(other)
         start, cpu = perf_counter(), thread_time()
-        if len(jobs) > 1 and (made := function.fetched_together([j.inputs[0] for j in jobs])):
+        if len(jobs) > 1 and (made := function.called_together([j.inputs[0] for j in jobs])):
             for each, result in zip(jobs, made, strict=True):
-                function.succeeded(each, result)
+                function.succeeded(each, self._in_its_batch(each.position, result))
             seconds = perf_counter() - start
             function.profile.record(len(jobs), seconds, cheap_below=0)
             function.meter.add_calls(len(jobs), seconds, thread_time() - cpu)
@@ -81,7 +81,7 @@ class Slicer:
             with suppress(Exception):
                 results += function.fn._call_many(due) or ()
         elif len(due) > 1 and together:
-            results += function.fetched_together(due)
+            results += function.called_together(due)
         inputs = iter(due if len(results) == done else ())
         try:
             while (other := self._call_each(job, inputs, signal)) is not NOTHING:
@@ -112,6 +112,14 @@ class Slicer:
             unmeasured = not function.concurrent or not function.meter.element_bytes
             if self._plain[1] is not None and unmeasured:
                 function.meter.element_bytes = size_of(results[-1])
-            if function.arrays is not None and on_thread and function.meter.element_bytes >= WORTH_COPYING:
+            if on_thread and self._copies_results():
                 for at in range(max(done, job.taken), done + made):
-                    results[at] = function.arrays.copy_in(job.position + at, results[at])
+                    results[at] = self._in_its_batch(job.position + at, results[at])
+
+    def _copies_results(self) -> bool:
+        function = self._function
+        return function.arrays is not None and function.meter.element_bytes >= WORTH_COPYING
+
+    def _in_its_batch(self, position: int, result: Any) -> Any:
+        arrays = self._function.arrays
+        return arrays.copy_in(position, result) if arrays and self._copies_results() else result

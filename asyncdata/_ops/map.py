@@ -18,7 +18,7 @@ from asyncdata._calls.latest_calls import LatestCalls
 from asyncdata._elements.batch_arrays import BatchArrays
 from asyncdata._elements.sizes import SMALL, size_of
 from asyncdata._plan.bases import CallNode
-from asyncdata._plan.call_spec import for_stage
+from asyncdata._plan.call_spec import PureFunction, for_stage
 from asyncdata._plan.identity import entry_text, setting
 from asyncdata._plan.node import Cardinality, Node, plan_node
 from asyncdata._plan.random_arguments import RandomArgument, Reseeding
@@ -126,7 +126,19 @@ class MapStage(CallStage[Map]):
         # A seed and a timeout are for one element.
         if node.name == "from_source" and node.random is None and node.call.timeout is None:
             self.function.fetches_together = has_getitems(getattr(node.call.fn, "__self__", None))
+        if isinstance(fn := node.call.fn, PureFunction) and fn._groups_calls:
+            self.function.call_group = self._group_call(fn)
         self._own_failures: deque[int] = deque()  # The stage's position at each.
+
+    def _group_call(self, fn: PureFunction) -> Callable[[list[Any]], list[Any] | None] | None:
+        node, draw = self.node, self._draw
+        if node.concurrency is None or node.call.resource is not None or node.takes_pairs:
+            return None
+        if draw is None:
+            return fn._call_many if node.random is None else None
+        return lambda entries: fn._call_many(
+            [element for _, element in entries], [draw(position) for position, _ in entries]
+        )
 
     def _outputs(self, inputs: list[Any], results: list[Any]) -> list[Any]:
         if self._reuse.found:

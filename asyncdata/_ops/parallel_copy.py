@@ -27,7 +27,12 @@ async def collate_in_parallel(stage: Stage[Any], elements: list[Any]) -> Any:
     def join(column: list[Any], path: str) -> Any:
         kinds = {type(each) is np.ndarray and (each.shape, each.dtype) for each in column}
         first = column[0]
-        if len(kinds) > 1 or False in kinds or first.nbytes < WORTH_COPYING or not is_plain(first.dtype):
+        if (
+            len(kinds) > 1
+            or False in kinds
+            or first.nbytes < WORTH_COPYING
+            or not is_plain(first.dtype)
+        ):
             return stack(column, path)
         batch = np.empty((len(column), *first.shape), first.dtype)
         rows.extend(zip(batch, column, strict=True))

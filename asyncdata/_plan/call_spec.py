@@ -62,6 +62,7 @@ class PureFunction:
 
     _only_computes = False  # Whether it never waits for I/O or a lock, other than the GIL.
     _releases_gil = False  # Whether nearly all of its work does, so processes would gain nothing.
+    _groups_calls = False  # Whether a concurrent worker should give `_call_many` several inputs.
 
     def _outline(self) -> Any:
         """The arguments that have to be the same for a saved state to fit."""
@@ -70,10 +71,10 @@ class PureFunction:
         """The function that gives, for collated elements, their collated results."""
         return None
 
-    def _call_many(self, inputs: list[Any]) -> list[Any] | None:
+    def _call_many(self, inputs: list[Any], draws: list[Any] | None = None) -> list[Any] | None:
         """The results for all inputs, or None if single calls are as quick.
 
-        If it raises, the caller makes a call for each input instead.
+        `draws` are the calls' second arguments. If it raises, the caller makes a call for each input instead.
         """
         return None
 

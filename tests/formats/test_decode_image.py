@@ -1,5 +1,6 @@
 import io
 import pickle
+import re
 import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ from asyncdata._autotune.tuner import Tuner
 from asyncdata._formats.images.boxes import Size
 
 skip_without_wheel("simplejpeg")
-from asyncdata._formats.images import boxes, jpeg, pillow, resize  # noqa: E402
+from asyncdata._formats.images import boxes, jpeg, pillow, pixels, resize  # noqa: E402
 
 pytestmark = pytest.mark.one_loop
 
@@ -127,7 +128,8 @@ def test_decoding_stops_below_the_rows_that_are_needed(kind):
     header = jpeg.read_header(data := FILES[kind]())
     whole = by_pillow(data)
     for rows in range(1, 91):
-        pixels = jpeg.decode(data, header, rows, grey=False)
+        decoding = jpeg.Decoding(data, header, rows, grey=False)
+        assert decoding.fill(pixels := np.empty(decoding.shape, np.uint8))
         assert rows <= len(pixels) <= rows + 2
         np.testing.assert_array_equal(pixels[:rows, :, :3], whole[:rows])
 
@@ -350,5 +352,50 @@ def test_a_disk_cache_is_found_again_only_with_the_same_arguments(tmp_path, monk
 
     first = cached(4)
     assert np.shape(cached(5)) == (12, 5, 5, 3)
-    monkeypatch.delattr(jpeg, "decode")
+    monkeypatch.delattr(jpeg, "Decoding")
     assert cached(4) == first
+
+
+@pytest.fixture
+def group_sizes(monkeypatch):
+    """Of the decoder's calls. Any machine counts as quick enough for whole groups."""
+    sizes, to_arrays = [], pixels.to_arrays
+
+    def counted(pictures, *arguments):
+        sizes.append(len(pictures))
+        return to_arrays(pictures, *arguments)
+
+    monkeypatch.setattr(pixels, "to_arrays", counted)
+    monkeypatch.setattr("asyncdata._calls.function._GROUP_SECONDS", 100)
+    monkeypatch.setattr("asyncdata._calls.function._MESSAGE_SECONDS", 100)
+    return sizes
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "RGBA"])
+@pytest.mark.parametrize("size", [None, (90, 70)])
+def test_pictures_decoded_in_groups_are_those_decoded_alone(mode, size, group_sizes):
+    files = [make() for make in FILES.values()]
+    files += [encoded(picture(40 + 9 * at, 200 - 7 * at)) for at in range(20)]
+    rows = [{"image": data, "at": at} for at, data in enumerate(files * 3)]
+    decode = ad.decode_image(size, crop=size and "random", flip=True, field="image", mode=mode)
+    alone = list(ad.from_items(rows).random_map(lambda *given: decode(*given), seed=1))
+    assert max(group_sizes) == 1
+    together = list(ad.from_items(rows).random_map(decode, seed=1, concurrency=2))
+    assert max(group_sizes) > 1
+    np.testing.assert_equal(together, alone)
+
+
+async def test_a_bad_file_in_a_group_fails_alone(tmp_path, group_sizes):
+    paths, bad = [tmp_path / f"{at}.jpg" for at in range(100)], {41, 42, 77}
+    for at, path in enumerate(paths):
+        data = encoded(picture(100 + at, 100))
+        path.write_bytes(data[:-300] if at in bad else data)
+    decode, errors = ad.decode_image(80), []
+    ds = ad.from_items(paths).map(decode, concurrency=2)
+    batches = (
+        await ds.ignore_errors(on_error=lambda error, _: errors.append(error)).batch(8).to_list()
+    )
+    assert max(group_sizes) > 1
+    good = [decode(path) for at, path in enumerate(paths) if at not in bad]
+    np.testing.assert_array_equal(np.concatenate(batches), good)
+    assert [re.search(r"(\d+)\.jpg", str(each))[1] for each in errors] == ["41", "42", "77"]

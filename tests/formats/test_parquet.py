@@ -330,3 +330,13 @@ def test_columns_may_be_any_collection_of_names(tmp_path, kind):
 def test_bad_columns_and_filters_are_named_when_the_reader_is_built(arguments):
     with pytest.raises((TypeError, ValueError), match=f"{next(iter(arguments))} must"):
         ad.read_parquet("a.parquet", **arguments)
+
+
+def test_running_out_of_memory_is_not_taken_for_damage(tmp_path, monkeypatch):
+    def iter_batches(*_, **__):
+        raise pa.ArrowMemoryError("malloc failed")
+
+    pq.write_table(pa.table({"x": [1, 2]}), path := tmp_path / "a.parquet")
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", iter_batches)
+    with pytest.raises(MemoryError):
+        list(ad.read_parquet(path).ignore_errors(ad.DataLossError))

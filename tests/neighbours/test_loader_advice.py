@@ -147,7 +147,9 @@ def test_one_worker_and_then_more_for_an_iterable_dataset():
 
     none, one = epoch_of(loader(0), step=0.04).gives(LoaderAdvice.ONE_WORKER), loader(ad.AUTOTUNE)
     assert_more_workers(none, second_epoch_of(one, step=0.04))
-    assert_more_workers(epoch_of(one).gives(LoaderAdvice.SPLIT_AMONG_MORE), second_epoch_of(loader(2)))
+    assert_more_workers(
+        epoch_of(one).gives(LoaderAdvice.SPLIT_AMONG_MORE), second_epoch_of(loader(2))
+    )
 
 
 def test_cheaper_samples_and_no_more_workers_once_the_cores_are_used(monkeypatch):

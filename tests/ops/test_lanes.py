@@ -333,3 +333,15 @@ async def test_lanes_that_close_stages_while_others_wait_for_the_loop_all_finish
 
     rows = await ad.lanes(lane, 12, global_batch_size=12).to_list()
     assert sorted(rows) == sorted(x for index in range(12) for x in [*range(1 + index % 3)] * 3)
+
+
+def test_a_restore_under_a_ram_budget_that_fits_no_element():
+    def lane(count, index):
+        return ad.range(100).partition(count, index).map(lambda x: [x])
+
+    tiny = ad.Options(optimization=ad.OptimizationOptions(autotune_ram_budget=1))
+    ds = ad.lanes(lane, 2, global_batch_size=4).with_options(tiny)
+    with ds.open_sync() as it:
+        first = [next(it) for _ in range(5)]
+        state = it.state_dict()
+    assert first + list(ds.open_sync(state)) == list(ds)

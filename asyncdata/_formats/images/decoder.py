@@ -23,17 +23,17 @@ _LONGEST_SIDE = 65_535  # As in a JPEG.
 
 
 @cache
-def _to_array() -> Callable[..., Any]:
+def _pixels() -> Any:
     """Importing the libraries takes long, so it is left to the first call's thread."""
-    from asyncdata._formats.images.pixels import to_array
+    from asyncdata._formats.images import pixels
 
-    return to_array
+    return pixels
 
 
 @dataclasses.dataclass(frozen=True)
 class ImageDecoder(PureFunction):
     __name__ = "decode_image"
-    _releases_gil = True
+    _releases_gil = _groups_calls = True
 
     size: tuple[int, int] | None = None
     crop: str | None = None
@@ -42,27 +42,35 @@ class ImageDecoder(PureFunction):
     mode: str = "RGB"
 
     def __call__(self, element: Any, generator: Any = None) -> Any:
+        try:
+            return self._call_many([element], [generator])[0]
+        except DataLossError as error:
+            if isinstance(source := self._source(element), str | os.PathLike):
+                error.args = (f"{printable(shown(os.fsdecode(source)))}: {error}",)
+            raise
+
+    def _call_many(self, inputs: list[Any], draws: list[Any] | None = None) -> list[Any]:
+        sources = list(map(self._source, inputs))
+        numbers = list(map(self._draws, draws or [None] * len(inputs)))
+        pixels = _pixels()
+        pictures = [
+            pixels.Picture(_bytes_of(source), partial(self._box, own), self.flip and own[-1] < 0.5)
+            for source, own in zip(sources, numbers, strict=True)
+        ]
+        arrays: list[Any] = pixels.to_arrays(pictures, self.mode, self.size and Size(*self.size))
         if self.field is None:
-            return self._decode(element, generator)
+            return arrays
+        return [{**each, self.field: array} for each, array in zip(inputs, arrays, strict=True)]
+
+    def _source(self, element: Any) -> Any:
+        if self.field is None:
+            return element
         if not isinstance(element, Mapping):
             kind = type(element).__name__
             raise TypeError(f"decode_image(field={self.field!r}) takes a dict, not {kind}")
         if self.field not in element:
             raise KeyError(f"decode_image: no field {self.field!r} among {list(element)}")
-        return {**element, self.field: self._decode(element[self.field], generator)}
-
-    def _decode(self, source: Any, generator: Any) -> Any:
-        draws = self._draws(generator)
-        mirror = self.flip and draws[-1] < 0.5
-        path = os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
-        data = _as_bytes(source) if path is None else read_image(path)
-        size = self.size and Size(*self.size)
-        try:
-            return _to_array()(data, self.mode, partial(self._box, draws), size, mirror)
-        except DataLossError as error:
-            if path is not None:
-                error.args = (f"{printable(shown(path))}: {error}",)
-            raise
+        return element[self.field]
 
     def _draws(self, generator: Any) -> Sequence[float]:
         if self.crop != "random" and not self.flip:
@@ -94,7 +102,9 @@ class ImageDecoder(PureFunction):
         folder_options.update(state[1])
 
 
-def _as_bytes(source: Any) -> bytes:
+def _bytes_of(source: Any) -> bytes:
+    if isinstance(source, str | os.PathLike):
+        return read_image(os.fsdecode(source))
     if isinstance(source, bytes):
         return source
     is_byte_array = getattr(source, "ndim", 0) == 1 and getattr(source, "itemsize", 0) == 1

@@ -9,8 +9,6 @@ import re
 import struct
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from asyncdata._base.errors import DataLossError
 from asyncdata._base.extras import require
 from asyncdata._formats.images.boxes import Size
@@ -58,22 +56,28 @@ def read_header(data: bytes) -> Header | None:
     return Header(Size(height, width), components, at + 1, one_scan and not restarts)
 
 
-def decode(data: bytes, header: Header, rows: int, grey: bool) -> Any | None:
-    """At least the first `rows` rows, as RGBA or grey. None leaves the file to Pillow."""
-    height, width = header.size
-    source: bytes | bytearray = data
-    if stops_early := header.can_stop_early and rows + _COLOUR_ROWS < height:
-        # The binding cannot ask for a region, but libjpeg stops at the height that the header gives.
-        source, height = bytearray(data), rows + _COLOUR_ROWS
-        source[header.height_at : header.height_at + 2] = height.to_bytes(2)
-    pixels = np.empty((height, width, 1 if grey else 4), np.uint8)
-    try:
-        simplejpeg.decode_jpeg(source, "gray" if grey else "rgba", buffer=pixels)
-    except ValueError as error:
-        _raise_if_damage(error)
-        if not (stops_early and _ROWS_LEFT_OVER in str(error)):
-            return None
-    return pixels
+class Decoding:
+    """Of at least the first `rows` rows, to RGBA or grey."""
+
+    def __init__(self, data: bytes, header: Header, rows: int, grey: bool) -> None:
+        height, width = header.size
+        self._source: bytes | bytearray = data
+        self._colours = "gray" if grey else "rgba"
+        self._stops_early = header.can_stop_early and rows + _COLOUR_ROWS < height
+        if self._stops_early:
+            # The binding cannot ask for a region, but libjpeg stops at the header's height.
+            self._source, height = bytearray(data), rows + _COLOUR_ROWS
+            self._source[header.height_at : header.height_at + 2] = height.to_bytes(2)
+        self.shape = (height, width, 1 if grey else 4)
+
+    def fill(self, pixels: Any) -> bool:
+        """Decodes into an array of its `shape`. False leaves the file to Pillow."""
+        try:
+            simplejpeg.decode_jpeg(self._source, self._colours, buffer=pixels)
+        except ValueError as error:
+            _raise_if_damage(error)
+            return self._stops_early and _ROWS_LEFT_OVER in str(error)
+        return True
 
 
 def check(data: bytes) -> None:

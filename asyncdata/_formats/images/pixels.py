@@ -1,54 +1,88 @@
-"""From an encoded picture to the finished array. Importing this loads the image libraries."""
+"""From encoded pictures to finished arrays. Importing this loads the image libraries."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from asyncdata._formats.images import jpeg, pillow
 from asyncdata._formats.images.boxes import Box, Size
-from asyncdata._formats.images.resize import as_image, resize, rows_needed
-
-ChooseBox = Callable[[Size], Box]
+from asyncdata._formats.images.resize import as_image, plan_resize, rows_needed
 
 
-def to_array(data: bytes, mode: str, choose: ChooseBox, size: Size | None, mirror: bool) -> Any:
-    """A new, contiguous array that can be written to."""
-    pixels = None
-    if (header := jpeg.read_header(data)) is not None:
-        pillow.check_size(header.size)
-        if header.components in (1, 3):
-            pixels = _from_jpeg(data, header, mode, choose, size)
-        else:
-            jpeg.check(data)
-    if pixels is None:
-        pixels = _from_pillow(data, mode, choose, size)
-    result = np.empty((*pixels.shape[:2], len(mode)), np.uint8)
-    source = pixels[:, ::-1] if mirror else pixels
-    for channel in range(len(mode)):  # NumPy is several times slower at copying pixel by pixel.
-        result[..., channel] = source[..., channel]
-    return result
+class Picture(NamedTuple):
+    data: bytes
+    choose_box: Callable[[Size], Box]
+    mirror: bool
 
 
-def _from_jpeg(
-    data: bytes, header: jpeg.Header, mode: str, choose: ChooseBox, size: Size | None
-) -> Any | None:
-    """For "RGB" it gives a fourth channel, since the resize is quicker with one."""
-    box = choose(header.size)
-    rows = header.size.height if size is None else rows_needed(box, size)
-    pixels = jpeg.decode(data, header, rows, grey=mode == "L" and header.components == 1)
-    if pixels is None:
+class _Jpeg(NamedTuple):
+    decoding: jpeg.Decoding
+    box: Box
+
+
+def to_arrays(pictures: list[Picture], mode: str, size: Size | None) -> list[Any]:
+    """New, contiguous arrays that can be written to.
+
+    Decoding a photo empties the CPU's cache, after which Python runs several times slower. So all
+    the pictures are prepared first, and little Python is left between two decodings.
+    """
+    jpegs = [_usual_jpeg(each, mode, size) for each in pictures]
+    largest = max((math.prod(each.decoding.shape) for each in jpegs if each), default=0)
+    memory = np.empty(largest, np.uint8)  # Each is decoded into it in turn.
+    plans = [each and _plan_jpeg(each, memory, mode, size) for each in jpegs]
+    arrays = []
+    for picture, plan in zip(pictures, plans, strict=True):
+        if plan is None or (pixels := plan()) is None:
+            pixels = _from_pillow(picture, mode, size)
+        arrays.append(_copied(pixels[:, ::-1] if picture.mirror else pixels, len(mode)))
+    return arrays
+
+
+def _usual_jpeg(picture: Picture, mode: str, size: Size | None) -> _Jpeg | None:
+    if (header := jpeg.read_header(picture.data)) is None:
         return None
-    if mode == "L" and header.components != 1:  # The file's own luma differs in saturated colours.
-        pixels = np.atleast_3d(as_image(pixels, "RGBA").convert("L"))
-    return pixels if size is None else resize(pixels, box, size)
+    pillow.check_size(header.size)
+    if header.components not in (1, 3):
+        jpeg.check(picture.data)
+        return None
+    box = picture.choose_box(header.size)
+    rows = header.size.height if size is None else rows_needed(box, size)
+    grey = mode == "L" and header.components == 1
+    return _Jpeg(jpeg.Decoding(picture.data, header, rows, grey), box)
 
 
-def _from_pillow(data: bytes, mode: str, choose: ChooseBox, size: Size | None) -> Any:
-    image = pillow.decode(data, mode)
+def _plan_jpeg(found: _Jpeg, memory: Any, mode: str, size: Size | None) -> Callable[[], Any]:
+    """A function that gives the pixels, or None to leave the file to Pillow.
+
+    For "RGB" they have a fourth channel, since the resize is quicker with one.
+    """
+    decoding, box = found
+    pixels = np.ndarray(decoding.shape, np.uint8, memory)
+
+    def plan_rest(array: Any) -> Callable[[], Any]:
+        return (lambda: array) if size is None else plan_resize(array, box, size)
+
+    def as_grey() -> Any:  # The file's own luma differs in saturated colours.
+        return plan_rest(np.atleast_3d(as_image(pixels, "RGBA").convert("L")))()
+
+    rest = as_grey if mode == "L" and decoding.shape[2] != 1 else plan_rest(pixels)
+    return lambda: rest() if decoding.fill(pixels) else None
+
+
+def _from_pillow(picture: Picture, mode: str, size: Size | None) -> Any:
+    image = pillow.decode(picture.data, mode)
     if size is not None:
-        box = choose(Size(image.height, image.width))
+        box = picture.choose_box(Size(image.height, image.width))
         image = image.resize((size.width, size.height), pillow.Image.Resampling.BILINEAR, box)
     return np.atleast_3d(image)
+
+
+def _copied(pixels: Any, channels: int) -> Any:
+    copy = np.empty((*pixels.shape[:2], channels), np.uint8)
+    for channel in range(channels):  # NumPy is several times slower at copying pixel by pixel.
+        copy[..., channel] = pixels[..., channel]
+    return copy

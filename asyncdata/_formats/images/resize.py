@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,16 +35,25 @@ def rows_needed(box: Box, size: Size) -> int:
     return box.bottom + math.ceil((box.bottom - box.top) / size.height / 2) + 1
 
 
-def resize(pixels: Any, box: Box, size: Size) -> Any:
-    """For a contiguous array with one channel or four."""
+def plan_resize(pixels: Any, box: Box, size: Size) -> Callable[[], Any]:
+    """The function that resizes a contiguous array of one channel or four, once that is filled."""
     crop = simd.CropBox(box.left, box.top, box.right - box.left, box.bottom - box.top)
     options = simd.ResizeOptions(_BILINEAR, use_alpha=False, crop_box=crop)
-    height, width, channels = pixels.shape
-    if _SHARES_MEMORY:
-        resized = np.empty((*size, channels), np.uint8)
-        mode = "L" if channels == 1 else "CMYK"  # Four channels, of which none is taken for alpha.
-        _thread.resizer.resize_pil(as_image(pixels, mode), as_image(resized, mode), options)
+    if not _SHARES_MEMORY:
+        return partial(_resize_a_copy, pixels, size, options)
+    resized = np.empty((*size, pixels.shape[2]), np.uint8)
+    mode = "L" if pixels.shape[2] == 1 else "CMYK"  # Four channels, none of them taken for alpha.
+    run = partial(_thread.resizer.resize_pil, as_image(pixels, mode), as_image(resized, mode))
+
+    def resize() -> Any:
+        run(options)
         return resized
+
+    return resize
+
+
+def _resize_a_copy(pixels: Any, size: Size, options: Any) -> Any:
+    height, width, channels = pixels.shape
     kind = simd.PixelType.U8 if channels == 1 else simd.PixelType.U8x4
     target = simd.ImageData(size.width, size.height, kind)
     _thread.resizer.resize(simd.ImageData(width, height, kind, pixels.tobytes()), target, options)

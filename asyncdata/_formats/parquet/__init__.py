@@ -138,8 +138,6 @@ class Parquet(Format):
                     group, self._row_bytes(file, rows, group), first, stop
                 ):
                     batches.append(batch)
-            except MemoryError:
-                raise
             except Exception as error:
                 damage.append(BadRecord(_damage(opened, group, error), truncates=True))
         return [*RowBlock.of(batches, rows.as_dicts), damage]
@@ -158,9 +156,11 @@ class Parquet(Format):
 
 
 def _damage(opened: OpenFile, group: int, error: Exception) -> Exception:
-    """The error for a row group that could not be read. If storage failed, it raises that error."""
+    """The error for a row group that could not be read. If the file is not at fault, it raises."""
     if opened.failed is not None:
         raise opened.failed from None
+    if isinstance(error, MemoryError):
+        raise error
     fault = DataLossError(f"{opened.name}: row group {group} is corrupt ({error})")
     return error if isinstance(error, DataLossError) else fault
 
