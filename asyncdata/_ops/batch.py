@@ -9,6 +9,7 @@ from itertools import accumulate
 from typing import Any
 
 from asyncdata._elements.batch_arrays import WORTH_COPYING, BatchArrays
+from asyncdata._elements.batch_rows import BatchRow, collate_rows
 from asyncdata._elements.nest import Shape
 from asyncdata._elements.padding import Padding
 from asyncdata._elements.sizes import size_of
@@ -118,8 +119,8 @@ class BatchStage(UnaryStage[Batch]):
             self._arrays = self.input.fill_batches(node.sizes[0])
         self._collate = node.collate
         stacks = node.name == "batch" and node.collate is not list and node.max_wait is None
-        if stacks and len(node.sizes) == 1 and hasattr(self.input, "make_batches"):
-            self._collate = self.input.make_batches(node.sizes[0])  # A `pack`.
+        if stacks and len(node.sizes) == 1 and self.input.make_batches(node.sizes[0]):
+            self._collate = collate_rows
 
     async def _read(self, n: int) -> list[Any]:
         sizes = self.node.sizes
@@ -156,7 +157,7 @@ class BatchStage(UnaryStage[Batch]):
             ):
                 count = 1
                 return filled
-            if nbytes >= THREAD_BYTES:
+            if nbytes >= THREAD_BYTES and type(waiting[0]) is not BatchRow:
                 self.place.executor = "thread"
                 if self.node.parallel:
                     return [await collate_in_parallel(self, waiting[:size])]

@@ -74,7 +74,7 @@ class PureFunction:
     def _call_many(self, inputs: list[Any], draws: list[Any] | None = None) -> list[Any] | None:
         """The results for all inputs, or None if single calls are as quick.
 
-        `draws` are the calls' second arguments. If it raises, the caller makes a call for each input instead.
+        `draws` are the calls' second arguments. If it raises, each input gets a call of its own.
         """
         return None
 

@@ -38,8 +38,11 @@ class RewindingStage(ReshapingStage[U]):
 
     def _mark(self, number: int, skip: int = 0) -> None:
         """The next output starts at the input of this number, after `skip`."""
+        self._add_marks([self._made, number, skip])
+
+    def _add_marks(self, triples: list[int]) -> None:
         marks = self._marks
-        marks.extend((self._made, number, skip))
+        marks.fromlist(triples)
         if len(marks) > 6 * _MARKS and marks[3 * _MARKS] <= self._made - len(self.held or ()):
             del marks[: 3 * _MARKS]
             self._restored = None

@@ -200,6 +200,10 @@ class Stage(Generic[N]):
         """Reading ahead may then begin a pass that is never used, and open all its files."""
         return any(node.kind == "repeat" for node in self.node.walk())
 
+    def make_batches(self, size: int) -> bool:
+        """Its reader only stacks so many outputs. True if it may then give `BatchRow`s."""
+        return False
+
     def for_read_ahead(self) -> Stage[Any]:
         """The stage that a `ReadAhead` should read in place of this one."""
         return self

@@ -129,9 +129,10 @@ def test_decoding_stops_below_the_rows_that_are_needed(kind):
     whole = by_pillow(data)
     for rows in range(1, 91):
         decoding = jpeg.Decoding(data, header, rows, grey=False)
-        assert decoding.fill(pixels := np.empty(decoding.shape, np.uint8))
-        assert rows <= len(pixels) <= rows + 2
-        np.testing.assert_array_equal(pixels[:rows, :, :3], whole[:rows])
+        decoded = np.empty(decoding.shape, np.uint8)
+        assert decoding.fill(decoded)
+        assert rows <= len(decoded) <= rows + 2
+        np.testing.assert_array_equal(decoded[:rows, :, :3], whole[:rows])
 
 
 @pytest.mark.parametrize("kind", ["4:2:0", "grey", "progressive", "restart markers", "exif"])

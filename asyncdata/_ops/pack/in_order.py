@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from itertools import repeat
 from typing import Any
 
-from asyncdata._elements.collate import collate
+from asyncdata._elements.batch_rows import BatchRow
 from asyncdata._ops.pack.base import PackStage
 from asyncdata._ops.pack.columns import Columns, are_alike, columns_of
 from asyncdata._ops.pack.documents import TOKENS, Document, Names
@@ -25,26 +24,15 @@ class InOrderStage(PackStage):
         self.pieces: list[Document] = []
         self.used = 0
         self._batch_size = 1
-        # By the id of its first row: that row, which keeps the id in use, and the batch.
-        self._batches: dict[int, tuple[Any, Any]] = {}
 
-    def make_batches(self, size: int) -> Callable[[list[Any]], Any]:
-        """For a reader that only stacks the rows. Returns what it should use in place of `collate`.
-
-        Where it can, the stage then makes a batch's arrays at once, and its rows are views of those.
-        """
+    def make_batches(self, size: int) -> bool:
         self._batch_size = size
-        return self._collate
-
-    def _collate(self, rows: list[Any]) -> Any:
-        found = self._batches.pop(id(rows[0]), None)
-        return collate(rows) if found is None else found[1]
+        return True
 
     def _missing(self, n: int) -> int:
         return n * self.node.length - self.used
 
     def _feed_many(self, elements: list[Any]) -> None:
-        self._batches.clear()
         if self.node.split and self.fields is not None and not self.skip and len(elements) > 1:
             columns = columns_of(elements, self.fields, self._fed - len(elements))
             if columns is not None and self._add_columns(columns, self.fields):
@@ -66,10 +54,13 @@ class InOrderStage(PackStage):
             return False
         rows = FullRows(fields, length)
         self._hold_rows(rows, (*names, *ADDED_FIELDS))
-        for at, taken, _ in rows.ends[1:]:
-            number, size = columns.numbers[at - len(pieces)], columns.sizes[at - len(pieces)]
-            self._made += 1
-            self._mark(number + taken // size, taken % size)
+        numbers, sizes, old = columns.numbers, columns.sizes, len(pieces)
+        marks: list[int] = []
+        for made, (at, taken, _) in enumerate(rows.ends[1:], self._made + 1):
+            number = numbers[at - old]
+            marks += (made, number + 1, 0) if taken == sizes[at - old] else (made, number, taken)
+        self._made += len(rows)
+        self._add_marks(marks)
         self._tokens += tokens
         self.meter.slots += len(rows) * length
         self.pieces, self.used = rows.rest(), (self.used + tokens) % length
@@ -84,9 +75,10 @@ class InOrderStage(PackStage):
         for start in range(-(self.position % size), count, size):
             low, high = max(0, start), min(count, start + size)
             arrays = [each.reshape(high - low, -1) for each in rows.arrays(low, high)]
-            self.hold(views := list(map(dict, map(zip, repeat(keys), zip(*arrays, strict=True)))))
-            if len(views) == size:
-                self._batches[id(views[0])] = views[0], dict(zip(keys, arrays, strict=True))
+            if high - low == size:
+                self.hold(map(BatchRow, repeat(dict(zip(keys, arrays, strict=True))), range(size)))
+            else:
+                self.hold(map(dict, map(zip, repeat(keys), zip(*arrays, strict=True))))
 
     def _add(self, number: int, document: Document, size: int) -> None:
         length = self.node.length
