@@ -6,6 +6,7 @@ import asyncio
 import inspect
 from collections.abc import Callable
 from time import perf_counter
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from asyncdata._calls.awaitables import (
@@ -21,14 +22,19 @@ from asyncdata._stages.stage import Stage
 
 _CHEAP_OPEN = 100e-6  # The hand-off that it saves.
 _SEQUENCES = (list, tuple, range)
+GENERATORS = (GeneratorType, AsyncGeneratorType)
 
 
 def is_sequence(value: object) -> bool:
     """Whether the value is in memory, so that reading it cannot block."""
+    if type(value) in GENERATORS:  # The usual case, and looking up a missing attribute is slow.
+        return False
     return isinstance(value, _SEQUENCES) or hasattr(type(value), "__array_interface__")
 
 
 def needs_thread(value: object) -> bool:
+    if type(value) is GeneratorType:
+        return True
     return not (hasattr(value, "__aiter__") or is_sequence(value) or is_awaitable(value))
 
 

@@ -12,9 +12,9 @@ from typing import Any
 SMALL = 1024  # Bytes, up to which the limits on the number of elements are enough.
 LARGE = 1 << 16  # From here on, each element of a chunk is measured.
 
-_SCALARS = frozenset({int, float, bool, type(None)})
+NUMBER_TYPES = frozenset({int, float, bool, type(None)})
 _STRINGS = frozenset({str, bytes})
-_SCALAR_BYTES = 32
+NUMBER_BYTES = 32
 _SAMPLE = 16  # Of a list's items, which are usually alike. A dict's or a tuple's fields are not.
 _SHORT_LIST = 64
 _DEPTH = 8
@@ -25,19 +25,19 @@ _OBJECT_DEPTH = 3
 
 def size_of(value: Any, depth: int = _DEPTH, most: int = _PARTS) -> int:
     kind = type(value)
-    if kind in _SCALARS:
-        return _SCALAR_BYTES
+    if kind in NUMBER_TYPES:
+        return NUMBER_BYTES
     if kind is bytes or (kind is str and value.isascii()):
-        return len(value) + _SCALAR_BYTES
+        return len(value) + NUMBER_BYTES
     if kind.__name__ == "ndarray" and not value.dtype.hasobject:
-        return int(value.nbytes) + 3 * _SCALAR_BYTES
+        return int(value.nbytes) + 3 * NUMBER_BYTES
     if kind is dict and depth and len(value) <= _SAMPLE <= most:
         depth, most = depth - 1, most // (len(value) or 1)
-        return _SCALAR_BYTES + sum([size_of(part, depth, most) for part in value.values()])
+        return NUMBER_BYTES + sum([size_of(part, depth, most) for part in value.values()])
     try:
         return _size_of_other(value, depth, most)
     except Exception:  # An estimate must never fail a pipeline.
-        return _SCALAR_BYTES
+        return NUMBER_BYTES
 
 
 def _size_of_other(value: Any, depth: int, most: int) -> int:
@@ -56,7 +56,7 @@ def _size_of_other(value: Any, depth: int, most: int) -> int:
     if isinstance(size := getattr(value, "nbytes", None), int):
         if getattr(getattr(value, "dtype", None), "kind", None) == "O" and hasattr(kind, "flat"):
             return size + _size_of_items(value.flat, depth, most)
-        return size + 3 * _SCALAR_BYTES
+        return size + 3 * NUMBER_BYTES
     if hasattr(kind, "getbands"):  # A Pillow image, which pads each pixel of most modes to 4 bytes.
         return int(value.width * value.height * (1 if value.mode in ("1", "L", "P") else 4))
     attributes = list(getattr(value, "__dict__", {}).values())
@@ -76,15 +76,15 @@ def _size_of_items(items: Any, depth: int, most: int) -> int:
 def _size_of_parts(some: Collection[Any], count: int, depth: int, most: int) -> int:
     """Of a container that has `count` parts, judged by `some` of them."""
     if not depth or not count:
-        return _SCALAR_BYTES + 8 * count
-    if _SCALARS.issuperset(kinds := set(map(type, some))):
-        return _SCALAR_BYTES * (1 + count)
+        return NUMBER_BYTES + 8 * count
+    if NUMBER_TYPES.issuperset(kinds := set(map(type, some))):
+        return NUMBER_BYTES * (1 + count)
     if _STRINGS.issuperset(kinds):
-        return _SCALAR_BYTES * (1 + count) + sum(map(len, some)) * count // len(some)
+        return NUMBER_BYTES * (1 + count) + sum(map(len, some)) * count // len(some)
     depth, most = depth - 1, max(1, most // len(some))
-    others = [size_of(part, depth, most) for part in some if type(part) not in _SCALARS]
-    total = sum(others) + _SCALAR_BYTES * (len(some) - len(others))
-    return _SCALAR_BYTES + total * count // len(some)
+    others = [size_of(part, depth, most) for part in some if type(part) not in NUMBER_TYPES]
+    total = sum(others) + NUMBER_BYTES * (len(some) - len(others))
+    return NUMBER_BYTES + total * count // len(some)
 
 
 def quick_sizer(value: Any, depth: int = _OBJECT_DEPTH) -> Callable[[Any], int] | None:
@@ -93,13 +93,13 @@ def quick_sizer(value: Any, depth: int = _OBJECT_DEPTH) -> Callable[[Any], int] 
     For a nest it follows the field that is now the largest.
     """
     kind = type(value)
-    if kind in _SCALARS:
+    if kind in NUMBER_TYPES:
         return None
     if kind in (bytes, bytearray, str):
         return len
     if kind.__name__ == "ndarray":
         return attrgetter("nbytes")
-    if kind is list and (not value or type(value[-1]) in _SCALARS):
+    if kind is list and (not value or type(value[-1]) in NUMBER_TYPES):
         return len
     if kind not in (dict, tuple, list) or not value or not depth:
         return _no_bound
@@ -129,8 +129,8 @@ def size_runs(items: Sequence[Any], measures_all: bool = False) -> list[tuple[in
     """The sizes of a chunk's elements, as (count, bytes each). Small ones are sampled."""
     count = len(items)
     if not measures_all:
-        if type(items[-1]) in _SCALARS and type(items[0]) in _SCALARS:
-            return [(count, _SCALAR_BYTES)]
+        if type(items[-1]) in NUMBER_TYPES and type(items[0]) in NUMBER_TYPES:
+            return [(count, NUMBER_BYTES)]
         size = size_of(items[-1])
         if count == 1 or (size := max(size, size_of(items[0]))) < LARGE:
             return [(count, size)]

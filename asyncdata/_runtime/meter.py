@@ -68,7 +68,10 @@ class Meter:
             self.cpu += cpu
 
     def add_cpu(self, seconds: float) -> None:
-        with self.lock:
+        if FREE_THREADED:
+            with self.lock:
+                self.cpu += seconds
+        else:
             self.cpu += seconds
 
     def time(self, count: int, seconds: float) -> None:

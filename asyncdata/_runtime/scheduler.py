@@ -18,6 +18,7 @@ class Scheduler:
         # uvloop's clock has whole milliseconds; any other may be a test's virtual one.
         self.clock = loop.time if isinstance(loop, asyncio.BaseEventLoop) else perf_counter
         self._task: asyncio.Task[Any] | None = None  # The task that owns all the others.
+        self._due_soon: list[asyncio.Future[None]] = []
 
     def post(self, callback: Callable[..., object], *args: Any) -> bool:
         """Schedules a callback from any thread. False if the loop is gone."""
@@ -32,6 +33,18 @@ class Scheduler:
 
     def call_later(self, delay: float, callback: Callable[[], object]) -> asyncio.TimerHandle:
         return self.loop.call_later(delay, self.guarded, callback)
+
+    def resolve_soon(self, future: asyncio.Future[None], within: float) -> None:
+        """Unless it is done by then. Futures share a timer, so it may be resolved earlier."""
+        if not self._due_soon:
+            self.call_later(within, self._resolve_due)
+        self._due_soon.append(future)
+
+    def _resolve_due(self) -> None:
+        futures, self._due_soon = self._due_soon, []
+        for future in futures:
+            if not future.done():
+                future.set_result(None)
 
     def when_done(self, future: asyncio.Future[Any], callback: Callable[[], object]) -> None:
         future.add_done_callback(lambda _: self.guarded(callback))

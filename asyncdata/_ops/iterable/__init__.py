@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import field
+from types import GeneratorType
 from typing import Any
 
 from asyncdata._base.errors import Failure, StateError
@@ -181,7 +182,7 @@ class IterableStage(Stage[FromIterable]):
             check_has_set_epoch(source)
             if is_awaitable(result := source.set_epoch(self.ctx.pass_number())):
                 await result
-        if is_iterator(source) and not (node.reopens or self._source_state):
+        if not (node.reopens or self._source_state) and is_iterator(source):
             if any(source is used for used in node.latest):
                 raise RuntimeError(
                     "this iterator can be read only once, and an earlier pass has used it. "
@@ -189,7 +190,7 @@ class IterableStage(Stage[FromIterable]):
                 )
             node.latest[:] = [source]
         ours = node.factory is not None or node.reopens
-        on_loop = hasattr(type(source), "__aiter__")
+        on_loop = type(source) is not GeneratorType and hasattr(type(source), "__aiter__")
         reader = TaskReader(self, source, ours) if on_loop else ThreadReader(self, source, ours)
         reader.thread, self._thread = self._thread, None
         checked = self.ctx.run.options.check_replay is not False

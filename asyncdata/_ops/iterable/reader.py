@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from asyncdata._base.errors import StateError
+from asyncdata._calls.opener import GENERATORS
 from asyncdata._elements.sizes import SMALL, quick_sizer, size_of
 from asyncdata._ops.iterable import hugging_face
 from asyncdata._ops.iterable.replay import RunningDigest
@@ -17,7 +17,6 @@ from asyncdata._runtime.task_pool import Pending
 from asyncdata._runtime.threads import WorkerThread
 from asyncdata._stages.stage import MAX_READ, Stage
 
-_GENERATORS = (GeneratorType, AsyncGeneratorType)
 UNMEASURED_SECONDS = 0.001  # Filling a few megabytes takes that long.
 
 
@@ -27,6 +26,8 @@ def is_stateful(value: object) -> bool:
 
 class IterableReader:
     """Advances an iterator up to a target count, and publishes each item as it comes."""
+
+    _skipped: RunningDigest  # Of the items that a restore has passed over.
 
     def __init__(self, stage: Stage[Any], source: Any, ours: bool) -> None:
         self.source = source
@@ -47,7 +48,6 @@ class IterableReader:
         self._produced = 0
         self._target = 0
         self._to_skip = 0
-        self._skipped = RunningDigest()
         self._given: RunningDigest | None = None  # Before the save, if that is to be checked.
         # An item is measured if it has another type than `_kind`, or seems to be over `_largest`.
         self._kind: type | None = None
@@ -59,6 +59,8 @@ class IterableReader:
         self._produced, self._given = passed, given
         self._to_skip = 0 if state else passed
         self.state = state
+        if self._to_skip:
+            self._skipped = RunningDigest()
 
     async def advance_to(self, target: int) -> None:
         """Returns once there is an item, or the iterator is done."""
@@ -97,7 +99,7 @@ class IterableReader:
 
     def _iterator_of(self, make: Any) -> Any:
         """Makes the iterator, and loads the saved state into whichever of the two has one."""
-        if isinstance(self.source, _GENERATORS):
+        if isinstance(self.source, GENERATORS):
             return self.source
         if hugging_face.is_stream(self.source):
             one_pass = hugging_face.StreamPass(self.source)

@@ -58,7 +58,7 @@ class TaskReader(IterableReader):
 
     async def _advance(self, iterator: Any) -> None:
         host, signal, items = self._host, self._signal, self.items
-        turns, watch = host.turns, self._place.slot(ReuseWatch)
+        turns, watch, meter = host.turns, self._place.slot(ReuseWatch), self._place.meter
         step, kind, quick_size, unmeasured, due = iterator.__anext__, None, None, 0, 0.0
         while not self._closed:
             if self._produced >= self._target or signal.interrupted:
@@ -91,7 +91,7 @@ class TaskReader(IterableReader):
                     if unmeasured <= 0:
                         self._target = self._produced
                 if self._delay_bytes > 0:
-                    self._delay_bytes -= size_of(item)
+                    self._delay_bytes -= size_of(item) if quick_size else meter.element_bytes
                 if signal.waiters and (self._delay_bytes <= 0 or self._produced >= self._target):
                     signal.notify()
             if signal.interrupted:

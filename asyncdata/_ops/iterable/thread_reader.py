@@ -8,8 +8,10 @@ from itertools import repeat
 from time import perf_counter, thread_time
 from typing import Any
 
+from asyncdata._elements.sizes import NUMBER_BYTES, NUMBER_TYPES
 from asyncdata._elements.tables import by_position
 from asyncdata._ops.iterable.reader import UNMEASURED_SECONDS, IterableReader
+from asyncdata._runtime.signal import LINGER
 from asyncdata._runtime.task_pool import Pending
 from asyncdata._runtime.threads import Outcome, WorkerThread
 from asyncdata._stages.reuse import ReuseWatch
@@ -31,7 +33,13 @@ class ThreadReader(IterableReader):
     async def advance_to(self, target: int) -> None:
         self._target = target
         self._start()
-        await self._signal.collect(self._ready, linger=target - self._produced > 1)
+        linger = target - self._produced > 1
+        if linger and self._place.nesting and not self._ready():  # One timer serves all the inputs.
+            self._host.resolve_soon(waiter := self._signal.wait(), LINGER)
+            await waiter
+            linger = False
+        if not self._ready():
+            await self._signal.collect(self._ready, linger)
 
     def _start(self) -> None:
         if self.busy or self.done or self._closed or self._host.run.paused:
@@ -48,16 +56,21 @@ class ThreadReader(IterableReader):
         signal = self._signal
         if self._iterator is None:
             self._iterator = self._iterator_of(_iterate)
-        step, start = self._iterator.__next__, thread_time()
+        step, start, kind = self._iterator.__next__, thread_time(), None
         try:
             while self._to_skip and not signal.interrupted:
                 self._skip(step())
-            watch = self._place.slot(ReuseWatch)
+            append = self.items.append
             while self._produced < self._target and not signal.interrupted:
-                item = step()
-                if watch.left > 0:
+                if (kind := type(item := step())) in NUMBER_TYPES:  # Small, and never overwritten.
+                    append(item)
+                    self._produced += 1
+                    if signal.urgent:
+                        signal.publish()
+                    continue
+                if (watch := self._place.slot(ReuseWatch)).left > 0:
                     watch.see(item)
-                self.items.append(item)
+                append(item)
                 self._produced += 1
                 room = self._measure(item)
                 del item
@@ -70,6 +83,8 @@ class ThreadReader(IterableReader):
                     break
         except StopIteration:
             self._close_iterator()
+        if kind in NUMBER_TYPES:
+            self._place.meter.element_bytes = NUMBER_BYTES
         self._place.meter.add_cpu(thread_time() - start)
 
     def _advance_unmeasured(self, step: Callable[[], Any], count: int) -> bool:
