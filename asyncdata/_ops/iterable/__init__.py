@@ -20,7 +20,6 @@ from asyncdata._plan.identity import setting
 from asyncdata._plan.node import Node, plan_node
 from asyncdata._plan.owners import Owner, matched, with_owners
 from asyncdata._plan.seeking import Saved
-from asyncdata._runtime.buffer import pop_many
 from asyncdata._runtime.host import Host
 from asyncdata._runtime.ledger import NoStateBeforeFailureError
 from asyncdata._runtime.task_pool import Pending, being_cancelled
@@ -132,7 +131,7 @@ class IterableStage(Stage[FromIterable]):
             reader.allow_delay(self._may_delay)
         await reader.advance_to(self._passed + self.fitting(n))
         if reader.items:
-            items = pop_many(reader.items, n)
+            items = reader.take(n)
             self._passed += len(items)
             if self._reuse.found:
                 self._reuse.warn(self, n)

@@ -12,6 +12,7 @@ from asyncdata._calls.opener import GENERATORS
 from asyncdata._elements.sizes import SMALL, quick_sizer, size_of
 from asyncdata._ops.iterable import hugging_face
 from asyncdata._ops.iterable.replay import RunningDigest
+from asyncdata._runtime.buffer import pop_many
 from asyncdata._runtime.signal import ThreadSignal
 from asyncdata._runtime.task_pool import Pending
 from asyncdata._runtime.threads import WorkerThread
@@ -65,6 +66,13 @@ class IterableReader:
     async def advance_to(self, target: int) -> None:
         """Returns once there is an item, or the iterator is done."""
         raise NotImplementedError
+
+    def take(self, n: int) -> list[Any]:
+        if self.busy or len(self.items) > n:  # A thread may be appending.
+            return pop_many(self.items, n)
+        items = list(self.items)
+        self.items.clear()
+        return items
 
     def allow_delay(self, allowed: bool) -> None:
         """As `Stage.allow_delay`."""

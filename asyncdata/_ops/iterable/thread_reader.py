@@ -60,9 +60,9 @@ class ThreadReader(IterableReader):
         try:
             while self._to_skip and not signal.interrupted:
                 self._skip(step())
-            append = self.items.append
+            append, numbers = self.items.append, NUMBER_TYPES
             while self._produced < self._target and not signal.interrupted:
-                if (kind := type(item := step())) in NUMBER_TYPES:  # Small, and never overwritten.
+                if (kind := type(item := step())) in numbers:  # Small, and never overwritten.
                     append(item)
                     self._produced += 1
                     if signal.urgent:
