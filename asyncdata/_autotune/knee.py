@@ -52,6 +52,7 @@ class Knee:
         self._rested_rate = 0.0
         self._next_is_down = True
         self._at_loops_limit = False
+        self._looked_twice = False  # At the present step down.
         self._since_loop_full = math.inf
         self._best: StageReading | None = None  # Of this rest.
 
@@ -106,7 +107,13 @@ class Knee:
         fell = now.load < 0.95 * before.load
         kept = (now.load / before.load) ** _return_on(before, now) if fell else 1.0
         self._at_loops_limit = before.loop_full
-        if kept < 1 - _TOLERATED_LOSS or now.loop_full < before.loop_full:
+        # On a loop that stays full, latency is mostly queueing, and a pause can halve one rate.
+        stays_full = fell and before.loop_full and now.loop_full and now.latency
+        if stays_full and now.rate > before.rate * (now.load / before.load) ** _WORTH_MORE:
+            self._step_down(now.workers, lowest)
+        elif stays_full and not self._looked_twice:
+            self._looked_twice = True
+        elif kept < 1 - _TOLERATED_LOSS or now.loop_full < before.loop_full:
             self._settle(self._last_good)
         elif now.loop_full and not now.latency:  # Judged by the rate alone, so a step at a time.
             self._rest, self._next_is_down = _FIRST_REST, True
@@ -115,7 +122,7 @@ class Knee:
             self._step_down(now.workers, lowest)
 
     def _step_down(self, workers: int, lowest: int) -> None:
-        self._last_good = workers
+        self._last_good, self._looked_twice = workers, False
         if workers <= lowest:
             self._settle(workers)
         else:

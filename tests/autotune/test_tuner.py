@@ -203,6 +203,20 @@ def test_it_stays_near_what_fills_the_loop_while_the_machines_speed_jumps(algori
     assert np.mean(shares) > 0.97 and np.median(peaks) < 3 * 600
 
 
+def test_it_comes_down_from_far_too_many_calls_although_their_latency_stays_high():
+    """The loop can make 15,000 calls a second, and some stretches lose half of that to a pause."""
+    tuner, workers, chance = Tuner(hill_climb, Budget(2, 2)), 4096, random.Random(0)
+    for _ in range(30):
+        speed = min(workers / 0.02, 15_000)
+        stage = StageReading(
+            key="map", workers=workers, load=workers, need=workers,
+            rate=speed * chance.choice([0.5, 1, 1, 1]), latency=0.06, loop_use=speed / 15_000,
+            concurrency=Knob(workers, 1, 8192),
+        )  # fmt: skip
+        workers = tuner.choose(Reading(0.15, [stage], consumer_waits=1)).concurrency["map"]
+    assert 300 <= workers <= 3 * 300
+
+
 @pytest.mark.parametrize("timed", [True, False], ids=["map", "interleave"])
 @pytest.mark.parametrize("loop_uses", [[1], [0.9, 1], [0.6, *[1] * 9]], ids=str)
 def test_it_backs_off_from_a_server_while_other_work_keeps_the_loop_busy(timed, loop_uses):
