@@ -51,14 +51,14 @@ def in_a_pipeline(spec):
     return elements / seconds
 
 
-def decibels(path, seed, train):
+def squared_error(path, seed, train):
     decode = ad.decode_image(w.JPEG_SIDE, crop="random" if train else "center")
     draws = np.random.default_rng(seed).random(boxes.DRAWS).tolist()
     with Image.open(path) as image:
         size = boxes.Size(image.height, image.width)
         box = boxes.random_box(size, draws) if train else boxes.center_box(size, 1)
         exact = np.asarray(image.resize(SIZE, Image.Resampling.BILINEAR, box), float)
-    return 10 * np.log10(255**2 / np.mean((decode(path, np.random.default_rng(seed)) - exact) ** 2))
+    return np.mean((decode(path, np.random.default_rng(seed)) - exact) ** 2)
 
 
 def measure(name, rounds):
@@ -78,7 +78,8 @@ def measure(name, rounds):
     for at, label in enumerate(sides):
         ratio = median(run[0] / run[at] for run in runs)  # The machine's speed drifts.
         print(f"  {label:30}{median(run[at] for run in runs):7,.0f}{ratio:6.2f}")
-    worst = min(decibels(path, seed, spec.train) for seed, path in enumerate(sorted(set(paths))))
+    errors = (squared_error(path, at, spec.train) for at, path in enumerate(sorted(set(paths))))
+    worst = 10 * np.log10(255**2 / max(errors))
     print(f"  The furthest photo: {worst:.1f} dB (target {TARGET_DECIBELS})", flush=True)
 
 

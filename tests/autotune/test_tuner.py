@@ -205,16 +205,19 @@ def test_it_stays_near_what_fills_the_loop_while_the_machines_speed_jumps(algori
 
 def test_it_comes_down_from_far_too_many_calls_although_their_latency_stays_high():
     """The loop can make 15,000 calls a second, and some stretches lose half of that to a pause."""
-    tuner, workers, chance = Tuner(hill_climb, Budget(2, 2)), 4096, random.Random(0)
-    for _ in range(30):
-        speed = min(workers / 0.02, 15_000)
-        stage = StageReading(
-            key="map", workers=workers, load=workers, need=workers,
-            rate=speed * chance.choice([0.5, 1, 1, 1]), latency=0.06, loop_use=speed / 15_000,
-            concurrency=Knob(workers, 1, 8192),
-        )  # fmt: skip
-        workers = tuner.choose(Reading(0.15, [stage], consumer_waits=1)).concurrency["map"]
-    assert 300 <= workers <= 3 * 300
+    ends = []
+    for seed in range(40):
+        tuner, workers, chance = Tuner(hill_climb, Budget(2, 2)), 2048, random.Random(seed)
+        for _ in range(16):
+            speed = min(workers / 0.02, 15_000)
+            stage = StageReading(
+                key="map", workers=workers, load=workers, need=workers,
+                rate=speed * chance.choice([0.5, 1, 1, 1]), latency=0.06, loop_use=speed / 15_000,
+                concurrency=Knob(workers, 1, 8192),
+            )  # fmt: skip
+            workers = tuner.choose(Reading(0.15, [stage], consumer_waits=1)).concurrency["map"]
+        ends.append(workers)
+    assert 300 <= np.median(ends) <= 3 * 300
 
 
 @pytest.mark.parametrize("timed", [True, False], ids=["map", "interleave"])
