@@ -55,8 +55,8 @@ test-install: $(VENV)/.lint
 test-release: $(VENV)/.test
 	$(BIN)/python scripts/check_release.py $(JOBS) $(ARGS)
 
-# About two core-hours. SEEDS=17:18 repeats one run.
-SEEDS ?= 0:4000
+# About four core-hours. SEEDS=17:18 repeats one run.
+SEEDS ?= 0:10000
 soak: $(VENV)/.test
 	CHAOS_SEEDS=$(SEEDS) $(BIN)/python -m pytest -q $(JOBS) tests/stages/test_chaos.py \
 		tests/stages/test_job_chaos.py tests/ops/test_rollout_properties.py $(ARGS)

@@ -133,10 +133,10 @@ def stacked(values: list[Any]) -> Any:
         return _from_lists(values)
     elif kind is np.ndarray:
         return _from_arrays(values)
-    elif kind in _NUMBER_TYPES or (
-        issubclass(kind, np.generic) and values[0].dtype.kind in "biufc"
-    ):
+    elif kind in _NUMBER_TYPES:
         return np.fromiter(values, kind, count)
+    elif issubclass(kind, np.generic) and (dtype := values[0].dtype).kind in "biufc":
+        return np.frombuffer(bytearray().join(values), dtype)
     return _from_any(values)
 
 

@@ -68,7 +68,7 @@ async def kill(job, rng, calls):
     assert done.returncode in (0, -signal.SIGKILL), done.stderr
 
 
-@pytest.mark.parametrize("seed", seeds(8, every=5))
+@pytest.mark.parametrize("seed", seeds(8, every=10))
 async def test_each_row_is_once_in_the_output_or_in_the_errors(seed, tmp_path):
     rng, job = random.Random(f"interruptions {seed}"), Job(seed, tmp_path)
     expected = await job.values().to_list()

@@ -89,7 +89,8 @@ class ParallelInterleave(InterleaveStage):
                 cycle = self.cycle
                 wanted = self._within_file_limit(self.node.cycle_length + self._inputs_ahead())
                 room = wanted - self._due - len(self._early)
-                room = min(room, max(self.node.cycle_length - self._due, self._likely_inputs()))
+                if self.horizon != NO_END and self.follows_repeat:
+                    room = min(room, max(self.node.cycle_length - self._due, self._likely_inputs()))
                 if cycle.exhausted or room <= 0 or len(cycle.upcoming) >= wanted:
                     await self._vacancy.wait()
                 else:
@@ -103,8 +104,6 @@ class ParallelInterleave(InterleaveStage):
 
     def _likely_inputs(self) -> int:
         """How many more may be opened early: the first pass, and what a later `take` should reach."""
-        if self.horizon == NO_END or not self.follows_repeat:
-            return NO_END
         spent = self.admitted - self._due - len(self._early)
         return max(self._first_pass, self.horizon * spent // (self.position or 1)) - self.admitted
 
@@ -117,8 +116,10 @@ class ParallelInterleave(InterleaveStage):
 
     def _within_file_limit(self, wanted: int) -> int:
         """Inputs opened early must not take the descriptors that the cycle, or the program, needs."""
+        if 2 * wanted <= self._most_inputs:
+            return wanted
         now, seconds = self.host.clock(), _RECOUNT_SECONDS * max(1, wanted // 1000)
-        if 2 * wanted > self._most_inputs and now > self._counted_at + seconds:
+        if now > self._counted_at + seconds:
             opened = sum(each.added > 0 and not each.ended for each in self.cycle.inputs())
             self._most_inputs, self._counted_at = opened + spare_inputs(), now
         return max(self.node.cycle_length, min(wanted, self._most_inputs))
@@ -161,7 +162,7 @@ class ParallelInterleave(InterleaveStage):
     def _promote(self, source: Input) -> None:
         source.early = False
         self._due += 1
-        if source.stage is not None:
+        if source.stage is not None and not source.ended:
             source.stage.allow_delay(False)
         if source.filling:
             source.permit = True
