@@ -33,16 +33,22 @@ def train(dataset, workers, checkpoint, stop_at=None):
     optimizer = torch.optim.Adam(model.parameters(), 0.005)
     loader = DataLoader(dataset, batch_size=32, shuffle=True, num_workers=workers)
     parts = {"model": model, "optimizer": optimizer, "loader": loader}
+    first_epoch = 0
     if checkpoint.exists():
-        for name, state in torch.load(checkpoint).items():
-            parts[name].load_state_dict(state)
-    for epoch in range(loader.state_dict()["epoch"], EPOCHS):
+        saved = torch.load(checkpoint)
+        for name, part in parts.items():
+            part.load_state_dict(saved[name])
+        first_epoch = saved["epoch"]
+        torch.set_rng_state(saved["random"])
+    for epoch in range(first_epoch, EPOCHS):
+        loader.set_epoch(epoch)
         for step, (pixels, labels) in enumerate(loader):
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(model(pixels), labels).backward()
             optimizer.step()
             if (epoch, step) == stop_at:
-                torch.save({name: part.state_dict() for name, part in parts.items()}, checkpoint)
+                states = {name: part.state_dict() for name, part in parts.items()}
+                torch.save({**states, "epoch": epoch, "random": torch.get_rng_state()}, checkpoint)
                 return model, loader
     return model, loader
 

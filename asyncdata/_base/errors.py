@@ -160,5 +160,12 @@ def is_about_the_process(error: BaseException) -> bool:
     return isinstance(error, StateError | ForkedError) or ran_out(error)
 
 
+def failed_restore(stage: str, cause: BaseException) -> StateError:
+    """For an error in a user's `load_state_dict`, which `ignore_errors` must not drop."""
+    error = StateError(f"cannot restore stage {stage}: {cause!r}")
+    error.__cause__ = cause
+    return error
+
+
 def cancelled_from_outside() -> AsyncDataError:
     return AsyncDataError("a task of the pipeline was cancelled from outside")

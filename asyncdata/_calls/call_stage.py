@@ -127,6 +127,14 @@ class CallStage(UnaryStage[C]):
             self.input.expect(NO_END, is_exact=False)
             self._space.notify()
 
+    def _may_store_answers(self) -> bool:
+        """A predicate may count or remember what it has seen, so a state keeps what it has said.
+
+        That might not fit an element that is looked up again, or that comes from a changed mix.
+        """
+        looks_up = any(getattr(node, "on_request", False) for node in self.node.walk())
+        return not (self.node.call.pure or looks_up or self.follows_named_mix)
+
     def _inputs_in_hand(self) -> int:
         return self._in_window
 

@@ -13,7 +13,6 @@ from asyncdata._dataset.extension import extended
 from asyncdata._dataset.session import Session
 from asyncdata._dataset.sync_iterator import SyncDatasetIterator
 from asyncdata._ops.take import Take
-from asyncdata._plan.fingerprint import check_fingerprint, fingerprint
 from asyncdata._plan.node import Cardinality, Plan
 from asyncdata._stored.state import State, StateDict
 
@@ -35,15 +34,17 @@ class Consumable(Plan, Generic[T]):
         return Session(self._node, self._options, checks.integer("epoch", epoch, 0))
 
     def _restored_session(self, given: Any, epoch: int | None = None) -> Session:
-        from asyncdata._dataset.resharding import state_for
+        from asyncdata._dataset.resharding import check_one_ranks_state, state_for
 
         several = isinstance(given, list | tuple)
+        if several and not given:
+            raise StateError("the list of states is empty. To start afresh, pass None")
         states = [State.from_dict(each, self._node) for each in (given if several else [given])]
         states = [extended(self._node, each) for each in states]
         if several:
             state = state_for(self._node, states)
         else:
-            check_fingerprint((state := states[0]).fingerprint, fingerprint(self._node))
+            check_one_ranks_state((state := states[0]), self._node)
         if epoch is not None and checks.integer("epoch", epoch, 0) != state.epoch:
             raise StateError(f"the state is from epoch {state.epoch}, not from epoch {epoch}")
         session = Session(self._node, self._options, state.epoch, state)

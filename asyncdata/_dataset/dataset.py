@@ -743,7 +743,7 @@ class Dataset(Consumable[T]):
         It sorts `buffer_size` elements at a time by size, smallest first, and holds those and one
         partial batch, which the next ones go on to fill. Batches are padded as by `padded_batch`,
         unless `collate` is given. An element over the limit is an error in its place, and the
-        others stay. The `len` of a dict counts its fields, so give `size` for those.
+        others stay. For dicts, give `size`: `len` would count their fields, and is refused.
 
         >>> documents = ad.from_items([[1, 1, 1], [2], [3, 3, 3], [4]])
         >>> [batch.shape for batch in documents.batch_by_size(6, buffer_size=4)]

@@ -55,6 +55,17 @@ def state_for(plan: Node, states: Sequence[State]) -> State:
     return replace(ranks[0], stage=_merged_cursor(plan, [state.stage for state in ranks]))
 
 
+def check_one_ranks_state(state: State, plan: Node) -> None:
+    ours = fingerprint(plan)
+    try:
+        check_fingerprint(state.fingerprint, ours)
+    except StateError as error:
+        pairs = zip(state.fingerprint, ours, strict=False)
+        if any(was.get("num_shards") != now.get("num_shards") for was, now in pairs):
+            error.args = (f"{error}. To change that, pass the list of all ranks' states",)
+        raise
+
+
 def _refuse(reason: str) -> NoReturn:
     raise StateError(f"cannot resume with another number of shards: {reason}")
 

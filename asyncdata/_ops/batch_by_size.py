@@ -8,7 +8,7 @@ from typing import Any
 
 from asyncdata._base import checks
 from asyncdata._base.errors import Failure
-from asyncdata._ops.keyed import Keyed, KeyedStage
+from asyncdata._ops.keyed import Keyed, KeyedStage, length_of
 from asyncdata._plan.bases import UnaryNode
 from asyncdata._plan.node import Cardinality, count_of_groups, plan_node
 from asyncdata._plan.seeking import Saved
@@ -29,6 +29,9 @@ class SizesStage(KeyedStage):
     def _setup(self, node: Sizes) -> None:
         self._sizes = History()
 
+    def _callable(self) -> Any:
+        return length_of if self.node.call.fn is len else self.node.call.fn
+
     def _outputs(self, inputs: list[Any], results: list[Any]) -> list[Any]:
         if not self.node.call.pure:
             self._sizes.add(results, 40)
@@ -36,9 +39,7 @@ class SizesStage(KeyedStage):
 
     def _rewind(self, count: int) -> Saved | None:
         known: list[Any] = []
-        # As in `filter`, no call is made twice, unless a user's look-up loads the element again.
-        looks_up = any(getattr(node, "on_request", False) for node in self.node.walk())
-        if not (self.node.call.pure or looks_up):
+        if self._may_store_answers():
             if (since := self._sizes.last(count)) is None:
                 return None
             made = (result for job in self._window for result in job.results[job.taken :])

@@ -65,12 +65,9 @@ class FilterStage(CallStage[Filter]):
         if (since := self._kept.last_kept(count)) is None:
             return None
         back = len(since) + self._in_window
-        # The function may count or remember what it has seen, so its answers are stored and reused.
-        # They might not fit an element that a user's look-up has loaded again, though.
-        looks_up = any(getattr(node, "on_request", False) for node in self.node.walk())
         made = (result for job in self._window for result in job.results[job.taken :])
         answers = takewhile(lambda each: isinstance(each, int), chain(since, made, self._known))
-        known = b"" if looks_up or self.node.call.pure else bytes(map(bool, answers))
+        known = bytes(map(bool, answers)) if self._may_store_answers() else b""
         return self._with_input_rewound(back, admitted=self.admitted - back, calls=[], known=known)
 
 

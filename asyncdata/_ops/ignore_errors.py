@@ -16,6 +16,8 @@ from asyncdata._runtime.context import Context
 from asyncdata._stages.stage import MAX_READ, NO_END, runs, unread
 from asyncdata._stages.unary import UnaryStage
 
+_SUSPICIOUS = 100  # Errors in a row, which suggest a mistake or an outage rather than bad data.
+
 
 @plan_node
 class IgnoreErrors(Selection):
@@ -38,6 +40,7 @@ class IgnoreErrorsStage(UnaryStage[IgnoreErrors]):
 
     def _setup(self, node: IgnoreErrors) -> None:
         self.ignored = 0
+        self._in_a_row, self._latest = 0, ""
         self._reporting: list[Failure] = []  # The one that `on_error` has not finished with.
         self._ignored_at: deque[int] = deque(maxlen=MAX_READ)  # Its position at each ignored error.
 
@@ -49,7 +52,7 @@ class IgnoreErrorsStage(UnaryStage[IgnoreErrors]):
         node = self.node
         while True:
             try:
-                return await self.input.read(n)
+                items = await self.input.read(n)
             except Failure as failure:
                 error = failure.error
                 if not isinstance(error, node.types) or is_about_the_process(error):
@@ -70,6 +73,23 @@ class IgnoreErrorsStage(UnaryStage[IgnoreErrors]):
                 if (updates := self.ctx.run.updates) is not None:
                     updates.error_ended(self.place)
                 logger.info("ignored an error", exc_info=error)
+                self._in_a_row, self._latest = self._in_a_row + 1, repr(error)[:200]
+                if self._in_a_row == _SUSPICIOUS:
+                    self._warn()
+            else:
+                if items:
+                    self._in_a_row = 0
+                elif self._in_a_row and not self.position and not self.place.nesting:
+                    self._warn()
+                return items
+
+    def _warn(self) -> None:
+        if self.node.on_error is None:
+            self.ctx.run.warn(
+                (self.place, "all ignored"),
+                f"ignore_errors has dropped {self._in_a_row} errors in a row, with no element "
+                f"between them. The latest is {self._latest}",
+            )
 
     async def _report(self, on_error: Callable[..., Any], failure: Failure) -> None:
         self._reporting = [failure]

@@ -36,6 +36,17 @@ class KeyedStage(CallStage[Keyed]):
         return list(zip(results, inputs, strict=True))
 
 
+def length_of(element: Any) -> int:
+    """`len` as a size, which for a dict would count its fields and not its tokens."""
+    if type(element) is not list and isinstance(element, Mapping):
+        name = next(iter(element), "tokens")
+        raise TypeError(
+            "len would count this element's fields. Give a function for its size, such as "
+            f"lambda row: len(row[{name!r:.40}])"
+        )
+    return len(element)
+
+
 def hashable(value: Any) -> Hashable:
     """Stands for the value in a set: equal for equal arrays, lists and dicts too."""
     if type(value) in (int, str, bytes):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from itertools import chain, islice
 from typing import Any
 
-from asyncdata._base.errors import StateError
+from asyncdata._base.errors import StateError, failed_restore
 from asyncdata._calls.awaitables import is_awaitable
 from asyncdata._calls.call_stage import CallStage
 from asyncdata._calls.job import Call
@@ -56,8 +56,10 @@ class TransformStage(CallStage[Transform]):
         except BaseException as error:
             if being_cancelled(error):
                 raise
-            self.ended = True
-            raise self.fail(Raised(error).error, truncates=True) from None
+            self.ended, cause = True, Raised(error).error
+            if self._saved:
+                cause = failed_restore(self.place.label, cause)
+            raise self.fail(cause, truncates=True) from None
         self.function.profile.awaits = is_async(self._object.feed)
         await super().prepare()
 

@@ -99,4 +99,9 @@ class RewindingStage(ReshapingStage[U]):
         if kept is None:
             return None
         # Only a stage that skips whole outputs may leave some of them without a mark.
-        return self._with_input_rewound(back, skip=skip + target - made, **kept)
+        return self._state_at(number, skip + target - made, kept)
+
+    def _state_at(self, number: int, skip: int, kept: Saved) -> Saved | None:
+        if skip and self.follows_named_mix:  # It could pass over a part of another input.
+            return None
+        return self._with_input_rewound(self._fed - number, skip=skip, **kept)

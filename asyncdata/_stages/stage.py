@@ -200,6 +200,11 @@ class Stage(Generic[N]):
         """Reading ahead may then begin a pass that is never used, and open all its files."""
         return any(node.kind == "repeat" for node in self.node.walk())
 
+    @cached_property
+    def follows_named_mix(self) -> bool:
+        """A restore may change that mix, so the inputs after a saved position may be others."""
+        return any(node.input_names or node.kind == "lanes" for node in self.node.walk())
+
     def make_batches(self, size: int) -> bool:
         """Its reader only stacks so many outputs. True if it may then give `BatchRow`s."""
         return False

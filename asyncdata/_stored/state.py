@@ -103,7 +103,10 @@ def _version1() -> Any:
 
 def _version_of(state: Any) -> int:
     if not isinstance(state, Mapping) or state.get("format") != FORMAT:
-        raise StateError(f"this {type(state).__name__} is damaged, or no result of state_dict()")
+        raise StateError(
+            f"this {type(state).__name__} is damaged, or no result of state_dict(). Give one such "
+            "result, or a list of them"
+        )
     if type(version := state.get("version")) is not int or not 1 <= version <= VERSION:
         if isinstance(version, int) and version > VERSION:
             raise newer_version_error("the state", version, VERSION)

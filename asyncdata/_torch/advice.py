@@ -38,6 +38,10 @@ class LoaderAdvice(enum.Enum):
         "the loop waits for the dataset {share:.0%} of the time: raise prefetch_factor"
     )
     TOO_SOON = "num_workers is still being tuned: measure for longer"
+    NO_FREE_CORE = (
+        "the workers share the cores with other work, and none is free: stop that work, or make "
+        "the dataset's samples cheaper"
+    )
     CHEAPER = "more workers would not help: make the dataset's samples or collate_fn cheaper"
 
     def __call__(self, **values: object) -> str:
@@ -62,6 +66,8 @@ def loader_advice(stats: Stats, given: SimpleNamespace, is_tuned: bool, starting
     is_iterable = isinstance(given.dataset, IterableDataset)
     if not given.num_workers:
         return (LoaderAdvice.ONE_WORKER if is_iterable else LoaderAdvice.USE_AUTOTUNE)(share=share)
+    if "no core is free" in stats.advice:
+        return LoaderAdvice.NO_FREE_CORE()
     if "CPU budget" in stats.advice:
         return LoaderAdvice.CHEAPER()
     if is_iterable:

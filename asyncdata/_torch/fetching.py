@@ -34,9 +34,13 @@ class Fetch:
     worker_init_fn: Callable[[int], object] | None
     ranks: Ranks
 
-    # `_calls/processes/function.py` reads these two.
+    # `_calls/processes/function.py` reads these three.
     _reseeds = True
     _pickled_once = False
+    _pickling_note = (
+        "while pickling the dataset for the DataLoader's workers. Open files and connections in "
+        "worker_init_fn, or on first use"
+    )
 
     def _become_worker(self, number: int, base_seed: int, *, calls_init: bool = True) -> None:
         """Sets this process up as torch sets up its workers, with the same seeds."""
@@ -74,12 +78,19 @@ class IndexedFetch(Fetch):
         if self.is_batched and getattr(self.dataset, "__getitems__", None):
             if is_awaitable(samples := self._many(seed, position, indices)):
                 return self._collate_later(samples, indices)
-            return self._collate(samples)
+            return self._batch_of(samples, indices)
         each = indices if self.is_batched else [indices]
         samples = [self._one(seed, at, index) for at, index in enumerate(each, position)]
         if samples and is_awaitable(samples[0]):
             return self._gather(seed, position, each, samples)
-        return self._collate(samples if self.is_batched else samples[0])
+        return self._batch_of(samples if self.is_batched else samples[0], indices)
+
+    def _batch_of(self, samples: Any, indices: Any) -> Any:
+        try:
+            return self._collate(samples)
+        except Exception as error:
+            add_note(error, f"while collating the samples at {indices!r:.400}", "while collating")
+            raise
 
     async def on_loop(self, request: tuple[int, int, Any]) -> Any:
         return await batch if is_awaitable(batch := self(request)) else batch
@@ -118,7 +129,7 @@ class IndexedFetch(Fetch):
         except Exception as error:
             _name_sample(error, indices)
             raise
-        return self._collate(samples)
+        return self._batch_of(samples, indices)
 
     async def _gather(self, seed: int, position: int, indices: Any, awaitables: list[Any]) -> Any:
         async def one(at: int, index: Any, awaitable: Any) -> Any:
@@ -135,7 +146,7 @@ class IndexedFetch(Fetch):
             if isinstance(sample, BaseException):
                 raise sample
         self._seed(~seed, position)  # For `collate_fn`, whichever sample came last.
-        return self._collate(samples if self.is_batched else samples[0])
+        return self._batch_of(samples if self.is_batched else samples[0], indices)
 
 
 def _name_sample(error: Exception, index: Any) -> None:

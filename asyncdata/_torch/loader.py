@@ -112,6 +112,8 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):  # type: ignore[misc]
         uneven: Literal["stop", "pad"] | None = None,
     ) -> None:
         self.uneven = checks.one_of("uneven", uneven, ("stop", "pad", None))
+        if isinstance(num_workers, str):
+            raise TypeError(f"num_workers must be a number or asyncdata.AUTOTUNE: {num_workers!r}")
         if num_workers == AUTOTUNE:
             num_workers = TunedWorkers(max(1, math.floor(machine.cores())))
         if _is_pipeline(dataset):

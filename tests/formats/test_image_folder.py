@@ -162,3 +162,12 @@ def test_on_the_hub(monkeypatch, tmp_path):
         ds = ad.image_folder("hf://datasets/org/name")
         assert list(ds) == listing(f"hf://datasets/org/name@{commit}")
         assert np.array_equal(widths(ds), range(9))
+
+
+def test_a_hidden_folder_without_images_is_no_class(tmp_path):
+    for name in (".ipynb_checkpoints", "cat"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "cat/1.jpg").touch()
+    assert [(each["label"], each["class_name"]) for each in ad.image_folder(tmp_path)] == [
+        (0, "cat")
+    ]

@@ -375,3 +375,12 @@ def test_set_epoch_reaches_a_batch_sampler_that_was_replaced():
 def test_a_prefetch_factor_below_one_is_refused_by_name():
     with pytest.raises(ValueError, match="prefetch_factor"):
         DataLoader(ad.range(3), prefetch_factor=-1)
+
+
+def test_errors_speak_of_the_loaders_own_arguments():
+    with pytest.raises(TypeError, match="AUTOTUNE"):
+        DataLoader(range(4), num_workers="auto")
+    with pytest.raises(TypeError, match="worker_init_fn"):
+        list(DataLoader([threading.Lock()], num_workers=1))
+    with pytest.raises(RuntimeError, match=r"samples at \[2, 3\]"):
+        list(DataLoader([torch.zeros(size) for size in (1, 1, 1, 2)], batch_size=2))

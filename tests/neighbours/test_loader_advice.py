@@ -16,6 +16,7 @@ import torch
 import torch_datasets as sets
 
 import asyncdata as ad
+from asyncdata._autotune.free_cores import FreeCores
 from asyncdata._base import cpu_use, machine
 from asyncdata._runtime.stats import Stats
 from asyncdata._torch.advice import LoaderAdvice
@@ -152,10 +153,18 @@ def test_one_worker_and_then_more_for_an_iterable_dataset():
     )
 
 
-def test_cheaper_samples_and_no_more_workers_once_the_cores_are_used(monkeypatch):
-    monkeypatch.setattr(machine, "cores", lambda: 0.1)
+@pytest.mark.parametrize("by_others", [False, True])
+def test_cheaper_samples_and_no_more_workers_once_the_cores_are_used(by_others, monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 8 if by_others else 0.1)
+    if by_others:
+        none_free = property(lambda _: 0.0, lambda *_: None)
+        monkeypatch.setattr(FreeCores, "average", none_free, raising=False)
     loader = naming_workers(dataset := sets.Computed(40, 0.02), 4, num_workers=1)
-    before = second_epoch_of(loader).gives(LoaderAdvice.CHEAPER)
+    before = second_epoch_of(loader)
+    if by_others:
+        before.gives(LoaderAdvice.NO_FREE_CORE)
+    else:
+        before.gives(LoaderAdvice.CHEAPER)
     dataset.seconds = 0.002
     after = epoch_of(loader)
     assert after.samples == before.samples

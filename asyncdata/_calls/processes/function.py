@@ -254,7 +254,7 @@ def _packed(value: Any, what: str, dump: Callable[[Any], T]) -> T:
     try:
         return dump(value)
     except Exception as error:
-        add_note(
-            error, f'while pickling {what} for executor="process". Open clients with resource='
-        )
+        usual = f'while pickling {what} for executor="process". Open clients with resource='
+        is_ours = type(value).__module__.startswith("asyncdata.")
+        add_note(error, getattr(value, "_pickling_note", usual) if is_ours else usual)
         raise

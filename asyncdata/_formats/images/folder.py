@@ -102,7 +102,9 @@ def _in_order(
     root: str, images: dict[str, list[str]], separator: str
 ) -> tuple[tuple[str, ...], tuple[str, ...], tuple[int, ...]]:
     """The files, the classes and their ends. Files go by class, then by folder, then by name."""
-    if not (classes := tuple(sorted(images))):
+    # A hidden folder without images is some tool's, such as .ipynb_checkpoints.
+    classes = tuple(sorted(name for name in images if images[name] or not name.startswith(".")))
+    if not classes:
         raise FileNotFoundError(f"{root!r} has no subfolders: it needs one for each class")
     if empty := [name for name in classes if not images[name]]:
         raise FileNotFoundError(

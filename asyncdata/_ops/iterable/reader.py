@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from asyncdata._base.errors import StateError
+from asyncdata._base.errors import StateError, add_note
 from asyncdata._calls.opener import GENERATORS
 from asyncdata._elements.sizes import SMALL, quick_sizer, size_of
 from asyncdata._ops.iterable import hugging_face
@@ -124,7 +124,12 @@ class IterableReader:
 
     def _adopt(self, stateful: Any) -> None:
         if self.state:
-            stateful.load_state_dict(self.state[0])
+            try:
+                stateful.load_state_dict(self.state[0])
+            except Exception as error:
+                add_note(error, "while the source was loading its saved state")
+                self._host.run.abort(error)  # `ignore_errors` would drop the rest of the pass.
+                raise
         self.stateful = stateful
 
     def _skip(self, item: Any) -> None:

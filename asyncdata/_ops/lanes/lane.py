@@ -9,9 +9,11 @@ from typing import Any
 
 from asyncdata._base import limits
 from asyncdata._base.errors import Failure
+from asyncdata._ops.global_shuffle import Permute
 from asyncdata._ops.interleave.node import Interleave
+from asyncdata._ops.shard import Shard
 from asyncdata._plan.fingerprint import fingerprint
-from asyncdata._plan.node import Plan
+from asyncdata._plan.node import Node, Plan
 from asyncdata._plan.options import merge
 from asyncdata._plan.randomness import UNSEEDED_IN_LANE
 from asyncdata._plan.seeking import Saved
@@ -20,6 +22,29 @@ from asyncdata._runtime.place import INNER
 from asyncdata._stages.read_ahead import ReadAhead
 from asyncdata._stages.stage import Stage, unread
 from asyncdata._stored.state import check_inner_plan
+
+
+def _dealing_seeds(plan: Node, share: tuple[int, int]) -> list[int]:
+    """The seeds that decide which elements a `partition` or `shard` gives to this lane."""
+    dealers = [node for node in plan.walk() if node.deals_anew and node.share == share]
+    for node in plan.walk():
+        if isinstance(node, Shard) and node.share == share:
+            dealers += (each for each in node.input.walk() if each.redraws)
+        # A `global_shuffle` of all the elements is moved behind the `partition` that follows it.
+        elif isinstance(node, Permute) and share in node.shares():
+            dealers += [node] * (node.length != node.input.cardinality())
+    return [seed.value for node in dealers for seed in node.seeds]
+
+
+def check_same_dealing(lanes: list[Lane]) -> None:
+    first, *others = [lane for lane in lanes if lane.is_open and lane.dealing_seeds] or lanes[:1]
+    for lane in others:
+        if lane.dealing_seeds != first.dealing_seeds:
+            raise ValueError(
+                f"lanes {first.index} and {lane.index} shuffle with different seeds before their "
+                "partition or shard, which would lose some elements and repeat others. Give "
+                "every lane the same seed there"
+            )
 
 
 class Lane:
@@ -55,6 +80,7 @@ class Lane:
                 )
         if saved is not None:
             check_inner_plan(saved["plan"], plan)
+        self.dealing_seeds = _dealing_seeds(plan, (parent.node.count, self.index))
         self._fingerprint = fingerprint(plan)
         self.can_rewind = all(node.can_rewind for node in plan.walk())
         options = merge(run.options, made._options)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from asyncdata._calls.opener import Opener, Raised
-from asyncdata._ops.lanes.lane import Lane
+from asyncdata._ops.lanes.lane import Lane, check_same_dealing
 from asyncdata._ops.lanes.node import Lanes
 from asyncdata._ops.lanes.states import NEVER
 from asyncdata._plan.node import Node
@@ -61,7 +61,9 @@ class LanesStage(Stage[Lanes]):
                     if thread is not None:
                         thread.give_back()
                     lane.open(self, made, partial(self._arrived, lane))
+                    lane.ahead.at_least = 1 + self._size - lane.columns.stop
                     self.place.holders.add(lane.ahead.buffer)
+            check_same_dealing(self._lanes)
         except BaseException as error:
             if being_cancelled(error):
                 raise
@@ -114,9 +116,13 @@ class LanesStage(Stage[Lanes]):
             if buffer.items and others:
                 lane.take(others)  # Another rank's rows.
             elif buffer.items:
+                if not (count := self._can_give(lane, column, count)):
+                    break
                 self._marks.append((self.position + len(rows), self._step, self._turn, column))
-                rows += (taken := lane.take(count))
-                self._column += len(taken)
+                rows += lane.take(count)
+                self._column += count
+                if self._column == lane.columns.stop < self._size:
+                    lane.take(self._size - self._column)  # The next rank's rows.
             elif buffer.failure is not None and not (rows and not others):
                 failure = lane.take_failure()
                 if not others:  # It belongs to the rank that has the next row.
@@ -127,6 +133,16 @@ class LanesStage(Stage[Lanes]):
             else:
                 break
         return rows
+
+    def _can_give(self, lane: Lane, column: int, count: int) -> int:
+        """Its last row of a step waits for the next rank's rows of that lane.
+
+        So all ranks save a shared lane at the step's end, and agree on it after a change of its mix.
+        """
+        buffer = lane.ahead.buffer
+        count = min(count, len(buffer.items))
+        has_step = len(buffer.items) >= self._size - column or buffer.ended or buffer.failure
+        return count - (column + count == lane.columns.stop and not has_step)
 
     def _slot(self, lane: Lane, column: int) -> int:
         return lane.index * self._size + column - self.node.slots.start

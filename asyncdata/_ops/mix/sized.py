@@ -6,7 +6,7 @@ from typing import Any
 
 from asyncdata._base import checks
 from asyncdata._calls.awaitables import is_awaitable
-from asyncdata._ops.keyed import Keyed, KeyedStage
+from asyncdata._ops.keyed import Keyed, KeyedStage, length_of
 from asyncdata._plan.identity import Identity
 from asyncdata._plan.node import plan_node
 from asyncdata._plan.seeking import Saved
@@ -30,7 +30,7 @@ class Sized(Keyed):
 class SizedStage(KeyedStage):
     def _callable(self) -> Any:
         if (by := self.node.call.fn) is len:
-            return by
+            return length_of
 
         def size(element: Any) -> Any:
             result = by(element)

@@ -8,14 +8,21 @@ from typing import Any
 from asyncdata._elements.batch_rows import BatchRow
 from asyncdata._ops.pack.base import PackStage
 from asyncdata._ops.pack.columns import Columns, are_alike, columns_of
+from asyncdata._ops.pack.cut_documents import CutDocuments
 from asyncdata._ops.pack.documents import TOKENS, Document, Names
 from asyncdata._ops.pack.full_rows import FullRows
 from asyncdata._ops.pack.node import ADDED_FIELDS, Pack
 from asyncdata._plan.seeking import Saved
 
+# Of cut documents. If a state needs an older one, it stores the rows that were read ahead.
+_LEAST_CUT_BYTES, _MOST_CUT_BYTES = 1 << 18, 1 << 24
+
 
 class InOrderStage(PackStage):
-    """A row starts at a document, after `skip` of its tokens. So rewinding needs only positions."""
+    """A row starts at a document, after `skip` of its tokens. So rewinding needs only positions.
+
+    After a named mix, a state holds the rest of that document, since a restore may get another.
+    """
 
     kept = ("pieces", "used", "fields")
 
@@ -24,6 +31,11 @@ class InOrderStage(PackStage):
         self.pieces: list[Document] = []
         self.used = 0
         self._batch_size = 1
+        self._cut: CutDocuments | None = None
+        self._began_with_rest = False  # From a restore. It counts as input number 0.
+        if self.follows_named_mix:
+            share = self.ctx.run.ram_budget // (16 * self.place.width())
+            self._cut = CutDocuments(min(max(share, _LEAST_CUT_BYTES), _MOST_CUT_BYTES))
 
     def make_batches(self, size: int) -> bool:
         self._batch_size = size
@@ -59,6 +71,8 @@ class InOrderStage(PackStage):
         for made, (at, taken, _) in enumerate(rows.ends[1:], self._made + 1):
             number = numbers[at - old]
             marks += (made, number + 1, 0) if taken == sizes[at - old] else (made, number, taken)
+            if self._cut is not None:
+                self._cut.add(number, tuple([field[at] for field in fields]))
         self._made += len(rows)
         self._add_marks(marks)
         self._tokens += tokens
@@ -87,6 +101,8 @@ class InOrderStage(PackStage):
             self.used += size
             return
         start, self.skip = self.skip, 0
+        if self._cut is not None and self.node.split:
+            self._cut.add(number, document)
         if not self.node.split and self.used + size > length:
             self._close_row(number)
         while start < size:
@@ -109,9 +125,20 @@ class InOrderStage(PackStage):
     def _kept_at(self, made: int) -> Saved:
         return {"pieces": [], "used": 0, "fields": self.fields}
 
+    def _state_at(self, number: int, skip: int, kept: Saved) -> Saved | None:
+        if self._cut is None or not (skip or (self._began_with_rest and not number)):
+            return super()._state_at(number, skip, kept)
+        if (rest := self._cut.rest(number, skip)) is None:
+            return None
+        return self._with_input_rewound(self._fed - number - 1, skip=0, rest=rest, **kept)
+
     def _restore(self, saved: Saved) -> None:
         if "fields" not in saved:  # From before documents had fields: each piece is one array.
             pieces = [(tokens,) for tokens in saved["pieces"]]
             saved = {**saved, "pieces": pieces, "fields": TOKENS if pieces else None}
         super()._restore(saved)
         self.pieces = list(self.pieces)
+        if (rest := saved.get("rest")) is not None and self._cut is not None:
+            self._began_with_rest, self._fed, self._tokens = True, 1, len(rest[0])
+            self._cut.add(0, rest)
+            self._add(0, rest, len(rest[0]))
