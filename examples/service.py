@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 
 import numpy as np
 import uvicorn
-from fastapi import FastAPI, HTTPException
+from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import StreamingResponse
 
 import asyncdata as ad
@@ -32,10 +32,29 @@ async def lifespan(app):
 app = FastAPI(lifespan=lifespan)
 
 
-@app.get("/score")
-async def score(x: float):
+async def disconnect(request):
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
+async def submit_while_connected(request, x):
+    """FastAPI does not cancel a handler whose client hangs up, so this cancels the request."""
+    answer = asyncio.create_task(app.state.batcher.submit(x))
+    gone = asyncio.create_task(disconnect(request))
     try:
-        return {"score": await app.state.batcher.submit(x)}
+        await asyncio.wait([answer, gone], return_when=asyncio.FIRST_COMPLETED)
+        if not answer.done():
+            raise HTTPException(499, "the client has hung up")
+        return answer.result()
+    finally:
+        answer.cancel()
+        gone.cancel()
+
+
+@app.get("/score")
+async def score(request: Request, x: float):  # FastAPI validates x, so it cannot fail a batch.
+    try:
+        return {"score": await submit_while_connected(request, x)}
     except ad.OverloadedError:
         raise HTTPException(503, "too many requests") from None
 

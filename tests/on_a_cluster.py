@@ -6,14 +6,16 @@ import os
 import signal
 import threading
 import time
+from collections import Counter
 
 import numpy as np
 import pytest
 from doc_examples import NEED_RAY, PAGE_FOR_RAY, check_examples, run_page
-from helpers import outcomes, take
+from helpers import outcomes, take, until
 from ray_on_loopback import loopback_only
 
 import asyncdata as ad
+from asyncdata._autotune.advice import Advice
 
 pytestmark = pytest.mark.one_loop
 
@@ -116,6 +118,56 @@ async def test_workers_are_spread_over_the_nodes():
     for _ in range(3):  # By chance, they would be every other time.
         nodes = ad.distribute(ad.range(1).map(node_of_worker), 2, sharding="off")
         assert len(set(await nodes.to_list())) == 2
+
+
+async def gives(advice, ds):
+    """The elements, once the report has given that advice."""
+    async with ds.open() as it:
+        elements = [x async for x in it]
+    assert it.stats().advice == advice(name=it.stats().stages[0].name)
+    return elements
+
+
+async def test_the_advice_for_a_pipeline_that_runs_elsewhere():
+    ds = ad.range(20).map(lambda _: time.sleep(0.02) or os.getpid())
+    before = await gives(Advice.WORKERS, ad.distribute(ds, 1, sharding="static"))
+    after = await ad.distribute(ds, 2, sharding="static").to_list()
+    assert [list(Counter(pids).values()) for pids in (before, after)] == [[20], [10, 10]]
+    async with ad.serve(ds, "slow"):
+        await gives(Advice.SERVER, ad.connect("slow"))
+        assert await ad.connect("slow").to_list() == []  # Its one epoch is over.
+    async with ds.open() as it:
+        await take(it, 20)
+    assert it.stats().bottleneck.name.startswith("map(")
+
+
+async def test_errors_that_are_ignored_after_distribute_are_counted():
+    ds = ad.distribute(ad.range(10).map(lambda x: 1 // (x % 5)), 1).ignore_errors()
+    async with ds.open() as it:
+        assert len([x async for x in it]) == 8
+    assert it.stats().stages[-1].dropped == 2
+
+
+async def test_one_warning_tells_of_workers_that_ray_cannot_place(monkeypatch, caplog):
+    monkeypatch.setattr("asyncdata._service.ray.driver._SLOW_START", 0.2)
+    ds = ad.distribute(ad.range(4), 2, actor_options={"resources": {"absent": 1}})
+    async with ds.open() as it:
+        reading = asyncio.ensure_future(anext(it))
+        await until(lambda: "waiting for Ray" in caplog.text)
+        await asyncio.sleep(0.4)  # Past the other worker's timer.
+        reading.cancel()
+    [warning] = [each for each in caplog.messages if "waiting for Ray" in each]
+    assert "0 of 2 workers" in warning and "asks for {'resources': {'absent': 1}}." in warning
+
+
+async def test_a_pipeline_that_cannot_be_pickled_gets_a_remedy():
+    lock = threading.Lock()
+    ds = ad.range(4).map(lambda _: lock.locked())
+    with pytest.raises(TypeError, match="while pickling the pipeline for distribute.*resource="):
+        await ad.distribute(ds, 2).to_list()
+    with pytest.raises(TypeError, match="while pickling the pipeline for serve.*resource="):
+        async with ad.serve(ds, "locked"):
+            pass
 
 
 async def test_a_killed_actor_loses_nothing(gate):

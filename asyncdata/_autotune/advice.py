@@ -64,6 +64,10 @@ class Advice(enum.Enum):
         "concurrency=AUTOTUNE{python}"
     )
     INTERLEAVE = "{name} is one sequential source: interleave several, with concurrency=AUTOTUNE"
+    WORKERS = (
+        "{name} waits for its workers: raise workers, or profile the pipeline without distribute"
+    )
+    SERVER = "{name} waits for its server: profile the pipeline without serve"
     FLAT_MAP = (
         "{name} reads one input at a time: use interleave, with cycle_length=1 and "
         "concurrency=AUTOTUNE"
@@ -85,6 +89,10 @@ class Advice(enum.Enum):
 
     def __call__(self, **values: object) -> str:
         return self.value.format(**values)
+
+
+# Sources whose stages run in other processes, where the report cannot see them.
+_REMOTE = {"distribute": Advice.WORKERS, "connect": Advice.SERVER}
 
 
 class ConsumerTimes(NamedTuple):
@@ -209,6 +217,8 @@ class _Bottleneck:
         place, around = self._place, self._slowest.around
         if around is not None and around.label == "lanes":
             return self._say(Advice.RANKS)
+        if place.label in _REMOTE:
+            return self._say(Advice.LESS if self._computes else _REMOTE[place.label])
         opens_inputs = any(number == INNER for number, _ in list(place.children))
         # Work that is quick is mostly the interpreter's, which more threads would only compete for.
         waits = self._stats.cpu_time < 0.3 * self._stats.wall_time and (

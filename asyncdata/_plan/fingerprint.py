@@ -17,6 +17,9 @@ _Nested: TypeAlias = tuple[dict[str, Any], dict[str, Fingerprint]]
 # In the entry of a named mix: for each source, how many of the entries before it are that source's.
 SOURCES = "named_sources"
 
+# In the entry of `distribute`, this and a number name the entry of each stage inside it.
+INNER_STAGE = "inner stage"
+
 _SAMPLED = 64
 
 
@@ -34,14 +37,26 @@ def check_fingerprint(saved: Fingerprint, ours: Fingerprint, whose: str = "pipel
             changed = f"{whose}, whose source {name!r} differs"
             check_fingerprint(their_sources[name], my_sources[name], changed)
         if theirs != mine:
-            was, now = (printable(entry_text(e)[:200]) if e else "nothing" for e in (theirs, mine))
+            was, now = _short_text(theirs), _short_text(mine)
             if theirs and mine and theirs["stage"] == mine["stage"]:
+                inside = f"{whose} inside {mine['stage']}"
+                check_fingerprint(_inner_stages(theirs), _inner_stages(mine), inside)
                 names = [name for name in theirs | mine if theirs.get(name) != mine.get(name)]
                 now += f". They differ in {' and '.join(names)}"
             raise StateError(
                 f"the state is from another {whose}: its stage {number} is {was}, where this one "
                 f"has {now}"
             )
+
+
+def _inner_stages(entry: dict[str, Any]) -> Fingerprint:
+    count = sum(name.startswith(INNER_STAGE) for name in entry)
+    return [entry[f"{INNER_STAGE} {at}"] for at in range(1, count + 1)]
+
+
+def _short_text(entry: dict[str, Any]) -> str:
+    own = {name: value for name, value in entry.items() if not name.startswith(INNER_STAGE)}
+    return printable(entry_text(own)[:200]) if own else "nothing"
 
 
 def with_sources_of(ours: Fingerprint, saved: Fingerprint) -> Fingerprint:

@@ -32,6 +32,7 @@ Results: TypeAlias = Sequence[U | BaseException] | Awaitable[Sequence[U | BaseEx
 
 _BUSY = 0.7  # Of the time.
 _FULL = 0.9  # Of `max_size`, on average.
+_RECENT = 30.0  # Seconds for which a refusal decides the advice.
 _KEEPS_UP = "the batcher keeps up with its callers"
 
 
@@ -60,8 +61,9 @@ class Batcher(Generic[T, U]):
     """Computes callers' requests in batches. Use it with `async with`, whose end waits for those queued.
 
     `fn` takes a list of inputs and returns a list of results; `concurrency`, `executor` and `resource`
-    are as in `map`. A batch closes at `max_size`, or `max_wait` seconds after its first request, once a
-    call is free. It holds at most `max_pending` unanswered requests.
+    are as in `map`, but `concurrency` is not tuned, so it cannot be `AUTOTUNE`. A batch closes at
+    `max_size`, or `max_wait` seconds after its first request, once a call is free. It holds at most
+    `max_pending` unanswered requests.
 
     With `cost`, a batch also closes before the sum of `cost(x)` would pass `max_cost`, and a request
     over that goes alone. `timeout` is seconds for a call of `fn`, without the wait before it.
@@ -102,6 +104,8 @@ class Batcher(Generic[T, U]):
         batches = kind(
             self._requests, (self._max_size,), False, list, wait, came_at=attrgetter("came_at")
         )
+        if concurrency == checks.AUTOTUNE:
+            raise ValueError("a Batcher's concurrency is not tuned: give a number, not AUTOTUNE")
         calls = checks.concurrency(checks.integer("concurrency", concurrency, 1), executor)
         # No more batches than calls, so that requests go on gathering while all are busy.
         call = CallSpec(fn, executor, resource=resource, timeout=timeout)
@@ -112,6 +116,7 @@ class Batcher(Generic[T, U]):
         self._fault: BaseException | None = None
         self._last_error: Exception | None = None
         self._refused = 0
+        self._refused_at = 0.0
         self._backlog = self._max_size * (concurrency + 1)  # A batch in each call, and one more.
 
     async def __aenter__(self) -> Self:
@@ -157,13 +162,19 @@ class Batcher(Generic[T, U]):
             raise RuntimeError("the batcher has failed") from self._fault
         if self._serving is None or self._serving.done() or self._requests.stages[0].draining:
             raise RuntimeError("submit works only inside `async with Batcher(...)`")
+        source = self._requests.stages[0]
+        if asyncio.get_running_loop() is not source.host.loop:
+            raise RuntimeError(
+                "submit was called from another event loop than the Batcher's. In a web service, "
+                "await it in an `async def` handler"
+            )
         if len(self._pending) >= self._max_pending:
             self._refused += 1
+            self._refused_at = source.host.clock()
             raise OverloadedError(
                 f"the batcher already has max_pending={self._max_pending} requests"
             )
         cost = 0.0 if self._cost is None else checks.non_negative("a cost", self._cost(x))
-        source = self._requests.stages[0]
         answer: asyncio.Future[U] = source.host.loop.create_future()
         self._requests.queue[answer] = Request(x, answer, source.host.clock(), cost)
         self._pending.add(answer)
@@ -196,7 +207,7 @@ class Batcher(Generic[T, U]):
         """It names a limit on batches only if that may be what closes them."""
         is_full = mean_size > _FULL * self._max_size
         limit = "max_size" if is_full or self._cost is None else "max_cost"
-        if self._refused:
+        if self._refused and self._calls.host.clock() - self._refused_at < _RECENT:
             return f"it has refused {self._refused:,} so far: raise max_pending or concurrency"
         if len(self._pending) > self._backlog:
             return f"{len(self._pending):,} requests wait: raise {limit} or concurrency"

@@ -7,9 +7,9 @@ from bisect import bisect_right
 from collections import OrderedDict, deque
 from collections.abc import Mapping, Set, Sized
 from itertools import accumulate, compress, repeat
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-from asyncdata._base.errors import Failure
+from asyncdata._base.errors import Failure, logger
 from asyncdata._ops.batch import Batch, TimedBatchStage
 from asyncdata._ops.map import Map, MapStage
 from asyncdata._plan.node import Node, plan_node
@@ -17,6 +17,7 @@ from asyncdata._runtime.signal import Signal
 from asyncdata._stages.stage import Stage, runs
 
 _RECENT = 10_000  # Requests whose waits are kept.
+_ZIP = "If the tuple is like (labels, scores), return list(zip(labels, scores))"
 
 
 class Request(NamedTuple):
@@ -87,6 +88,7 @@ class AnswerStage(MapStage):
         self._running: dict[int, tuple[list[Any], list[asyncio.Future[Any]]]] = {}
         self.queue_waits: deque[float] = deque(maxlen=_RECENT)
         self.requests = 0  # In the batches that have started.
+        self._has_warned = False
 
     def _admit(self, elements: list[Any]) -> None:
         batches: list[Any] = []
@@ -106,9 +108,22 @@ class AnswerStage(MapStage):
             answers = self._running[position][1]
             try:
                 self._answer(position, _as_results(given, len(answers)))
+                self._warn_of_columns(given)
             except Exception as error:
                 self.fail(error, position)
         return [None] * len(results)
+
+    def _warn_of_columns(self, given: Any) -> None:
+        """It is no error, since a tuple of n results may rightly have n values in each."""
+        if self._has_warned or not isinstance(given, tuple) or (count := len(given)) < 2:
+            return
+        if all(_is_sequence(each) and len(each) == count for each in given):
+            self._has_warned = True
+            logger.warning(
+                f"a Batcher's fn returned a tuple of {count} sequences for {count} requests, and "
+                f"each caller got one of them. {_ZIP}, or callers get each other's data. If each "
+                "sequence is one caller's result, return them in a list"
+            )
 
     def fail(
         self, error: BaseException, position: int | None = None, *, truncates: bool = False
@@ -124,13 +139,18 @@ class AnswerStage(MapStage):
             settle(answer, result)
 
 
-def _as_results(given: Any, count: int) -> list[Any]:
+def _is_sequence(given: Any) -> bool:
     # A table has a length in rows, but iterates over its columns.
     unlisted = isinstance(given, Mapping | Set | str | bytes) or hasattr(given, "columns")
-    if unlisted or not isinstance(given, Sized) or getattr(given, "ndim", 1) == 0:
+    return not unlisted and isinstance(given, Sized) and getattr(given, "ndim", 1) != 0
+
+
+def _as_results(given: Any, count: int) -> list[Any]:
+    if not _is_sequence(given):
         raise ValueError(f"fn must return a list of {count} results, not a {type(given).__name__}")
-    if len(results := [*cast(Any, given)]) != count:
-        raise ValueError(f"fn must return a list of {count} results, not {len(results)}")
+    if len(results := [*given]) != count:
+        got = f"a tuple of {len(results)}. {_ZIP}" if isinstance(given, tuple) else len(results)
+        raise ValueError(f"fn must return a list of {count} results, not {got}")
     return results
 
 

@@ -90,7 +90,9 @@ async def remote(x):
 
 
 def test_every_piece_has_a_test():
-    tested = re.findall(r"gives\(Advice\.(\w+)\)", Path(__file__).read_text())
+    here = Path(__file__)
+    tests = here.read_text() + (here.parents[1] / "on_a_cluster.py").read_text()
+    tested = re.findall(r"gives\(Advice\.(\w+)", tests)
     assert set(tested) == set(Advice.__members__)
 
 

@@ -128,6 +128,27 @@ async def test_the_example_service_batches_streams_and_survives_a_disconnect():
     assert not leftovers()
 
 
+@pytest.mark.one_loop
+async def test_the_example_service_does_not_compute_for_a_client_that_has_hung_up():
+    app = runpy.run_path(Path(__file__).parents[2] / "examples" / "service.py")["app"]
+    server = uvicorn.Server(
+        uvicorn.Config(app, "127.0.0.1", 0, ws="none", lifespan="off", log_level="error")
+    )
+    computed = []
+    async with ad.Batcher(computed.extend, max_wait=600) as app.state.batcher:
+        serving = asyncio.create_task(server.serve())
+        await until(lambda: server.started)
+        _, client = await asyncio.open_connection(*server.servers[0].sockets[0].getsockname())
+        client.write(b"GET /score?x=1 HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        await until(lambda: app.state.batcher.stats().pending)
+        client.close()
+        await client.wait_closed()
+        await until(lambda: not app.state.batcher.stats().pending)
+        server.should_exit = True
+        await serving
+    assert not computed and not leftovers()
+
+
 class Unreadable:
     def __len__(self):
         return 2
@@ -175,3 +196,34 @@ async def test_one_that_failed_to_start_cannot_be_entered_again():
         await batcher.__aenter__()
     with pytest.raises(RuntimeError, match="only once"):
         await batcher.__aenter__()
+
+
+@pytest.mark.parametrize("column", [list, np.array])
+async def test_a_tuple_of_columns_is_an_error_or_where_it_may_be_right_one_warning(column, caplog):
+    async with ad.Batcher(lambda xs: (column(xs), column(xs))) as batcher:
+        with pytest.raises(ValueError, match=r"not a tuple of 2.*list\(zip\("):
+            await batcher.submit(1)
+        for _ in range(2):
+            assert list(map(list, await settled(batcher, 1, 2))) == [[1, 2], [1, 2]]
+    [warning] = caplog.messages
+    assert "tuple of 2 sequences" in warning and "list(zip(" in warning
+
+
+@pytest.mark.parametrize("results", [(1, 2), ("ab", "cd"), ([1, 2], [3]), [(1, 2), (3, 4)], ([1],)])
+async def test_results_that_cannot_be_columns_get_no_warning(results, caplog):
+    async with ad.Batcher(lambda _: results) as batcher:
+        assert await settled(batcher, *results) == list(results)
+    assert not caplog.messages
+
+
+def test_concurrency_is_not_tuned():
+    with pytest.raises(ValueError, match="not tuned: give a number"):
+        ad.Batcher(list, concurrency=ad.AUTOTUNE)
+
+
+@pytest.mark.one_loop
+async def test_a_request_from_another_loop_is_refused_and_harms_nobody():
+    async with ad.Batcher(list) as batcher:
+        with pytest.raises(RuntimeError, match="another event loop.*async def"):
+            await asyncio.to_thread(asyncio.run, batcher.submit(1))
+        assert await batcher.submit(2) == 2

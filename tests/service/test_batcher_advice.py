@@ -81,3 +81,13 @@ async def test_only_concurrency_is_named_where_no_batch_is_full():
     assert before.advice.endswith("is rarely free: raise concurrency")
     assert (await load(40, 0.3, concurrency=4)).mean_wait < 0.8 * before.mean_wait
     assert (await load(40, 0.3, max_size=64)).mean_wait == pytest.approx(before.mean_wait)
+
+
+async def test_an_old_refusal_no_longer_decides_the_advice():
+    async with ad.Batcher(model, max_pending=1) as batcher:
+        for _ in range(2):
+            await asyncio.gather(batcher.submit(0), batcher.submit(1), return_exceptions=True)
+            assert "refused" in batcher.stats().advice
+            await asyncio.sleep(30)
+            assert batcher.stats().advice == "the batcher keeps up with its callers"
+    assert batcher.stats().refused == 2

@@ -54,9 +54,11 @@ async def test_a_state_from_before_the_first_read_needs_no_ray_and_fits_only_its
         state = await it.state_dict()
     async with plan(workers=5).open(state) as it:
         assert (await it.state_dict())["fingerprint"] == state["fingerprint"]
-    with pytest.raises(ad.StateError, match="differ in inner stage 2"):
+    with pytest.raises(
+        ad.StateError, match=r"inside distribute: its stage 2 is map\(int.*map\(float"
+    ):
         plan(float).open(state)
-    with pytest.raises(ad.StateError, match="differ in sharding"):
+    with pytest.raises(ad.StateError, match=r"has distribute\('static'\). They differ in sharding"):
         plan(sharding="static").open(state)
     file.write_text("1\n2\n")
     with pytest.raises(ad.StateError, match="a file of distribute has changed"):
@@ -66,3 +68,16 @@ async def test_a_state_from_before_the_first_read_needs_no_ray_and_fits_only_its
 def test_a_journal_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"map\(abs\) has a journal, which is for one process"):
         ad.distribute(ad.range(3).map(abs, journal=tmp_path / "journal").batch(2), 2)
+
+
+async def test_a_mismatch_shows_the_inner_stage_however_late_it_comes():
+    ds = ad.range(9)
+    for _ in range(10):
+        ds = ds.map(abs)
+    async with ad.distribute(ds.batch(8), 1).open() as it:
+        state = await it.state_dict()
+    assert state["fingerprint"][0]["inner stage 12"]["stage"] == "batch"
+    with pytest.raises(ad.StateError, match=r"stage 12 is batch\(8.*this one has batch\(4"):
+        ad.distribute(ds.batch(4), 1).open(state)
+    with pytest.raises(ad.StateError, match=r"stage 12 is batch\(8.*this one has nothing"):
+        ad.distribute(ds, 1).open(state)

@@ -19,6 +19,9 @@ CHUNK_BYTES = 1 << 22  # Ray moves megabytes ten times as fast as kilobytes.
 
 PATIENCE = 300.0  # Seconds that an actor may take to answer a ping.
 
+# Ray puts an actor that asks for no resource on a random node, whatever its strategy.
+DEFAULT_ACTOR_OPTIONS = {"scheduling_strategy": "SPREAD", "memory": 1}
+
 # A pickle, and the memory of its large arrays, which Ray copies straight into its store.
 Packed: TypeAlias = tuple[bytes, list[PickleBuffer]]
 
@@ -94,6 +97,18 @@ def losses() -> tuple[type[Exception], ...]:
         errors.OutOfMemoryError,
         errors.NodeDiedError,
     )
+
+
+def pickled_pipeline(pipeline: Any, operator: str) -> bytes:
+    try:
+        return dumps(pipeline)
+    except Exception as error:
+        add_note(
+            error,
+            f"while pickling the pipeline for {operator}. Open clients, files and locks with "
+            "resource=, or inside the function that uses them",
+        )
+        raise
 
 
 def packed(outputs: list[Any]) -> Packed:

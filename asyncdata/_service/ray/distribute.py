@@ -15,13 +15,14 @@ from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.rollouts import refuse_rollout
 from asyncdata._ops.interleave.node import Interleave
 from asyncdata._plan.bases import CallNode
-from asyncdata._plan.fingerprint import fingerprint
+from asyncdata._plan.fingerprint import INNER_STAGE, fingerprint
 from asyncdata._plan.identity import entry_text, setting
 from asyncdata._plan.node import Node, plan_node
 from asyncdata._plan.options import Options
 from asyncdata._plan.randomness import digest
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.task_pool import Pending
+from asyncdata._service.ray.cluster import DEFAULT_ACTOR_OPTIONS
 from asyncdata._service.ray.driver import Driver
 from asyncdata._service.ray.progress import Progress
 from asyncdata._service.ray.shares import Chunk
@@ -48,7 +49,7 @@ class Distributed(Node):
     def outline(self) -> dict[str, Any]:
         """It leaves out `workers`. A mismatch is reported by these names."""
         stages = enumerate(fingerprint(self.plan), 1)
-        return {"sharding": self.sharding, **{f"inner stage {at}": each for at, each in stages}}
+        return {"sharding": self.sharding, **{f"{INNER_STAGE} {at}": each for at, each in stages}}
 
     @property
     def description(self) -> str:
@@ -168,8 +169,7 @@ def distribute(
     checks.one_of("sharding", sharding, ("dynamic", "static", "off"))
     if actor_options is not None and not isinstance(actor_options, Mapping):
         raise TypeError(f"actor_options must be a dict, not {type(actor_options).__name__}")
-    # Ray puts an actor that asks for no resource on a random node, whatever its strategy.
-    options = {"scheduling_strategy": "SPREAD", "memory": 1, **(actor_options or {})}
+    options = {**DEFAULT_ACTOR_OPTIONS, **(actor_options or {})}
     if options.get("max_restarts") or options.get("max_task_retries"):
         raise ValueError(
             "actor_options must not restart or retry: distribute replaces lost workers itself"

@@ -10,8 +10,7 @@ from functools import partial
 from operator import countOf
 from typing import Any
 
-from asyncdata._base.errors import Failure, StateError, WorkerDiedError
-from asyncdata._base.pickling import dumps
+from asyncdata._base.errors import Failure, StateError, WorkerDiedError, logger
 from asyncdata._jobs.session import WITHOUT_FUSION
 from asyncdata._plan.options import merge
 from asyncdata._runtime.resource import Scope
@@ -19,9 +18,11 @@ from asyncdata._runtime.signal import Signal
 from asyncdata._runtime.task_pool import Pending, TaskHandle
 from asyncdata._runtime.threads import call_on_thread
 from asyncdata._service.ray.cluster import (
+    DEFAULT_ACTOR_OPTIONS,
     actor_class,
     beside_the_caller,
     losses,
+    pickled_pipeline,
     reply_to,
     started_ray,
     unpacked,
@@ -35,6 +36,7 @@ from asyncdata._stages.stage import Stage
 
 _LOSSES_IN_A_ROW = 3
 _TIME_TO_START = 300.0
+_SLOW_START = 10.0  # Seconds without an actor, after which it warns.
 _TIME_TO_CLOSE = 3.0
 _CHUNKS_A_SHARE = 2
 _TURN = 30.0  # Seconds that a share keeps its actor while another has none.
@@ -54,6 +56,8 @@ class Driver:
         self._ledger = stage.ctx.run.ledger
         self._scope = Scope()
         self._calls = 0
+        self._starting = 0  # Tasks whose actor has yet to answer.
+        self._has_warned = False
         self._leaving: set[int] = set()
         self._tasks: list[TaskHandle] = []
         self._waiting: deque[Share] = deque()  # Shares that wait for an actor.
@@ -101,7 +105,7 @@ class Driver:
         writer = ledger and (ledger.records_errors, ledger.stored_error)
         options = node.options if ledger is None else merge(node.options, WITHOUT_FUSION)
         parts = (node.plan, options, self._stage.ctx.ignored, writer)
-        plan = await self._off_loop(lambda: dumps(parts))
+        plan = await self._off_loop(lambda: pickled_pipeline(parts, "distribute"))
         workers = await self._off_loop(lambda: actor_class(Worker).options(**node.actor_options))
         if node.sharding == "dynamic":
             kind = await self._off_loop(
@@ -175,14 +179,34 @@ class Driver:
             ) from error
         self._stage.meter.retries += 1
 
-    async def _run(self, actor: Any, work: PassSpec, share: Share) -> None:
-        """Runs the share until it ends, or has to give its actor to a waiting one."""
+    async def _wait_for_start(self, actor: Any, share: Share) -> None:
+        warning = self._host.call_later(_SLOW_START, self._warn_of_slow_start)
+        self._starting += 1
         try:
             self._nodes[share] = await asyncio.wait_for(actor.node_id.remote(), _TIME_TO_START)
         except TimeoutError:
             raise TimeoutError(
                 f"Ray has found no room for worker {share.number}: see actor_options"
             ) from None
+        finally:
+            self._starting -= 1
+            warning.cancel()
+
+    def _warn_of_slow_start(self) -> None:
+        if self._has_warned:
+            return
+        self._has_warned, count = True, len(self._tasks)
+        options = self._node.actor_options.items()
+        asked = dict(each for each in options if each not in DEFAULT_ACTOR_OPTIONS.items())
+        logger.warning(
+            f"distribute is waiting for Ray: {count - self._starting} of {count} workers have "
+            f"started after {_SLOW_START:g} s. Each asks for {asked or 'no resources'}. Compare "
+            "actor_options with ray.available_resources()"
+        )
+
+    async def _run(self, actor: Any, work: PassSpec, share: Share) -> None:
+        """Runs the share until it ends, or has to give its actor to a waiting one."""
+        await self._wait_for_start(actor, share)
         given = (
             share.number,
             share.position,

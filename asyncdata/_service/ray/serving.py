@@ -12,7 +12,7 @@ from typing import Any
 from asyncdata._base import checks
 from asyncdata._base.errors import EndOfSequence, Failure, StateError, WorkerDiedError
 from asyncdata._base.extras import check_installed
-from asyncdata._base.pickling import dumps, loads
+from asyncdata._base.pickling import loads
 from asyncdata._dataset.dataset import Dataset
 from asyncdata._dataset.rollouts import refuse_rollout
 from asyncdata._elements.sizes import size_of
@@ -29,6 +29,7 @@ from asyncdata._service.ray.cluster import (
     beside_the_caller,
     losses,
     packed,
+    pickled_pipeline,
     reply_to,
     started_ray,
     unpacked,
@@ -108,7 +109,9 @@ async def serve(
 
     actor = await asyncio.to_thread(create)
     try:
-        await actor.start.remote(await asyncio.to_thread(dumps, ds), count, epoch)
+        await actor.start.remote(
+            await asyncio.to_thread(pickled_pipeline, ds, "serve"), count, epoch
+        )
         yield
     finally:
         try:
