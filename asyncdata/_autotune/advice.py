@@ -15,6 +15,7 @@ from asyncdata._runtime.run import Run
 from asyncdata._runtime.stats import StageStats
 
 _FEW_REFUSALS = 0.001  # Of a stage's attempts.
+_RECENT = 30.0  # Seconds for which a 429 decides the advice.
 _SOME_CORE = 0.3  # Cores, below which a stage's use of them, or what is free, does not count.
 _OWN_MAPS = ("pad", "read_files")  # They take none of a map's arguments.
 
@@ -164,7 +165,8 @@ class _Bottleneck:
     def advice(self) -> str:
         place, times, profile = self._place, self._times, self._profile
         if (waits := place.find(LimitWaits)) is not None and waits.binds(times.now, times.elapsed):
-            refused = waits.refused > _FEW_REFUSALS * waits.attempts
+            is_recent = times.now - waits.refused_at < _RECENT
+            refused = is_recent and waits.refused > _FEW_REFUSALS * waits.attempts
             return self._say(Advice.REFUSED if refused else Advice.RATE_LIMIT)
         if place.role is Role.PACE:
             return Advice.THROTTLE()

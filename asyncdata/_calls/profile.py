@@ -59,6 +59,7 @@ class LimitWaits:
         self.attempts = 0
         self.delayed = 0  # Attempts that had to wait.
         self.refused = 0  # Attempts that got a 429.
+        self.refused_at = 0.0  # The time of the last one.
 
     def change(self, by: int, at: float) -> None:
         self.calls.change(by, at)

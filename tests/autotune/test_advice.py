@@ -159,6 +159,18 @@ async def test_a_lower_limit_after_429s():
 
 
 @virtual
+async def test_old_429s_no_longer_decide_the_advice():
+    async def call(x):
+        if now() < refuses_until:
+            raise StatusError
+        return x
+
+    refuses_until, limit = now() + 0.5, ad.RateLimit(10, per=1)
+    after = await run(ad.range(600).map(call, concurrency=AUTO, limit=limit))
+    assert after.gives(Advice.RATE_LIMIT).stats.stages[-1].retries
+
+
+@virtual
 async def test_a_higher_limit():
     def limited(calls):
         return ad.range(200).map(fetch, concurrency=AUTO, limit=ad.RateLimit(calls, per=1))

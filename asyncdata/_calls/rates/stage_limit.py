@@ -104,6 +104,7 @@ class LimitedCall:
                 self._attempt, _DEFAULT_PAUSE if pause is None else pause, self._refused
             )
             self._limit.waits.refused += 1
+            self._limit.waits.refused_at = self._limit.host.clock()
             self._refused = True
         limiter.settle(self._attempt, self._estimate, succeeded=False)
         return refused
