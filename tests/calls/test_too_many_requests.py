@@ -264,3 +264,17 @@ async def test_uneven_trips_to_a_strict_window_cost_few_429s():
     await ad.range(3000).map(ask, concurrency=16, limit=ad.RateLimit(50, per=1)).to_list()
     assert 0 < service.refused < 10
     assert 60 / (now() - start) > 0.9
+
+
+@virtual
+@pytest.mark.parametrize(
+    ("inputs", "refusals", "pause", "warnings"),
+    [(1, 5, None, 0), (8, 5, None, 0), (1, 12, None, 1), (3, 60, None, 1), (1, 1, 300, 1)],
+)
+async def test_long_refusals_with_no_success_get_one_warning(
+    caplog, inputs, refusals, pause, warnings
+):
+    fn = Script({x: [StatusError(429, pause)] * refusals for x in range(inputs)})
+    ds = ad.range(inputs).map(fn, concurrency=1, limit=generous())
+    assert await ds.to_list() == list(range(inputs))
+    assert caplog.text.count("refused with 429 (StatusError)") == warnings

@@ -38,6 +38,10 @@ class Backoff:
     def succeeded(self) -> None:
         self._failing_since = None
 
+    def seconds_refused(self) -> float:
+        """From the first 429 since the last success, to the end of the present pause."""
+        return 0.0 if self._failing_since is None else self.resumes_at - self._failing_since
+
     def has_hope(self, now: float) -> bool:
         return self._failing_since is None or now - self._failing_since < LONGEST_WAIT
 

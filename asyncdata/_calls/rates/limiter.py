@@ -212,6 +212,10 @@ class Limiter:
                 for allowance in self._allowances:
                     allowance.spent = 0.0
 
+    def seconds_refused(self) -> float:
+        with self._lock:
+            return self._backoff.seconds_refused()
+
     def has_hope(self) -> bool:
         with self._lock:
             return self._backoff.has_hope(self._now)

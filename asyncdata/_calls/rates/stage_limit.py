@@ -14,6 +14,7 @@ from asyncdata._plan.rate_limit import RateLimit
 from asyncdata._stages.stage import Stage
 
 _DEFAULT_PAUSE = 1.0
+_WARNING_SECONDS = 10.0  # Of 429s and their pauses, with no success.
 _FIRST_CALLS = 10  # A second, while nothing is known of their tokens.
 
 
@@ -61,6 +62,17 @@ class StageLimit:
         self._estimates.see(estimate, used)
         return used
 
+    def warn_if_stalled(self, error: BaseException) -> None:
+        """It leaves out the error's message, which may hold a credential."""
+        if (seconds := self.limiter.seconds_refused()) >= _WARNING_SECONDS:
+            self.host.run.warn(
+                (self.limiter, "429"),
+                f"stage {self._stage.place.label} is held up for {seconds:.0f} s or more: its "
+                f"calls are refused with 429 ({type(error).__name__}), and none succeeds. Check "
+                "your quota. Refused calls are repeated for up to ten minutes, unless the when= "
+                "of a Retry returns False",
+            )
+
 
 class LimitedCall:
     """All the attempts for one element."""
@@ -104,6 +116,7 @@ class LimitedCall:
                 self._attempt, _DEFAULT_PAUSE if pause is None else pause, self._refused
             )
             self._limit.waits.refused += 1
+            self._limit.warn_if_stalled(error)
             self._refused = True
         limiter.settle(self._attempt, self._estimate, succeeded=False)
         return refused
