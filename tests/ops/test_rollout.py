@@ -763,3 +763,13 @@ async def test_the_advice_names_what_holds_it_back(concurrency, advice):
     async with ds.open() as it:
         await learner.train(it, step=0.06)
     assert advice in it.stats().advice
+
+
+@pytest.mark.parametrize(("count", "kept", "warnings"), [(99, (), 0), (300, (), 1), (300, (0,), 0)])
+async def test_a_keep_that_rejects_everything_gets_one_warning(caplog, count, kept, warnings):
+    async def generate(x):
+        return x
+
+    ds = ad.range(count).rollout(generate, 4, max_lag=1, keep=lambda x: x in kept)
+    assert [x async for batch in ds for x in batch] == list(kept)
+    assert caplog.text.count("keep= has rejected all 100 results") == warnings

@@ -31,6 +31,8 @@ from asyncdata._runtime.task_pool import Pending, TaskHandle, being_cancelled
 from asyncdata._stages.stage import runs
 from asyncdata._stages.unary import UnaryStage
 
+_MANY_REJECTED = 100
+
 
 @runs(Rollout)
 class RolloutStage(UnaryStage[Rollout]):
@@ -84,7 +86,7 @@ class RolloutStage(UnaryStage[Rollout]):
         self._tasks: list[TaskHandle] = []
         # For an async `keep`: its task, and the awaitable that it has returned.
         self._keep_tasks: dict[RolloutCall, tuple[TaskHandle, Any]] = {}
-        self._input_ended = False
+        self._input_ended = self._has_kept = False
         updates.depth, updates.wake = self.place.depth, self._wake
 
     def element_in(self, given: Any) -> Any:
@@ -210,9 +212,18 @@ class RolloutStage(UnaryStage[Rollout]):
     def _keep_or_reject(self, call: RolloutCall, kept: bool) -> None:
         if kept:
             self._window.keep(call)
-        else:
-            self._window.remove(call)
-            self._counts.rejected += 1
+            self._has_kept = True
+            return
+        self._window.remove(call)
+        self._counts.rejected += 1
+        # In a large batch, the quickest results may all be bad ones.
+        many = max(_MANY_REJECTED, 2 * self.node.batch_size)
+        if not self._has_kept and self._counts.rejected == many:
+            self.ctx.run.warn(
+                (self.place, "keep"),
+                f"keep= has rejected all {many} results so far in stage {self.place.label}. "
+                "Check that it returns True for a result to keep",
+            )
 
     def _keep_failed(self, call: RolloutCall, error: BaseException) -> None:
         self._note_failure(call, self._function.failure(call, error))
