@@ -32,16 +32,8 @@ async def embed(row, client):
     return {"id": row["id"], "embedding": answer.data[0].embedding, "tokens": tokens}
 
 
-async def main(arguments):
+async def write_embeddings(rows, name, errors, arguments):
     job = arguments.job
-    if arguments.only_failed:
-        if not any(job.glob("failed/*.jsonl")):
-            raise SystemExit("No row has failed.")
-        rows = ad.read_jsonl(job / "failed").map(lambda failure: failure["input"])
-        name, errors = "retry", job / "failed-again"
-    else:
-        rows = ad.read_parquet(arguments.texts, columns=["id", "text"])
-        name, errors = "part", job / "failed"
     limit = ad.RateLimit(
         calls=arguments.calls,
         tokens=arguments.tokens,
@@ -59,9 +51,25 @@ async def main(arguments):
         timeout=60,
         journal=job / f"journal-{name}",
     )
-    written = await ad.write_parquet(
+    return await ad.write_parquet(
         embedded, job / "embeddings", schema=SCHEMA, name=name, errors=errors, part_seconds=10
     )
+
+
+async def main(arguments):
+    job = arguments.job
+    rows = ad.read_parquet(arguments.texts, columns=["id", "text"])
+    # Also before a retry, so that all failures are known. A finished job makes no calls.
+    written = await write_embeddings(rows, "part", job / "failed", arguments)
+    if arguments.only_failed:
+        if not written.errors:
+            print("No row has failed.")
+            return
+        # A recorded input is only a JSON copy, so the rows come from the original files.
+        failures = await ad.read_jsonl(job / "failed").to_list()
+        ids = {failure["input"]["id"] for failure in failures if failure["input"]}
+        failed = rows.filter(lambda row: row["id"] in ids)
+        written = await write_embeddings(failed, "retry", job / "failed-again", arguments)
     print(f"{written.rows} rows in {len(written.files)} files, {written.errors} errors")
 
 
@@ -76,7 +84,9 @@ if __name__ == "__main__":
     parser.add_argument("job", type=Path, help="a local folder for the results")
     parser.add_argument("--calls", type=int, default=12_000, help="allowed in a minute")
     parser.add_argument("--tokens", type=int, default=1_000_000, help="allowed in a minute")
-    parser.add_argument("--only-failed", action="store_true", help="do the rows that failed")
+    parser.add_argument(
+        "--only-failed", action="store_true", help="then retry the rows that failed"
+    )
     parser.add_argument("--sample", type=int, metavar="ROWS", help="first make up the texts")
     given = parser.parse_args()
     if given.sample:

@@ -14,8 +14,10 @@ from asyncdata._base import credentials
 from asyncdata._base.errors import Failure
 from asyncdata._base.pickling import without_attributes
 from asyncdata._jobs.parts.jsonl import as_json
+from asyncdata._jobs.parts.values import unwrapped
 
 _HIDDEN = "***"
+_DEEPEST = 16  # Below this many levels, an input that JSON cannot hold is not taken apart.
 _SHORTEST_SECRET = 8  # Shorter ones are also ordinary words.
 _SECRET_NAME = re.compile(r"(?i)(^|[_-])((api)?key|token|secret|password|authorization|cookie)$")
 _IN_MESSAGES = (
@@ -89,11 +91,28 @@ def stored_error(error: BaseException) -> Any:
     return without_attributes(error, _message(error, known_secrets()))
 
 
+def _json_or_repr(value: Any, parents: tuple[int, ...] = ()) -> str:
+    """Only the values that JSON cannot hold become their `repr`, so a row keeps its id."""
+    with suppress(TypeError, ValueError):
+        return as_json(value)
+    if id(value) not in parents and len(parents) < _DEEPEST:
+        parents = (*parents, id(value))
+        with suppress(Exception):  # Unwrapping runs the object's own code.
+            plain = unwrapped(value)
+            if isinstance(plain, dict):
+                pairs = (f"{_key(key)}:{_json_or_repr(x, parents)}" for key, x in plain.items())
+                return "{" + ",".join(pairs) + "}"
+            if isinstance(plain, list):
+                return "[" + ",".join(_json_or_repr(each, parents) for each in plain) + "]"
+    return as_json(_text_of(repr, value))
+
+
+def _key(key: Any) -> str:
+    return as_json(_text_of(str.__str__ if isinstance(key, str) else repr, key))
+
+
 def error_row(failure: Failure, secrets: list[str]) -> dict[str, Any]:
-    try:
-        line = as_json(failure.input)
-    except (TypeError, ValueError):
-        line = as_json(_text_of(repr, failure.input))
+    line = _json_or_repr(failure.input)
     given = json.loads(line)
     if "\\" in line or _without(secrets, line) != line:  # Escapes may hide one from the search.
         given = _hidden_in(given, secrets)

@@ -67,6 +67,8 @@ def state_to_resume(plan: Node, saved: Record, ours: Record, allow_changes: bool
     if not allow_changes and (
         change := _renamed(before, mine) or changed_code(saved.code, ours.code)
     ):
+        if saved.finished:
+            raise StateError(f"{change}, and allow_changes=True would only return the old result")
         raise StateError(f"{change}. To go on with the new code, pass allow_changes=True")
     return state
 

@@ -85,6 +85,14 @@ class WriterRun:
             ours = await identity_of(self._ds._node, self._format.extension, self._threads.run)
             while not await self._attempt(await commits.load(), ours):
                 pass  # In a store, an older run has committed meanwhile.
+        if commits.record.errors and not commits.record.rows:
+            logger.warning(
+                "no row of %r in %s has succeeded, and %d have failed. %s",
+                commits.name,
+                commits.folder.location,
+                commits.record.errors,
+                self._how_to_start_again(commits.record),
+            )
         files = list(map(commits.folder.path, commits.part_names()))
         return Written(commits.record.rows, commits.record.errors, files)
 
@@ -118,7 +126,8 @@ class WriterRun:
         except StateError as error:
             if saved.rows or saved.errors or saved.finished:
                 where = f"{settings.name!r} in {self._commits.folder.location}"
-                raise StateError(f"cannot go on with {where}: {error}") from error.__cause__
+                advice = f"\n{self._how_to_start_again(saved)}" if saved.finished else ""
+                raise StateError(f"cannot go on with {where}: {error}{advice}") from error.__cause__
             # Nothing was written, so another job can begin here.
             session, saved = JobSession(self._ds, None, errors is not None), ours
         return session, replace(
@@ -127,6 +136,19 @@ class WriterRun:
             code=ours.code,
             inputs=known_inputs(saved.inputs, ours.inputs),
             errors_folder=None if errors is None else errors.location,
+        )
+
+    def _how_to_start_again(self, finished: Record) -> str:
+        commits, name = self._commits, self._commits.name
+        folders = commits.folder.location
+        if finished.errors:
+            folders += (
+                f" and {commits.errors.location if commits.errors else finished.errors_folder}"
+            )
+        return (
+            "The job has finished, so another run makes no calls. To start again, delete "
+            f"{folders}. To keep other files there, delete only the subfolder __{name} and the "
+            f"parts {name}-00000 and so on"
         )
 
     def _journaled_calls(self) -> list[CallSpec]:

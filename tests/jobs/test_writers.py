@@ -1,9 +1,11 @@
 import asyncio
+import datetime
 import gzip
 import json
 import math
 import shutil
 import threading
+from collections import namedtuple
 
 import httpx
 import pyarrow as pa
@@ -120,7 +122,7 @@ async def test_errors_have_the_input_the_error_and_the_stage(tmp_path):
     written = await ad.write_jsonl(ds, tmp_path / "out", errors=tmp_path / "errors")
     failed, refused = lines(tmp_path / "errors")
     assert failed == {"input": row(1), "error": "KeyError: 'text'", "stage": "map(check)"}
-    assert refused["input"] == repr({**row(2), "score": math.nan})
+    assert refused["input"] == {**row(2), "score": "nan"}
     assert refused["stage"] == "write_jsonl"
     assert refused["error"].startswith("ValueError: cannot write JSON: field 'score' is nan")
     assert (written.rows, written.errors) == (2, 2)
@@ -386,7 +388,7 @@ async def test_a_secret_is_hidden_however_it_is_written(tmp_path, monkeypatch, s
     ds = ad.from_items([{"a": secret}, {secret: 1}, [secret, b""]]).map(ask)
     await ad.write_jsonl(ds, tmp_path / "out", errors=tmp_path / "errors")
     found = lines(tmp_path / "errors")
-    assert [each["input"] for each in found] == [{"a": "***"}, {"***": 1}, "['***', b'']"]
+    assert [each["input"] for each in found] == [{"a": "***"}, {"***": 1}, ["***", "b''"]]
     assert {each["error"] for each in found} == {"KeyError: '***'"}
 
 
@@ -440,3 +442,75 @@ async def test_a_function_of_another_name_is_changed_code(tmp_path):
     ):
         await ad.write_jsonl(ad.range(2).map(repr), tmp_path)
     assert (await ad.write_jsonl(ad.range(2).map(repr), tmp_path, allow_changes=True)).rows == 2
+
+
+def holding_itself():
+    value = []
+    value += [value, value]
+    return value
+
+
+@pytest.mark.one_loop
+@pytest.mark.parametrize(
+    ("value", "recorded"),
+    [
+        (math.nan, "nan"),
+        (b"a", "b'a'"),
+        (2**70, str(2**70)),
+        ("\ud800", "'\\ud800'"),
+        ({"a": (1, math.inf)}, {"a": [1, "inf"]}),
+        ({1: "a", "b": 2}, {"1": "a", "b": 2}),
+        (namedtuple("Pair", "a b")(1, 1j), {"a": 1, "b": "1j"}),
+        (holding_itself(), ["[[...], [...]]"] * 2),
+    ],
+)
+async def test_a_value_that_json_lacks_leaves_the_rest_of_the_input(tmp_path, value, recorded):
+    ds = ad.range(1).map(lambda x: {"id": x, "value": value})
+    await ad.write_jsonl(ds, tmp_path / "out", errors=tmp_path / "errors")
+    assert inputs(tmp_path / "errors") == [{"id": 0, "value": recorded}]
+
+
+@pytest.mark.parametrize("failing", [set(), {1}])
+async def test_failed_rows_are_done_again_exactly_by_their_ids(tmp_path, failing):
+    when = datetime.datetime(2025, 1, 1)
+    rows = [
+        {"id": at, "at": when, "raw": b"\xff", "note": note} for at, note in enumerate(["a", None])
+    ]
+    service, out = Service(lambda row: row in failing), tmp_path / "out"
+
+    def ask(row):
+        return {**row, "id": service.call(row["id"])}
+
+    written = await ad.write_parquet(ad.from_items(rows).map(ask), out, errors=tmp_path / "e")
+    service.recover()
+    ids = {each["id"] for each in inputs(tmp_path / "e")}
+    again = ad.from_items(rows).filter(lambda row: row["id"] in ids).map(ask)
+    await ad.write_parquet(again, out, name="retry", schema=pq.read_schema(written.files[0]))
+    assert (ids, pq.read_table(out).to_pylist()) == (failing, rows)
+
+
+@pytest.mark.parametrize(
+    ("count", "failing", "warns"), [(3, 3, True), (3, 2, False), (0, 0, False)]
+)
+async def test_each_run_of_a_job_with_only_failures_warns(tmp_path, caplog, count, failing, warns):
+    ds = ad.range(count).map(Service(lambda x: x < failing).ask)
+    for _ in range(2):
+        written = await ad.write_jsonl(ds, tmp_path / "out", errors=tmp_path / "errors")
+        assert written.errors == failing
+    assert caplog.text.count("has succeeded, and 3 have failed") == len(caplog.records) == 2 * warns
+    assert (f"delete {tmp_path / 'out'} and {tmp_path / 'errors'}." in caplog.text) == warns
+
+
+@pytest.mark.parametrize("whole_folders", [True, False])
+async def test_a_finished_job_says_what_to_delete_to_start_again(tmp_path, whole_folders):
+    out, errors = tmp_path / "out", tmp_path / "errors"
+    await ad.write_jsonl(ad.range(3).map(len), out, errors=errors)
+    fixed = ad.range(3).map(str)
+    with pytest.raises(ad.StateError) as raised:
+        await ad.write_jsonl(fixed, out, errors=errors)
+    assert f"delete {out} and {errors}." in str(raised.value)
+    assert "pass allow_changes" not in str(raised.value)
+    for folder in (out, errors):
+        shutil.rmtree(folder if whole_folders else folder / "__part")
+    (errors / "part-00000.jsonl").unlink(missing_ok=True)
+    assert (await ad.write_jsonl(fixed, out, errors=errors)).rows == 3

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import re
 import subprocess
 import sys
 import time
@@ -15,6 +16,8 @@ import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
 import webdataset
+from aiohttp import test_utils, web
+from doc_examples import ROOT, run
 from helpers import until
 from limited_server import Service, embedding_of, serving_limited
 
@@ -124,3 +127,47 @@ async def test_other_tools_read_the_folder_while_the_job_runs(tmp_path, reader):
     go_on.set()
     await job
     assert sorted(READERS[reader](folder)) == list(range(200))
+
+
+def test_the_example_has_nothing_to_retry_if_nothing_failed(tmp_path):
+    with serving_limited(service := Service(12_000, 1_000_000)) as url:
+        env = {**os.environ, "OPENAI_BASE_URL": url, "OPENAI_API_KEY": KEY}
+        command = [sys.executable, EXAMPLE, tmp_path / "texts", tmp_path / "job", "--sample", "5"]
+        printed = subprocess.check_output([*command, "--only-failed"], env=env, text=True)
+    assert (printed, service.answered.total()) == ("No row has failed.\n", 5)
+
+
+def blocks_of(page):
+    return re.findall(r"```py(?:thon)?\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("failing", ["{13}", "set()"])
+def test_the_guide_runs_with_pandas_whether_or_not_a_row_fails(tmp_path, monkeypatch, failing):
+    monkeypatch.chdir(tmp_path)
+    names = {"ad": ad, "__name__": "docs"}
+    job, _, reading, retry = blocks_of("jobs.md")
+    for block in (job.replace("{13}", failing).partition("assert")[0], reading, retry):
+        run(block, "jobs.md", "exec", names)
+    assert len(names["table"]) + len(names.get("failed", ())) == 100
+    assert sorted(pd.read_parquet("answers")["id"]) == list(range(100))
+
+
+@pytest.mark.one_loop
+async def test_the_guides_retry_gives_up_on_a_spent_quota():
+    async def refuse(_):
+        body = {"error": {"message": "no", "code": codes.pop(0)}}
+        return web.json_response(body, status=429, headers={"retry-after-ms": "1"})
+
+    async def ask(text):
+        return await client.embeddings.create(model="m", input=text)
+
+    codes, names = ["rate_limit_exceeded", "insufficient_quota"], {"ad": ad}
+    exec(next(each for each in blocks_of("rate-limits.md") if "insufficient" in each), names)
+    (app := web.Application()).router.add_post("/embeddings", refuse)
+    async with test_utils.TestServer(app) as server:
+        url = str(server.make_url("/"))
+        async with openai.AsyncOpenAI(base_url=url, api_key=KEY, max_retries=0) as client:
+            ds = ad.from_items(["a"]).map(ask, limit=ad.RateLimit(6000), retry=names["retry"])
+            with pytest.raises(openai.RateLimitError) as raised:
+                await ds.to_list()
+    assert raised.value.code == "insufficient_quota"
