@@ -38,7 +38,9 @@ class Consumable(Plan, Generic[T]):
 
         several = isinstance(given, list | tuple)
         if several and not given:
-            raise StateError("the list of states is empty. To start afresh, pass None")
+            raise StateError(
+                "a list needs one state from every rank, and has none. To start afresh, pass None"
+            )
         states = [State.from_dict(each, self._node) for each in (given if several else [given])]
         states = [extended(self._node, each) for each in states]
         if several:

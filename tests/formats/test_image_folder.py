@@ -84,8 +84,8 @@ def test_folders_that_do_not_fit(root):
         ad.image_folder([root])
     with pytest.raises(ValueError, match="cannot be listed"):
         ad.image_folder("http://127.0.0.1:1/images")
-    (root / ".checkpoints").mkdir()
-    with pytest.raises(FileNotFoundError, match=r"\['.checkpoints'\] hold no file"):
+    (root / "checkpoints").mkdir()
+    with pytest.raises(FileNotFoundError, match=r"\['checkpoints'\] hold no file"):
         ad.image_folder(root)
 
 
