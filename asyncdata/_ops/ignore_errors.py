@@ -73,7 +73,7 @@ class IgnoreErrorsStage(UnaryStage[IgnoreErrors]):
                 if (updates := self.ctx.run.updates) is not None:
                     updates.error_ended(self.place)
                 logger.info("ignored an error", exc_info=error)
-                self._in_a_row, self._latest = self._in_a_row + 1, repr(error)[:200]
+                self._in_a_row, self._latest = self._in_a_row + 1, type(error).__name__
                 if self._in_a_row == _SUSPICIOUS:
                     self._warn()
             else:
@@ -88,7 +88,7 @@ class IgnoreErrorsStage(UnaryStage[IgnoreErrors]):
             self.ctx.run.warn(
                 (self.place, "all ignored"),
                 f"ignore_errors has dropped {self._in_a_row} errors in a row, with no element "
-                f"between them. The latest is {self._latest}",
+                f"between them. The latest is {self._latest}. Pass on_error to see them",
             )
 
     async def _report(self, on_error: Callable[..., Any], failure: Failure) -> None:

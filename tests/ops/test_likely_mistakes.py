@@ -98,3 +98,15 @@ def test_one_ranks_state_does_not_fit_another_number_of_ranks():
         ad.range(9).shard(3, 0).open_sync(state)
     with pytest.raises(ad.StateError, match="To start afresh, pass None"):
         ad.range(9).shard(3, 0).open_sync([])
+
+
+def test_ignoring_an_error_never_shows_it(caplog):
+    class UnprintableError(Exception):
+        def __repr__(self):
+            raise BoomError
+
+    def fail(_):
+        raise UnprintableError("a credential")
+
+    assert list(ad.range(3).map(fail).ignore_errors(UnprintableError)) == []
+    assert "UnprintableError" in caplog.text and "a credential" not in caplog.text
