@@ -27,6 +27,8 @@ _dtype_of = attrgetter("dtype")
 _shape_of = attrgetter("shape")
 _LONG = 32  # Items of a list, from which packing each list is quicker than flattening them.
 _SMALL = 1 << 13  # Bytes of an array, up to which joining its bytes is quicker than `np.array`.
+# NumPy gives up the GIL for each array. Up to this size, getting it back costs more than the copy.
+_MEDIUM = 1 << 16
 
 
 class RaggedError(ValueError):
@@ -183,10 +185,17 @@ def _from_arrays(arrays: list[Any]) -> Any:
     dtype, shape = first.dtype, first.shape
     if dtype.kind not in "biufc" or countOf(map(_dtype_of, arrays), dtype) != count:
         return _from_any(arrays)
-    is_small = 0 < first.nbytes <= _SMALL and dtype.isnative and first.flags.c_contiguous
-    if is_small and countOf(map(_shape_of, arrays), shape) == count:
+    size = first.nbytes
+    is_plain = 0 < size <= _MEDIUM and dtype.isnative and first.flags.c_contiguous
+    if is_plain and countOf(map(_shape_of, arrays), shape) == count:
         try:
-            return np.ndarray((count, *shape), dtype, bytearray().join(arrays))
+            if size <= _SMALL:
+                return np.ndarray((count, *shape), dtype, bytearray().join(arrays))
+            batch = np.empty((count, *shape), dtype)
+            data = batch.data.cast("B")
+            for at, array in enumerate(arrays):
+                data[at * size : (at + 1) * size] = array.data.cast("B")
+            return batch
         except TypeError:  # A later one is not contiguous.
             pass
     try:
