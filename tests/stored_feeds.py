@@ -86,6 +86,11 @@ def rank_of(ranks, rank):
     return rows.batch(12 // ranks)
 
 
+def cut_documents():
+    sources = {name: ad.range(9).map(lambda x: [x] * (5 + x)) for name in "ab"}
+    return ad.mix(sources, {"a": 2, "b": 1}, by=len).pack(4).map(lambda row: row["tokens"])
+
+
 def drawing_lane(count, index):
     return ad.range(50).global_shuffle(seed=0).partition(count, index).sample(0.8, seed=1)
 
@@ -96,6 +101,7 @@ FEEDS = {
     "global_shuffle, partition": lambda: ad.range(50).global_shuffle(seed=0).partition(3, 2),
     "lanes that draw and end": lambda: ad.lanes(drawing_lane, 3, global_batch_size=6),
     "lanes of files": lambda: rank_of(3, 1).take(9),
+    "the rest of a cut document": cut_documents,
 }
 CACHED = {
     "key": lambda folder: ad.range(9).map(lambda x: x * x).cache(folder, key="squares"),

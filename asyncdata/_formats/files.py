@@ -6,6 +6,7 @@ import asyncio
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from asyncdata._base import checks
@@ -148,9 +149,11 @@ class _Loader(UsesStage):
         return read
 
     async def anywhere(self, path: str, remote: Remote | None = None) -> dict[str, Any]:
+        remote = remote or Remote(self.storage, asyncio.to_thread)
         if not is_url(path):
-            return await asyncio.to_thread(self.local, path)
-        file = open_object(path, remote or Remote(self.storage, asyncio.to_thread))
+            found: dict[str, Any] = await remote.off_loop(partial(self.local, path))
+            return found
+        file = open_object(path, remote)
         try:
             data = await file.read(0, min(self.limit, _FIRST_RANGE))
         except FileNotFoundError as error:

@@ -16,9 +16,9 @@ class Context(DrawContext):
     in_order = False  # A later stage goes by position, whatever `deterministic` says.
     limited = False  # A later `take` may end the stream at any element.
     extendable = False  # This stage is, or follows, a final `take`, which a restore may raise.
-    reads_in_bulk = (
-        False  # It is in one of many lanes, each of which is asked for little at a time.
-    )
+    # It is in one of many lanes, each of which is asked for little at a time.
+    reads_in_bulk = False
+    may_give_views = False  # Its reader soon copies each array, and lets go of it.
     counts_errors = False  # A later stage gives an error a position, as `enumerate` and `zip` do.
     file_cache: FileCache | None = None
     pass_counts: Mapping[

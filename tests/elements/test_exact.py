@@ -102,6 +102,16 @@ def test_large_arrays_are_exact_when_the_map_fills_the_batch():
     assert {type(batch) for batch in batches} == {Fields}
 
 
+@pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f2", "c16", ">i4"])
+@pytest.mark.parametrize("side", [4, 32, 128, 300])
+def test_arrays_of_any_size_and_layout_are_stacked_exactly(dtype, side):
+    plain = np.random.default_rng(0).integers(3, size=(side, side)).astype(dtype)
+    for rows in ([plain, plain[::-1].copy()], [plain, plain.T], [plain[::-1], plain]):
+        batch = batch_of(*rows)
+        assert batch.tolist() == [row.tolist() for row in rows]
+        assert batch.dtype.char == plain.dtype.char and batch.flags.writeable
+
+
 def test_masks_are_kept():
     row = np.ma.masked_equal([1.0, -9999.0], -9999.0)
     batch = batch_of(np.ones(2), row)

@@ -101,3 +101,27 @@ def test_a_kept_row_holds_only_its_own_memory(documents):
     finally:
         tracemalloc.stop()
     assert held < 1.5 * sum(each.nbytes for each in kept)
+
+
+@given(st.lists(columns(), min_size=1, max_size=2), st.booleans(), st.integers(0, 9))
+def test_pack_makes_the_same_of_views_as_of_copies(arrays, split, stop):
+    def packed(documents):
+        ds = documents.pack(200, split=split, truncate=not split).ignore_errors()
+        with ds.open_sync() as it:
+            rows, state = list(islice(it, stop)), stored(it.state_dict())
+        with ds.open_sync(state) as it:
+            return list(map(exact, [*rows, *it]))
+
+    with tempfile.TemporaryDirectory() as folder:
+        table = pa.table({f"c{at}": each for at, each in enumerate(arrays)})
+        pq.write_table(table, Path(folder, "a.parquet"), row_group_size=7)
+        documents = ad.read_parquet(folder, numpy=True).shuffle_blocks(seed=0).repeat(2)
+        assert packed(documents) == packed(documents.map(lambda row: row))
+
+
+@pytest.mark.parametrize("split", [True, False])
+def test_a_packed_row_holds_none_of_the_decoded_data(documents, split):
+    before = pa.total_allocated_bytes()
+    kept = list(islice(documents.pack(1000, split=split), 0, None, 100))
+    assert len(kept) == 20
+    assert pa.total_allocated_bytes() - before < 100_000

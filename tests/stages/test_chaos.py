@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import random
+import re
 import signal
 import time
 from collections import Counter
@@ -179,8 +180,8 @@ def run_strictly(main, rng, caplog):
     finally:
         gc.enable()
     gc.collect()
-    benign = ("a cancelled consumer never got", "Executing <")
-    assert not [message for message in caplog.messages if not message.startswith(benign)]
+    benign = re.compile(r"a cancelled consumer never got|Executing <|shard.* gets no elements")
+    assert not [message for message in caplog.messages if not benign.match(message)]
 
 
 async def check_that_all_is_given_back(pipeline, before, with_sockets=True):
@@ -192,6 +193,15 @@ async def check_that_all_is_given_back(pipeline, before, with_sockets=True):
     descriptors, mappings = held_by_the_process(with_sockets)
     # Earlier tests' idle connections may have closed meanwhile.
     assert descriptors <= before[0] and mappings == before[1]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """Otherwise a fifth of each run goes to searching the imported modules for garbage."""
+    gc.collect()
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="module")

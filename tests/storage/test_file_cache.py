@@ -1,5 +1,6 @@
 import errno
 import fcntl
+import hashlib
 import io
 import os
 import random
@@ -233,3 +234,13 @@ def test_processes_share_it_and_can_be_killed_at_any_moment(web, tmp_path):
 def test_bad_arguments(arguments, kind):
     with pytest.raises(kind):
         ad.FileCache(*arguments)
+
+
+def test_an_entry_that_version_0_2_wrote_is_used(web, tmp_path):
+    """Never change the entry. Its folder is named here, since that depends on the server's port."""
+    url = web.put("a", b"first\nsecond\n")
+    identity = hashlib.sha256(f"('{url}', ())".encode()).hexdigest()[:32]
+    (folder := tmp_path / "ranges-1" / "objects" / identity).mkdir(parents=True)
+    (folder / "26270a02e17fd33e21154a15cbc8b59b-0-13").write_bytes(b'\xcd\xa4"^first\nsecond\n')
+    assert list(cached(ad.read_text(url), tmp_path)) == ["first", "second"]
+    assert web.fetched() == 0

@@ -120,7 +120,8 @@ class BlocksStage(ListsFiles):
                 del window  # Before the next is loaded.
                 continue
             if self.offset - self._run_offset >= len(self._run):
-                self._run, self._run_offset = window.records(self.offset), self.offset
+                self._run = window.records(self.offset, self.ctx.may_give_views)
+                self._run_offset = self.offset
                 self._is_sound = BadRecord not in map(type, self._run)
                 self._load_ahead(window)
             return self._take(n)

@@ -24,7 +24,8 @@ FIRST: Start = (0, 0, ())
 _BLOCK_WEIGHT = 16  # A small file weighs less than a block, so that more fit in a window.
 _RUN_BYTES = 1 << 18  # A run is the records that one call of `Window.records` makes.
 _LONGEST_RUN = 4096
-_COPY_SPEEDUP = 4  # A block's `copied_bytes` need no conversion, so they cost this much less.
+# A block's `copied_bytes` need no conversion, so they cost this much less, as copies and as `views`.
+_COPY_SPEEDUP, _VIEW_SPEEDUP = 4, 16
 
 
 class Window:
@@ -37,11 +38,12 @@ class Window:
         self._order = None if key is None else draws(key, 0, self.count).argsort(kind="stable")
         self.nbytes = sum(block.nbytes for block in blocks) + 8 * self.count
         copied = sum(getattr(block, "copied_bytes", 0) for block in blocks)
-        self._cost = self.nbytes - copied + copied // _COPY_SPEEDUP
+        self._converted, self._copied = self.nbytes - copied, copied
 
-    def records(self, offset: int) -> list[Any]:
+    def records(self, offset: int, as_views: bool) -> list[Any]:
         """The next records from `offset`: few enough to hold for each lane, and to make on the loop."""
-        count = max(1, min(_LONGEST_RUN, _RUN_BYTES * self.count // self._cost))
+        cost = self._converted + self._copied // (_VIEW_SPEEDUP if as_views else _COPY_SPEEDUP)
+        count = max(1, min(_LONGEST_RUN, _RUN_BYTES * self.count // cost))
         stop = min(self.count, offset + count)
         wanted = np.arange(offset, stop) if self._order is None else self._order[offset:stop]
         ranks = wanted.argsort()
@@ -52,7 +54,8 @@ class Window:
             self._blocks, self._starts, pairwise(edges), strict=True
         ):
             if first < last:
-                taken += block.take(wanted[first:last] - start)
+                take = getattr(block, "views", block.take) if as_views else block.take
+                taken += take(wanted[first:last] - start)
         return list(map(taken.__getitem__, ranks.argsort().tolist()))
 
 

@@ -107,16 +107,20 @@ class RowBlock:
     def __len__(self) -> int:
         return self._batch.length
 
-    def take(self, indices: Any) -> list[Any]:
+    def take(self, indices: Any, as_views: bool = False) -> list[Any]:
         try:
-            return self._as_dicts.dicts_of(self._columns(indices), len(indices))
+            return self._as_dicts.dicts_of(self._columns(indices, as_views), len(indices))
         except UnconvertibleError as error:
             if len(indices) == 1:
                 return [BadRecord(error)]
         return [row for at in range(len(indices)) for row in self.take(indices[at : at + 1])]
 
-    def _columns(self, indices: Any) -> dict[str, list[Any]]:
-        columns = {name: lists.take(indices) for name, lists in self._long.items()}
+    def views(self, indices: Any) -> list[Any]:
+        return self.take(indices, as_views=True)
+
+    def _columns(self, indices: Any, as_views: bool) -> dict[str, list[Any]]:
+        take = LongLists.views if as_views else LongLists.take
+        columns = {name: take(lists, indices) for name, lists in self._long.items()}
         if len(columns) == len(self._names):
             return columns
         columns |= self._as_dicts.columns_of(self._batch.take(indices))

@@ -1,10 +1,11 @@
-"""Columns of long lists of numbers, such as tokens, whose rows are copied out one by one.
+"""Columns of long lists of numbers, such as tokens, whose rows are taken out one by one.
 
 Arrow's `take` handles each item of a list on its own, which costs more than decoding it did.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from asyncdata._formats.parquet.values import is_number_list, items_and_starts
@@ -18,14 +19,12 @@ class LongLists:
     def __init__(self, parts: list[tuple[Any, list[int]]]) -> None:
         import numpy as np
 
-        arrays = [items.to_numpy(zero_copy_only=False) for items, _ in parts]
-        self._dtype = dtype = arrays[0].dtype
-        self._batches = [each.view(np.uint8).data for each in arrays]
-        edges = [np.array(starts, np.int64) * dtype.itemsize for _, starts in parts]
-        numbers = np.arange(len(parts)).repeat([len(each) - 1 for each in edges])
-        starts = np.concatenate([each[:-1] for each in edges])
-        stops = np.concatenate([each[1:] for each in edges])
-        self._spans = np.stack([numbers, starts, stops, (stops - starts) // dtype.itemsize])
+        self._arrays = arrays = [items.to_numpy(zero_copy_only=False) for items, _ in parts]
+        self._batches = [each.data for each in arrays]
+        numbers = [at for at, (_, edges) in enumerate(parts) for _ in edges[1:]]
+        starts = [start for _, edges in parts for start in edges[:-1]]
+        stops = [stop for _, edges in parts for stop in edges[1:]]
+        self._spans = np.array([numbers, starts, stops], np.int64)
         self.nbytes: int = sum(each.nbytes for each in arrays) + self._spans.nbytes
 
     @classmethod
@@ -43,6 +42,13 @@ class LongLists:
         """Copies, since a view would keep its batch alive. NumPy's `copy` would give up the GIL."""
         from numpy import ndarray
 
-        batches, dtype = self._batches, self._dtype
-        spans = zip(*self._spans[:, indices].tolist(), strict=True)
-        return [ndarray(size, dtype, bytearray(batches[at][a:b])) for at, a, b, size in spans]
+        batches, dtype = self._batches, self._arrays[0].dtype
+        spans = self._spans_at(indices)
+        return [ndarray(b - a, dtype, bytearray(batches[at][a:b])) for at, a, b in spans]
+
+    def views(self, indices: Any) -> list[Any]:
+        arrays = self._arrays
+        return [arrays[at][start:stop] for at, start, stop in self._spans_at(indices)]
+
+    def _spans_at(self, indices: Any) -> Iterator[tuple[int, int, int]]:
+        return zip(*self._spans[:, indices].tolist(), strict=True)

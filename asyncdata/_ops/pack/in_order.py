@@ -13,6 +13,7 @@ from asyncdata._ops.pack.documents import TOKENS, Document, Names
 from asyncdata._ops.pack.full_rows import FullRows
 from asyncdata._ops.pack.node import ADDED_FIELDS, Pack
 from asyncdata._plan.seeking import Saved
+from asyncdata._runtime.context import Context
 
 # Of cut documents. If a state needs an older one, it stores the rows that were read ahead.
 _LEAST_CUT_BYTES, _MOST_CUT_BYTES = 1 << 18, 1 << 24
@@ -36,6 +37,12 @@ class InOrderStage(PackStage):
         if self.follows_named_mix:
             share = self.ctx.run.ram_budget // (16 * self.place.width())
             self._cut = CutDocuments(min(max(share, _LEAST_CUT_BYTES), _MOST_CUT_BYTES))
+
+    def _input_context(self) -> Context:
+        source = self.node.input
+        while source.kind == "repeat":
+            source = source.inputs[0]
+        return self.ctx.replace(may_give_views=source.kind == "read_blocks")
 
     def make_batches(self, size: int) -> bool:
         self._batch_size = size
