@@ -33,6 +33,7 @@ from asyncdata._storage.paths import Paths
 
 _CHUNK_CHARACTERS = 1 << 16
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False, "yes": True, "no": False}
+_BETWEEN_CELLS = re.compile(f"[{DELIMITERS} ]")
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?[\d.]*\d,\d+\s*")
 
 
@@ -113,7 +114,7 @@ class Csv(LineFormat):
     def _read_header(self, file: File, source: LineSource) -> Dialect | None:
         declared = declared_delimiter(source.peek() or "")
         _skip_lines(source, max(self.skip_rows, declared is not None))
-        _skip_blank_lines(source)
+        _skip_blank_lines(source, self.quotechar)
         if not (lines := source.sample()):
             return None
         delimiter, line = self.delimiter or declared, source.line + 1
@@ -183,8 +184,9 @@ def _skip_lines(source: LineSource, count: int) -> None:
             return
 
 
-def _skip_blank_lines(source: LineSource) -> None:
-    while (line := source.peek()) is not None and not line.strip(f"{DELIMITERS} "):
+def _skip_blank_lines(source: LineSource, quotechar: str | None = None) -> None:
+    empty = {"", 2 * (quotechar or "")}
+    while (line := source.peek()) is not None and empty.issuperset(_BETWEEN_CELLS.split(line)):
         _skip_lines(source, 1)
 
 

@@ -232,3 +232,11 @@ def test_a_delimiter_or_quote_that_cannot_work_is_refused(arguments, words):
 def test_a_quote_that_the_header_leaves_open_names_the_file(file):
     with pytest.raises(ad.DataLossError, match=r"a\.csv: the header on line 1 has a stray quote"):
         list(ad.read_csv(file('a,b, "c,"\n1,2,3\n')))
+
+
+@pytest.mark.parametrize("blank", [",\n", '"",""\r\n', '"";""\n"";""'])
+def test_a_file_of_empty_cells_has_no_rows(tmp_path, blank):
+    (path := tmp_path / "a.csv").write_text(blank)
+    assert list(ad.read_csv(path)) == []
+    path.write_text(f"{blank}\na,b\n1,2\n")
+    assert list(ad.read_csv(path)) == [{"a": "1", "b": "2"}]

@@ -27,6 +27,7 @@ from asyncdata._stages.stage import Stage, runs, unread
 
 _FIRST_READ = 4  # With `by`, until the sizes of a source's elements are known.
 _LEAST_READ = 16  # From a source that makes no impure calls, so that reading early does no harm.
+_LANE_READ = 64
 
 
 class SourceMixStage(MultiInputStage[SourceMix]):
@@ -119,10 +120,14 @@ class SourceMixStage(MultiInputStage[SourceMix]):
                 wanted *= counts.mean_size() * seen / amount
             wanted = min(wanted, max(_FIRST_READ, seen))
         if (least := self._least_reads.get(source)) is None:
-            calls = any(node.has_effects for node in self.node.parts[source].walk())
-            least = 1 if calls else min(_LEAST_READ, self.ctx.run.max_read_ahead)
-            self._least_reads[source] = least
+            least = self._least_reads[source] = self._least_read(source)
         return max(1, ceil(min(wanted, n)), min(least, seen))
+
+    def _least_read(self, source: int) -> int:
+        if not any(node.has_effects for node in self.node.parts[source].walk()):
+            return min(_LEAST_READ, self.ctx.run.max_read_ahead)
+        # In lanes the calls are made in bulk anyway, as far as the RAM budget allows.
+        return min(_LANE_READ, self.ctx.run.max_read_ahead) if self.ctx.reads_in_bulk else 1
 
     # Weights from a function.
 

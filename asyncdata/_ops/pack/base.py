@@ -39,7 +39,8 @@ class PackStage(RewindingStage[Pack]):
     def _wanted(self, n: int) -> int:
         fed, tokens = self._fed, self._tokens or 1
         # The share of `fed` keeps a short run from reading much that it never uses.
-        bulk = min(_BULK_DOCUMENTS, _BULK_TOKENS * fed // tokens, fed // 4)
+        most = _MOST_DOCUMENTS if self.ctx.reads_in_bulk else _BULK_DOCUMENTS
+        bulk = min(most, _BULK_TOKENS * fed // tokens, fed // 4)
         bulk = min(bulk, self.ctx.run.options.max_read_ahead or bulk)
         return max(1, bulk, min(self._missing(n) * fed // tokens, fed, _MOST_DOCUMENTS))
 

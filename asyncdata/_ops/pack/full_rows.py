@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+
+
+@lru_cache(maxsize=4)
+def _counting(length: int) -> memoryview:
+    return np.arange(length, dtype=np.int32).data
 
 
 class FullRows:
@@ -33,7 +39,7 @@ class FullRows:
                 room -= left
                 segment += 1
         self._sizes, self._ids = np.array(sizes, np.intp), np.array(ids, np.int32)
-        counting = np.arange(length, dtype=np.int32).data
+        counting = _counting(length)
         self._positions = [counting[:size] for size in sizes]
 
     def __len__(self) -> int:
