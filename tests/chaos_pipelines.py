@@ -31,14 +31,15 @@ def as_int(element):
 
 
 def work(fails_every, delay, large):
-    """A closure, so that it reaches a worker process by value."""
+    """A closure, so that it reaches a worker process by value, and NumPy only if it is needed."""
+    full = np.full if large else None
 
     def call(x, *_):
         if delay and x % 3 == 0:
             time.sleep(delay * (x % 5))
         if fails_every and x % fails_every == 1:
             raise LookupError(x)
-        return np.full(5000, x + 1) if large else x + 1
+        return full(5000, x + 1) if large else x + 1
 
     return call
 

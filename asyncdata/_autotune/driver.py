@@ -153,8 +153,8 @@ class Driver:
         if self._tuner is None:
             algorithm = descend if self._run.options.optimization.autotune_buffers else hill_climb
             self._tuner = Tuner(algorithm, Budget(self._run.cpu_budget, machine.cores()))
-        if cpu_use.has_gil():
-            self._look_for_gil(reading, self._tuner)
+        if cpu_use.has_gil() and self._look_for_gil(reading, self._tuner):
+            return True  # The reading is of threads, and would call for far too many processes.
         if not self._run.autotune:
             return False
         changed, choice = set(), self._tuner.choose(reading)
@@ -170,34 +170,38 @@ class Driver:
                 callback()
         return bool(changed)
 
-    def _look_for_gil(self, reading: Reading, tuner: Tuner) -> None:
+    def _look_for_gil(self, reading: Reading, tuner: Tuner) -> bool:
+        """Whether a function is to move to processes."""
+        moves = False
         for stage in reading.stages:
             if stage.executor == "thread" and stage.cpu > 1.5:  # Its work has changed.
                 cast(Place, stage.key).slot(CallProfile).gil_bound = False
         for key in tuner.gil_bound(reading):
             if _may_be_gil_bound(place := cast(Place, key)):
-                self._found_gil_bound(place, tuner)
+                moves |= self._found_gil_bound(place, tuner)
         # Only now, after some results: the first calls may have been waiting for an import.
         suspects = (cast(Place, stage.key) for stage in tuner.uses_one_core(reading))
         if self._looking is None and any(map(_may_be_gil_bound, suspects)):
             self._looking = WorkerThread.borrow(self._host, self._run.place)
             self._looking.run(cpu_use.gil_held, self._looked)
+        return moves
 
     def _looked(self, outcome: Outcome) -> None:
         assert self._looking is not None
         self._looking.give_back()
         self._looking, self._gil_held = None, outcome.value
 
-    def _found_gil_bound(self, place: Place, tuner: Tuner) -> None:
+    def _found_gil_bound(self, place: Place, tuner: Tuner) -> bool:
         profile, meter = place.slot(CallProfile), place.meter
         sending = 4 * (profile.input_bytes + meter.element_bytes) / _BYTES_A_SECOND
         profile.worth_processes = meter.cpu / max(meter.timed, 1) >= max(WORTH_A_WORKER, sending)
         profile.stays |= not profile.worth_processes
-        if profile.movable and not profile.stays:
+        if moves := profile.movable and not profile.stays:
             tuner.forget(place)
             if (setting := place.settings["concurrency"]).tunable:
                 setting.value = setting.start
         profile.gil_bound = True  # Last, since a worker moves as soon as it sees this.
+        return moves
 
 
 def _may_be_gil_bound(place: Place) -> bool:

@@ -24,6 +24,7 @@ _FIRST_REST, _LONGEST_REST = 1.0, 8.0
 _SHIFT = 1.6  # A change in throughput that means that the world has changed.
 _SHIFT_ON_A_FULL_LOOP = 4.0
 _LATELY = 1.0  # Seconds.
+_FREE_LATELY = 10.0  # Seconds. Longer than a rest, after which a step down frees the loop again.
 _RATE_NOISE = 0.25
 
 
@@ -53,13 +54,29 @@ class Knee:
         self._next_is_down = True
         self._at_loops_limit = False
         self._looked_twice = False  # At the present step down.
-        self._since_loop_full = math.inf
+        self._since_loop_full = self._since_loop_free = math.inf
+        self._workers_when_free = 0
         self._best: StageReading | None = None  # Of this rest.
 
     def observe(self, now: StageReading, seconds: float, lowest: int) -> None:
         """Sets `limit`. It tries nothing below `lowest`."""
+        stays_full = now.loop_full and not self._since_loop_full
+        if now.loop_full:
+            self._since_loop_full, self._since_loop_free = 0.0, self._since_loop_free + seconds
+        else:
+            self._since_loop_full, self._since_loop_free = self._since_loop_full + seconds, 0.0
+            self._workers_when_free = now.workers
+        self._choose_limit(now, seconds, lowest)
+        # If a rise has filled the loop, another only costs time, whatever a noisy rate says.
+        has_risen = self._since_loop_free < _FREE_LATELY and now.workers > self._workers_when_free
+        if has_risen and self.limit > now.workers:
+            self.limit = now.workers
+            if stays_full:  # One pause can fill it for one reading.
+                self._at_loops_limit = True
+                self.hold(now.workers)
+
+    def _choose_limit(self, now: StageReading, seconds: float, lowest: int) -> None:
         busy, before = now.load >= _BUSY * now.workers and now.rate > 0, self._before
-        self._since_loop_full = 0.0 if now.loop_full else self._since_loop_full + seconds
         if self._resting > 0:
             self._keep_resting(now, seconds, busy, lowest)
         elif (

@@ -71,7 +71,8 @@ class Tuner:
             if computes and knee.found and lowest < stage.workers == affordable < knee.limit:
                 knee.hold(stage.workers)
             return _around(knob, min(knee.limit, affordable))
-        if knob.value < needed:  # Each worker adds too little for a trial to show it.
+        # Each worker adds too little for a trial to show it, and pure Python gains nothing from more.
+        if knob.value < needed or stage.gil_bound:
             knee.hold(min(2 * knob.value, needed))
             return _around(knob._replace(least=needed), knee.limit)
         knee.observe(stage, reading.seconds, needed)  # Calls that also wait may need still more.

@@ -17,10 +17,11 @@ from free_threading import FREE_THREADED
 from helpers import stage_named
 
 import asyncdata as ad
+from asyncdata._autotune import driver
 from asyncdata._autotune.free_cores import FreeCores
 from asyncdata._autotune.gradient_descent import descend
 from asyncdata._autotune.hill_climbing import hill_climb
-from asyncdata._autotune.observation import Budget, Knob, Reading, StageReading
+from asyncdata._autotune.observation import Budget, Choice, Knob, Reading, StageReading
 from asyncdata._autotune.tuner import Tuner
 from asyncdata._base import cpu_use
 from asyncdata._calls.profile import CallProfile
@@ -207,3 +208,22 @@ def test_other_python_threads_count_for_no_stage():
     with threads_that_call(digest, 1), ds.open_sync() as iterator:
         list(iterator)
     assert (stage := stage_named(iterator, "map")).cpu_time < stage.wall_time / 10
+
+
+@pytest.mark.skipif(FREE_THREADED, reason="there is no GIL")
+def test_a_reading_of_threads_does_not_decide_the_number_of_processes(monkeypatch):
+    def on_threads(reading):
+        return [s.key for s in reading.stages if s.concurrency and s.executor == "thread"]
+
+    def spin(x):
+        return x + 0 * sum(range(50_000))
+
+    monkeypatch.setattr(Tuner, "gil_bound", lambda _, reading: on_threads(reading))
+    monkeypatch.setattr(Tuner, "choose", lambda _, r: Choice(dict.fromkeys(on_threads(r), 9), {}))
+    monkeypatch.setattr(driver, "_may_be_gil_bound", lambda _: True)
+    ds = ad.range(10**9).map(spin, concurrency=ad.AUTOTUNE, pure=True)
+    options = ad.Options(optimization=ad.OptimizationOptions(autotune_cpu_budget=2))
+    with ds.with_options(options).open_sync() as iterator:
+        while stage_named(iterator, "map").executor != "process":
+            next(iterator)
+        assert stage_named(iterator, "map").concurrency == 2

@@ -220,6 +220,26 @@ def test_it_comes_down_from_far_too_many_calls_although_their_latency_stays_high
     assert 300 <= np.median(ends) <= 3 * 300
 
 
+def test_pauses_do_not_make_it_climb_on_once_it_has_filled_the_loop():
+    """Calls of 25 ms, on a loop that 400 of them fill. A pause lowers a rate, and adds latency."""
+    usual = []
+    for seed in range(30):
+        chance, tuner, workers, seen = random.Random(seed), Tuner(hill_climb, Budget(2, 2)), 32, []
+        for _ in range(200):
+            use = min(workers / 400, 1)
+            speed = 16_000 * use * chance.choice([0.3, 0.5, 1] if use == 1 else [1])
+            load = workers * chance.choice([0.75, 1])
+            stage = StageReading(
+                key="map", workers=workers, load=load, need=workers, rate=speed,
+                latency=load / speed, loop_use=use, concurrency=Knob(workers, 1, 8192),
+            )  # fmt: skip
+            seen.append(workers)
+            workers = tuner.choose(Reading(0.15, [stage], consumer_waits=1)).concurrency["map"]
+        assert max(seen) <= 2 * 400
+        usual.append(np.median(seen[20:]))
+    assert np.median(usual) >= 0.9 * 400
+
+
 @pytest.mark.parametrize("timed", [True, False], ids=["map", "interleave"])
 @pytest.mark.parametrize("loop_uses", [[1], [0.9, 1], [0.6, *[1] * 9]], ids=str)
 def test_it_backs_off_from_a_server_while_other_work_keeps_the_loop_busy(timed, loop_uses):

@@ -356,3 +356,49 @@ async def test_closing_waits_for_the_workers_even_if_its_tasks_are_cancelled(tmp
     with contextlib.suppress(ad.AsyncDataError):
         await closing
     assert not leftovers() and not caplog.messages
+
+
+ONE_WORKER_AT_FIRST = ad.Options(
+    optimization=ad.OptimizationOptions(autotune=False, autotune_cpu_budget=1)
+)
+
+
+def add_a_worker(it):
+    [place] = [each for each in it._session.run.place.walk() if "concurrency" in each.settings]
+    place.settings["concurrency"].value = 2
+
+
+async def test_a_process_that_the_tuner_adds_holds_up_no_element_while_it_starts(tmp_path):
+    @contextlib.contextmanager
+    def slow_but_for_the_first():
+        if os.environ["ASYNCDATA_WORKER"] != "0":
+            (tmp_path / "starting").touch()
+            while not (tmp_path / "go").exists():
+                time.sleep(0.01)
+        yield
+
+    ds = in_processes(ad.range(10**9), lambda x, _: x, ad.AUTOTUNE, resource=slow_but_for_the_first)
+    async with ds.with_options(ONE_WORKER_AT_FIRST).open() as it, asyncio.timeout(60):
+        seen = [await anext(it)]
+        add_a_worker(it)
+        while not (tmp_path / "starting").exists():
+            seen.append(await anext(it))
+        seen += [await anext(it) for _ in range(20_000)]
+        (tmp_path / "go").touch()
+    assert seen == list(range(len(seen)))
+
+
+async def test_a_process_that_the_tuner_adds_and_that_cannot_start_gives_its_error():
+    @contextlib.contextmanager
+    def only_for_the_first():
+        if os.environ["ASYNCDATA_WORKER"] != "0":
+            raise LookupError("no second connection")
+        yield
+
+    ds = in_processes(ad.range(10**9), lambda x, _: x, ad.AUTOTUNE, resource=only_for_the_first)
+    async with ds.with_options(ONE_WORKER_AT_FIRST).open() as it, asyncio.timeout(60):
+        await anext(it)
+        add_a_worker(it)
+        with pytest.raises(LookupError, match="no second connection"):
+            async for _ in it:
+                pass

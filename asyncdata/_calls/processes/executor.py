@@ -26,6 +26,7 @@ class ProcessExecutor:
         self._function = queue.function
         self._threads = threads
         self._remote = ProcessFunction(queue, pool_of(queue.function))
+        self._start_has_failed = False
 
     def start_worker(self, ended: WorkerEnded) -> None:
         self._threads.run_worker(self._work, ended)
@@ -53,9 +54,31 @@ class ProcessExecutor:
                 break
         return None
 
+    def _borrow(self, job: Job) -> Process | None:
+        """None if the job has gone back, so as not to wait for a process that the tuner has added."""
+        queue, is_back = self._queue, False
+
+        def before_a_start() -> None:
+            nonlocal is_back
+            others_work = queue.workers > 1 and self._function.profile.processes_started
+            if is_back := bool(others_work and queue.is_tuned and not self._start_has_failed):
+                queue.put_back(job)
+
+        try:
+            process = self._remote.borrow(before_a_start)
+        except Exception:
+            if not is_back:
+                raise
+            self._start_has_failed = True  # The next start keeps its job, which gets the error.
+            return None
+        if is_back:
+            self._remote.give_back(process)
+        return None if is_back else process
+
     def _run_job(self, job: Job) -> None:
         try:
-            process = self._remote.borrow()
+            if (process := self._borrow(job)) is None:
+                return
         except ClosedError:
             raise
         except Exception as error:
@@ -131,9 +154,8 @@ class ProcessExecutor:
         if self._function.asks_for_processes:
             self._function.failed(job, error)
         else:
-            self._function.profile.stays = (
-                True  # A thread makes the call again, for the true outcome.
-            )
+            # A thread makes the call again, for the true outcome.
+            self._function.profile.stays = True
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -77,7 +77,7 @@ class ProcessFunction:
                 )
             return self._payload
 
-    def borrow(self) -> Process:
+    def borrow(self, before_a_start: Callable[[], None] = lambda: None) -> Process:
         """A worker that has the function, and has entered its resource."""
         fn, arguments = self._pickled()
         while not self._is_ready(process := self._pool.borrow(self._queue, fn)):
@@ -87,6 +87,8 @@ class ProcessFunction:
         with self._function.meter.lock:
             self._function.profile.processes_starting += fresh
         try:
+            if fresh:
+                before_a_start()
             if loads or process.arguments != arguments:
                 process.loaded, process.arguments = None if loads else fn, None
                 self._load(process, fn if loads else None, *arguments)
