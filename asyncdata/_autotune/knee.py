@@ -25,6 +25,7 @@ _SHIFT = 1.6  # A change in throughput that means that the world has changed.
 _SHIFT_ON_A_FULL_LOOP = 4.0
 _LATELY = 1.0  # Seconds.
 _FREE_LATELY = 10.0  # Seconds. Longer than a rest, after which a step down frees the loop again.
+_QUEUEING = 1.5
 _RATE_NOISE = 0.25
 
 
@@ -55,7 +56,7 @@ class Knee:
         self._at_loops_limit = False
         self._looked_twice = False  # At the present step down.
         self._since_loop_full = self._since_loop_free = math.inf
-        self._workers_when_free = 0
+        self._when_free = (0, 0.0)  # The workers, and the seconds that each took for an element.
         self._best: StageReading | None = None  # Of this rest.
 
     def observe(self, now: StageReading, seconds: float, lowest: int) -> None:
@@ -65,15 +66,20 @@ class Knee:
             self._since_loop_full, self._since_loop_free = 0.0, self._since_loop_free + seconds
         else:
             self._since_loop_full, self._since_loop_free = self._since_loop_full + seconds, 0.0
-            self._workers_when_free = now.workers
+            self._when_free = (now.workers, now.load / now.rate if now.rate else math.inf)
         self._choose_limit(now, seconds, lowest)
         # If a rise has filled the loop, another only costs time, whatever a noisy rate says.
-        has_risen = self._since_loop_free < _FREE_LATELY and now.workers > self._workers_when_free
-        if has_risen and self.limit > now.workers:
+        if self.limit > now.workers and not self._resting and self._has_filled_loop(now):
             self.limit = now.workers
             if stays_full:  # One pause can fill it for one reading.
                 self._at_loops_limit = True
                 self.hold(now.workers)
+
+    def _has_filled_loop(self, now: StageReading) -> bool:
+        """Its calls then queue for the loop. If they are as quick as ever, other work has filled it."""
+        workers, seconds = self._when_free
+        has_risen = self._since_loop_free < _FREE_LATELY and now.workers > workers
+        return has_risen and now.load > _QUEUEING * seconds * now.rate
 
     def _choose_limit(self, now: StageReading, seconds: float, lowest: int) -> None:
         busy, before = now.load >= _BUSY * now.workers and now.rate > 0, self._before

@@ -71,7 +71,8 @@ class Tuner:
             if computes and knee.found and lowest < stage.workers == affordable < knee.limit:
                 knee.hold(stage.workers)
             return _around(knob, min(knee.limit, affordable))
-        # Each worker adds too little for a trial to show it, and pure Python gains nothing from more.
+        # Up to `needed`, each worker adds too little for a trial to show it.
+        # Beyond it, pure Python has nothing to gain, and a trial would start processes.
         if knob.value < needed or stage.gil_bound:
             knee.hold(min(2 * knob.value, needed))
             return _around(knob._replace(least=needed), knee.limit)

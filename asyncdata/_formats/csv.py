@@ -19,6 +19,7 @@ from asyncdata._formats.csv_header import (
     dialect_for_names,
     find_dialect,
     is_blank,
+    is_blank_line,
     rows_of,
     stray_quote_in_header,
 )
@@ -33,7 +34,6 @@ from asyncdata._storage.paths import Paths
 
 _CHUNK_CHARACTERS = 1 << 16
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False, "yes": True, "no": False}
-_BETWEEN_CELLS = re.compile(f"[{DELIMITERS} ]")
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?[\d.]*\d,\d+\s*")
 
 
@@ -114,10 +114,15 @@ class Csv(LineFormat):
     def _read_header(self, file: File, source: LineSource) -> Dialect | None:
         declared = declared_delimiter(source.peek() or "")
         _skip_lines(source, max(self.skip_rows, declared is not None))
-        _skip_blank_lines(source, self.quotechar)
+        _skip_blank_lines(source)
+        delimiter = self.delimiter or declared
+        while (text := source.peek()) is not None and is_blank_line(
+            text, delimiter, self.quotechar
+        ):
+            _skip_lines(source, 1)
         if not (lines := source.sample()):
             return None
-        delimiter, line = self.delimiter or declared, source.line + 1
+        line = source.line + 1
         dialect = find_dialect(file, lines, delimiter, self.quotechar, line, bool(self.skip_rows))
         source.begin_row()
         rows = rows_of(source, dialect.delimiter, self.quotechar, dialect.spaced)
@@ -184,9 +189,8 @@ def _skip_lines(source: LineSource, count: int) -> None:
             return
 
 
-def _skip_blank_lines(source: LineSource, quotechar: str | None = None) -> None:
-    empty = {"", 2 * (quotechar or "")}
-    while (line := source.peek()) is not None and empty.issuperset(_BETWEEN_CELLS.split(line)):
+def _skip_blank_lines(source: LineSource) -> None:
+    while (line := source.peek()) is not None and not line.strip(f"{DELIMITERS} "):
         _skip_lines(source, 1)
 
 

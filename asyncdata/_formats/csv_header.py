@@ -47,6 +47,14 @@ def rows_of(
     )
 
 
+def is_blank_line(line: str, delimiter: str | None, quotechar: str | None) -> bool:
+    for each in delimiter or DELIMITERS:
+        with suppress(csv.Error):
+            if all(map(is_blank, rows_of([line], each, quotechar, each != " "))):
+                return True
+    return False
+
+
 def _width(row: list[str]) -> int:
     return next((at for at in range(len(row), 0, -1) if row[at - 1].strip()), 0)
 

@@ -388,7 +388,7 @@ async def test_a_process_that_the_tuner_adds_holds_up_no_element_while_it_starts
     assert seen == list(range(len(seen)))
 
 
-async def test_a_process_that_the_tuner_adds_and_that_cannot_start_gives_its_error():
+async def test_a_process_that_the_tuner_adds_and_that_cannot_start_gives_its_error(caplog):
     @contextlib.contextmanager
     def only_for_the_first():
         if os.environ["ASYNCDATA_WORKER"] != "0":
@@ -402,3 +402,4 @@ async def test_a_process_that_the_tuner_adds_and_that_cannot_start_gives_its_err
         with pytest.raises(LookupError, match="no second connection"):
             async for _ in it:
                 pass
+    assert "could not start another worker process (LookupError)" in caplog.text

@@ -234,7 +234,7 @@ def test_a_quote_that_the_header_leaves_open_names_the_file(file):
         list(ad.read_csv(file('a,b, "c,"\n1,2,3\n')))
 
 
-@pytest.mark.parametrize("blank", [",\n", '"",""\r\n', '"";""\n"";""'])
+@pytest.mark.parametrize("blank", [",\n", '"",""\r\n', '"";""\n"";""', '" "," "'])
 def test_a_file_of_empty_cells_has_no_rows(tmp_path, blank):
     (path := tmp_path / "a.csv").write_text(blank)
     assert list(ad.read_csv(path)) == []

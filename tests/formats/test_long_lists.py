@@ -125,3 +125,22 @@ def test_a_packed_row_holds_none_of_the_decoded_data(documents, split):
     kept = list(islice(documents.pack(1000, split=split), 0, None, 100))
     assert len(kept) == 20
     assert pa.total_allocated_bytes() - before < 100_000
+
+
+def test_under_a_tight_budget_pack_keeps_no_second_window(documents, tmp_path):
+    tight = ad.Options(optimization=ad.OptimizationOptions(autotune_ram_budget=2**20))
+    rows = ad.read_parquet(tmp_path, numpy=True).shuffle_blocks(seed=0, block_bytes=1, window=2)
+    before, seen = pa.total_allocated_bytes(), []
+    real = LongLists.of
+
+    def watching(columns):
+        seen.append(pa.total_allocated_bytes() - before)
+        return real(columns)
+
+    def peak(ds):
+        seen.clear()
+        with patch.object(LongLists, "of", watching):
+            sum(1 for _ in ds.pack(7500).with_options(tight))
+        return max(seen)
+
+    assert peak(rows) < 1.3 * peak(rows.map(lambda row: row))

@@ -56,19 +56,27 @@ class ProcessExecutor:
 
     def _borrow(self, job: Job) -> Process | None:
         """None if the job has gone back, so as not to wait for a process that the tuner has added."""
-        queue, is_back = self._queue, False
+        queue, stage, is_back = self._queue, self._function.stage, False
 
         def before_a_start() -> None:
             nonlocal is_back
-            others_work = queue.workers > 1 and self._function.profile.processes_started
-            if is_back := bool(others_work and queue.is_tuned and not self._start_has_failed):
+            is_added = queue.is_tuned and self._function.profile.processes_started > 0
+            if is_back := is_added and not self._start_has_failed:
                 queue.put_back(job)
+                for start_workers in list(stage.place.retuned):  # The others may all have ended.
+                    start_workers()
 
         try:
             process = self._remote.borrow(before_a_start)
-        except Exception:
+        except Exception as error:
             if not is_back:
                 raise
+            if not isinstance(error, ClosedError):
+                stage.ctx.run.warn(
+                    (stage.place, "start"),
+                    f"stage {stage.place.label} could not start another worker process "
+                    f"({type(error).__name__}). If the next try fails too, an element gets the error",
+                )
             self._start_has_failed = True  # The next start keeps its job, which gets the error.
             return None
         if is_back:

@@ -120,7 +120,9 @@ class BlocksStage(ListsFiles):
                 del window  # Before the next is loaded.
                 continue
             if self.offset - self._run_offset >= len(self._run):
-                self._run = window.records(self.offset, self.ctx.may_give_views)
+                # Views keep this window until the next is there, so there has to be room for both.
+                as_views = self.ctx.may_give_views and self._coming is not None
+                self._run = window.records(self.offset, as_views)
                 self._run_offset = self.offset
                 self._is_sound = BadRecord not in map(type, self._run)
                 self._load_ahead(window)

@@ -27,7 +27,7 @@ from asyncdata._stages.stage import Stage, runs, unread
 
 _FIRST_READ = 4  # With `by`, until the sizes of a source's elements are known.
 _LEAST_READ = 16  # From a source that makes no impure calls, so that reading early does no harm.
-_LANE_READ = 64
+_LEAST_SIZED_READ = 64  # In lanes. The stage that calls `by` keeps a read within the RAM budget.
 
 
 class SourceMixStage(MultiInputStage[SourceMix]):
@@ -124,10 +124,12 @@ class SourceMixStage(MultiInputStage[SourceMix]):
         return max(1, ceil(min(wanted, n)), min(least, seen))
 
     def _least_read(self, source: int) -> int:
-        if not any(node.has_effects for node in self.node.parts[source].walk()):
-            return min(_LEAST_READ, self.ctx.run.max_read_ahead)
-        # In lanes the calls are made in bulk anyway, as far as the RAM budget allows.
-        return min(_LANE_READ, self.ctx.run.max_read_ahead) if self.ctx.reads_in_bulk else 1
+        if self.ctx.reads_in_bulk:  # Its calls are made early anyway.
+            least = _LEAST_SIZED_READ if self._key is None else _LEAST_READ
+        else:
+            calls = any(node.has_effects for node in self.node.parts[source].walk())
+            least = 1 if calls else _LEAST_READ
+        return min(least, self.ctx.run.max_read_ahead)
 
     # Weights from a function.
 
