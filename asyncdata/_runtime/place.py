@@ -10,6 +10,7 @@ import enum
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Protocol, TypeVar
 
+from asyncdata._base import limits
 from asyncdata._base.checks import AUTOTUNE
 from asyncdata._plan.node import Node
 from asyncdata._runtime.meter import Meter
@@ -92,6 +93,13 @@ class Place:
         if place is None:
             place = self.children[key] = Place(node, self, number == INNER)
         return place
+
+    def check_nesting(self, inner_depth: int) -> None:
+        """Refuses an inner dataset of that many stages if it could overflow the stack."""
+        if self.nesting >= limits.NESTING or self.depth + inner_depth > limits.DEPTH:
+            raise ValueError(
+                f"datasets can be nested {limits.NESTING} levels, and {limits.DEPTH} stages, deep"
+            )
 
     def setting(self, name: str, given: int, default: int) -> Setting:
         """The user's number, which nothing changes, or for AUTOTUNE one shared by the place."""

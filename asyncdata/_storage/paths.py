@@ -48,13 +48,15 @@ def as_patterns(paths: Paths, storage: Storage) -> list[str]:
         raise ValueError("paths must not be empty")
     if isinstance(paths, set | frozenset):  # Its order differs between processes, such as ranks.
         patterns.sort()
-    options = storage.options
-    return [as_store_url(each, options) if is_http(each) else _as_path(each) for each in patterns]
+    return [as_location(each, storage) for each in patterns]
 
 
-def _as_path(pattern: str) -> str:
-    found = _FILE_URL.fullmatch(pattern)
-    return os.path.expanduser(pattern if found is None else unquote(found[1]))
+def as_location(path: str, storage: Storage) -> str:
+    """A local path, or a URL of a store, however the user spelled it."""
+    if is_http(path):
+        return as_store_url(path, storage.options)
+    found = _FILE_URL.fullmatch(path)
+    return os.path.expanduser(path if found is None else unquote(found[1]))
 
 
 def _numbered(pattern: str) -> list[str]:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from free_threading import skip_without_wheel
 from helpers import DATA
 
 from asyncdata._cli.main import main
@@ -27,8 +28,14 @@ def bench(capsys, monkeypatch):
     return run
 
 
+def skip_without_decoder(scenario):
+    if scenario.startswith("jpeg_"):
+        skip_without_wheel("simplejpeg")
+
+
 @pytest.mark.parametrize("name", [name for name in SCENARIOS if name != "files"])
 def test_every_scenario_runs_and_its_columns_add_up(bench, name):
+    skip_without_decoder(name)
     [row] = bench(name)
     assert list(row) == [*COLUMNS.split(), "settings", "machine"]
     assert row["avg_exp_per_second"] * row["wall_time"] == pytest.approx(20)
@@ -101,6 +108,7 @@ def test_what_a_worker_process_prints_stays_out(tmp_path):
 
 @pytest.mark.parametrize("scenario", ["packed_text", "jpeg", "jpeg_train"])
 def test_files_that_do_not_suit_the_scenario_are_refused(scenario, tmp_path, capsys):
+    skip_without_decoder(scenario)
     (path := tmp_path / ("a.dat" if "jpeg" in scenario else "a.jsonl")).write_text("1\n")
     assert main(["bench", scenario, "--dataset-file-path", str(path)]) == 2
     assert ("a.dat holds no JPEG" if "jpeg" in scenario else "of text") in capsys.readouterr().err

@@ -259,3 +259,7 @@ async def test_older_translations_odd_names_and_other_types(tmp_path):
         read_as(x=feature("text_feature.Text", use_encoder=True))
     with pytest.raises(ad.DataLossError, match="features.json"):
         read_as(x={**feature("feature.Tensor"), "content": "{"})
+
+
+def test_data_dir_may_be_a_file_url():
+    assert ids(ad.read_tfds("ordered", "train", data_dir=ROOT.as_uri())) == ids(read("ordered"))

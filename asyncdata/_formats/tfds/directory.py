@@ -11,6 +11,7 @@ from typing import Any
 
 from asyncdata._base.errors import DataLossError
 from asyncdata._storage.folders import read_small, subfolders
+from asyncdata._storage.paths import as_location
 from asyncdata._storage.stores import Storage
 from asyncdata._storage.urls import is_http, joined, shown
 
@@ -47,7 +48,7 @@ def find(name: str, data_dir: str | os.PathLike[str] | None, storage: Storage) -
     root = (
         os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets") if data_dir is None else data_dir
     )
-    folder = joined(os.path.expanduser(root), dataset)
+    folder = joined(as_location(os.fspath(root), storage), dataset)
     if config is None:
         metadata = read_json(joined(folder, ".config", "metadata.json"), storage)
         config = (metadata or {}).get("default_config_name")

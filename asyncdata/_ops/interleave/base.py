@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from asyncdata._base import limits
 from asyncdata._base.errors import Failure
 from asyncdata._calls.opener import Opener, Raised, is_sequence
 from asyncdata._ops.global_shuffle import Permute
@@ -139,12 +138,11 @@ class InterleaveStage(UnaryStage[Interleave]):
         return ctx
 
     def _check_nesting(self, inner: Plan) -> None:
-        if self.place.nesting >= limits.NESTING or self.place.depth + inner._depth > limits.DEPTH:
-            error = ValueError(
-                f"datasets can be nested {limits.NESTING} levels, and {limits.DEPTH} stages, deep"
-            )
+        try:
+            self.place.check_nesting(inner._depth)
+        except ValueError as error:
             self.ctx.run.abort(error)  # The plan is at fault, so `ignore_errors` must not hide it.
-            raise error
+            raise
 
     def _close(self, pending: Pending) -> None:
         for source in self.cycle.inputs():

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-from asyncdata._base import limits
 from asyncdata._base.errors import Failure
 from asyncdata._ops.global_shuffle import Permute
 from asyncdata._ops.interleave.node import Interleave
@@ -63,13 +62,7 @@ class Lane:
     def open(self, parent: Stage[Any], made: Any, on_output: Callable[[], None]) -> None:
         if not isinstance(made, Plan):
             raise TypeError(f"make must return a Dataset, not {type(made).__name__}")
-        if (
-            parent.place.nesting >= limits.NESTING
-            or parent.place.depth + made._depth > limits.DEPTH
-        ):
-            raise ValueError(
-                f"a lane can be at most {limits.DEPTH} stages deep, with those around it"
-            )
+        parent.place.check_nesting(made._depth)
         plan, saved, run = made._node, self.saved, parent.ctx.run
         for node in plan.walk():
             if not isinstance(node, Interleave) and not all(seed.given for seed in node.seeds):
