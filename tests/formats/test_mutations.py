@@ -2,7 +2,10 @@
 
 import contextlib
 import gzip
+import os
 import random
+import subprocess
+import sys
 
 import pytest
 from helpers import DATA, outcomes
@@ -117,3 +120,11 @@ async def test_records_inside_records_are_not_mistaken_for_records(tmp_path):
     records = [frame(b"%d" % i) * (i % 3) + bytes(i % 20) for i in range(9000)]
     paths = await ad.write_tfrecord(ad.from_items(records), tmp_path / "nested")
     assert await ad.read_tfrecord(paths).to_list() == records
+
+
+def test_a_name_that_is_not_utf8_with_protobuf_in_pure_python():
+    record = ad.encode_example({"name": 1}).replace(b"name", b"\x80ame")
+    command = [sys.executable, "-c", f"import asyncdata as ad; ad.parse_example()({record})"]
+    environment = os.environ | {"PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION": "python"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert "DataLossError: the record is not a valid Example" in done.stderr

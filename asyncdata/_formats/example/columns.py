@@ -17,7 +17,7 @@ def parse(message: Any, record: bytes, where: str = "the record") -> Any:
 
     try:
         return message.FromString(record)
-    except DecodeError:
+    except (DecodeError, UnicodeDecodeError):  # The second is from protobuf in pure Python.
         raise DataLossError(f"{where} is not a valid {message.__name__}") from None
 
 
