@@ -45,8 +45,9 @@ def call_and_watch_size(
     deadline: float,
     quick_size: Callable[[Any], int],
     largest: int,
+    room: int,
 ) -> Any:
-    """For results that can be large: it also stops when they, or their calls, have grown."""
+    """It also stops at the deadline, after a result over `largest`, or past `room` bytes in all."""
     for element in inputs:
         result = fn(element)
         if result.__class__ is not plain:
@@ -54,7 +55,7 @@ def call_and_watch_size(
         results.append(result)
         if (signal is not None and signal.urgent) or perf_counter() > deadline:
             break
-        if quick_size(result) > largest:
+        if (size := quick_size(result)) > largest or (room := room - size) < 0:
             break
     return NOTHING
 

@@ -33,6 +33,9 @@ class ReadAhead:
         self.space = Signal(stage.host)
         self.wanted = 0
         self.at_least = 1  # Elements that its reader needs at once, whatever they weigh.
+        self.share_of_budget = (
+            0  # Bytes that `ask` may fill, if its reader accounts for the buffer.
+        )
         self.horizon = NO_END  # With a `capacity`: the most elements to read in all, for now.
         self._has_told_stage = False
         self._place = place
@@ -55,7 +58,7 @@ class ReadAhead:
         self.space.notify()
 
     def _keep_to_budget(self) -> None:
-        limit = self.stage.ctx.run.read_limit(self._place)
+        limit = max(self.share_of_budget, self.stage.ctx.run.read_limit(self._place))
         held = len(self.buffer.items)
         self.wanted = max(
             self.buffer.room(held + self.wanted, limit), min(self.wanted, self.at_least - held)

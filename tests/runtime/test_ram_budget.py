@@ -90,6 +90,7 @@ MAKERS = {
     "generated_in_a_dict": (lambda fn: generated(lambda x: {"id": x, "array": fn(x)}), 1),
     "scan": (lambda fn: ad.range(4100).scan(0, lambda state, x: (state, fn(x))), 1),
     "interleave": (lambda fn: ad.range(2).parallel_interleave(lambda _: generated(fn), 2), 2),
+    "lanes": (lambda fn: ad.lanes(lambda *_: mapped(fn), 4, global_batch_size=4), 8),
     "inner_buffers": (lambda fn: ad.range(4).interleave(lambda _: mapped(fn).prefetch(64), 4), 4),
 }
 

@@ -157,15 +157,17 @@ class LanesStage(Stage[Lanes]):
 
     def _ask(self, lanes: list[Lane], end_step: int) -> None:
         """Has these lanes read what the steps before `end_step` need, and more as the run goes on."""
-        options = self.ctx.run.options
+        run = self.ctx.run
         stop = end_step * self._size
-        so_far = (self._step - self._first_step) * self._size * (options.max_read_ahead is None)
+        so_far = (self._step - self._first_step) * self._size * (run.options.max_read_ahead is None)
+        room = min(_AHEAD_BYTES, run.byte_limit(self.place))
         for lane in lanes:
             if not lane.spent:
-                fitting = _AHEAD_BYTES // (lane.ahead.stage.meter.element_bytes or _AHEAD_BYTES)
+                fitting = room // (lane.ahead.stage.meter.element_bytes or _AHEAD_BYTES)
                 extra = min(so_far, fitting, MAX_READ // 4) * lane.can_rewind
                 needed = max(0, stop - lane.row)
                 if len(lane.ahead.buffer.items) < needed + extra // 2:
+                    lane.ahead.share_of_budget = room
                     lane.ahead.ask(min(MAX_READ, needed + extra))
 
     def _forget_old_rows(self, just_taken: int) -> None:

@@ -27,7 +27,7 @@ from asyncdata._stages.stage import Stage, runs, unread
 
 _FIRST_READ = 4  # With `by`, until the sizes of a source's elements are known.
 _LEAST_READ = 16  # From a source that makes no impure calls, so that reading early does no harm.
-_LEAST_SIZED_READ = 64  # In lanes. The stage that calls `by` keeps a read within the RAM budget.
+_LEAST_SIZED_READ = 256  # In lanes. The stage that calls `by` keeps a read within the RAM budget.
 
 
 class SourceMixStage(MultiInputStage[SourceMix]):
