@@ -25,7 +25,7 @@ _SHIFT = 1.6  # A change in throughput that means that the world has changed.
 _SHIFT_ON_A_FULL_LOOP = 4.0
 _LATELY = 1.0  # Seconds.
 _FREE_LATELY = 10.0  # Seconds. Longer than a rest, after which a step down frees the loop again.
-_QUEUEING = 1.5
+_QUEUEING = 1.5  # Calls that take this many times as long as on a free loop are queueing for it.
 _RATE_NOISE = 0.25
 
 
@@ -76,7 +76,7 @@ class Knee:
                 self.hold(now.workers)
 
     def _has_filled_loop(self, now: StageReading) -> bool:
-        """Its calls then queue for the loop. If they are as quick as ever, other work has filled it."""
+        """Whether this stage has filled the loop. If its calls are as quick as ever, other work has."""
         workers, seconds = self._when_free
         has_risen = self._since_loop_free < _FREE_LATELY and now.workers > workers
         return has_risen and now.load > _QUEUEING * seconds * now.rate

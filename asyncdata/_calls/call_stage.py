@@ -202,9 +202,10 @@ class CallStage(UnaryStage[C]):
 
     def _job_size(self, n: int) -> int:
         if self.ctx.reads_in_bulk and self.admitted:
-            room = min(_LANE_JOB_BYTES, self.ctx.run.read_limit(self.place))
-            size = max(self.meter.element_bytes, self._input_bytes) or room or 1
-            n = max(n, min(self.admitted, room // size))
+            limit = self.ctx.run.read_limit(self.place)
+            size = max(self.meter.element_bytes, self._input_bytes, 1)
+            bulk = min(self.admitted, min(_LANE_JOB_BYTES, limit) // size)
+            n = max(1, bulk, min(n, limit // (self._input_bytes or 1)))
         seconds = FETCH_SECONDS if self.function.fetches_together else _JOB_SECONDS
         seconds = self.function.slice if self.function.is_sync_on_loop() else seconds
         n = min(n, self.function.profile.calls_in(seconds))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from operator import length_hint
 from time import perf_counter, thread_time
 from typing import Any
 
@@ -15,7 +14,7 @@ from asyncdata._calls.job import Job, part
 from asyncdata._calls.job_queue import JobQueue
 from asyncdata._calls.profile import CHEAP_CALL, CHEAP_LONE_CALL
 from asyncdata._elements.batch_arrays import WORTH_COPYING
-from asyncdata._elements.sizes import LARGE, SMALL, quick_sizer, size_of
+from asyncdata._elements.sizes import LARGE, quick_sizer, size_of
 from asyncdata._plan.call_spec import PureFunction
 from asyncdata._runtime.signal import ThreadSignal
 
@@ -34,10 +33,9 @@ class Slicer:
         arguments = (function.fn, inputs, job.results, plain_type, signal)
         if quick_size is None:
             return function.profile.call_each(*arguments)
-        # Only a large result stops it alone. Otherwise most runs would end on an outlier, whose
-        # size is then taken for all.
-        allowed = 2 * max(function.meter.element_bytes, SMALL)
-        largest, room = max(allowed, LARGE), allowed * length_hint(inputs)
+        # With a lower `largest`, most runs would end on an outlier, and its size be taken for all.
+        largest = max(2 * function.meter.element_bytes, LARGE)
+        room = function.stage.ctx.run.read_limit(function.stage.place)
         deadline = perf_counter() + 2 * function.slice
         return call_and_watch_size(*arguments, deadline, quick_size, largest, room)
 

@@ -33,9 +33,7 @@ class ReadAhead:
         self.space = Signal(stage.host)
         self.wanted = 0
         self.at_least = 1  # Elements that its reader needs at once, whatever they weigh.
-        self.share_of_budget = (
-            0  # Bytes that `ask` may fill, if its reader accounts for the buffer.
-        )
+        self.share_of_budget = 0  # Bytes, if its reader counts the buffer in the RAM budget.
         self.horizon = NO_END  # With a `capacity`: the most elements to read in all, for now.
         self._has_told_stage = False
         self._place = place

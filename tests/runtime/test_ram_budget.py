@@ -36,8 +36,8 @@ class Arrays:
             self.now += by
             self.peak = max(self.peak, self.now)
 
-    def large(self, _=None):
-        weakref.finalize(array := np.empty(LARGE, np.uint8), self._change, -1)
+    def large(self, _=None, size=LARGE):
+        weakref.finalize(array := np.empty(size, np.uint8), self._change, -1)
         self._change(1)
         return array
 
@@ -126,6 +126,26 @@ async def test_a_stage_that_asks_for_many_large_elements_and_keeps_none(make, re
     }[reader]
     assert await arrays.read(ds) == 1
     assert arrays.peak <= FITTING
+
+
+async def test_elements_that_grow_to_a_middle_size():
+    arrays, size, budget = Arrays(), 20_000, 400_000
+    ds = mapped(lambda x: arrays.large(size=size) if x >= 10_000 else np.empty(9), 12_000)
+    options = ad.Options(optimization=ad.OptimizationOptions(autotune_ram_budget=budget))
+    assert await ds.with_options(options).reduce(0, lambda count, _: count + 1) == 12_000
+    assert arrays.peak * size <= budget
+
+
+async def test_a_mix_in_lanes_reads_few_large_elements_ahead():
+    def lane(count, index):
+        sources = [ad.from_items([np.zeros(10**5, np.int32)]).repeat().pack(8192)] * 2
+        return ad.mix(sources, [9, 1], by=lambda row: len(row["tokens"]))
+
+    async with ad.lanes(lane, 2, global_batch_size=2).with_options(OPTIONS).open() as it:
+        for used in range(1, 1000):
+            row = await anext(it)
+            made = sum(each.elements for each in it.stats().stages if each.name == "pack")
+            assert 0 <= (made - used) * size_of(row) <= 1.25 * BUDGET
 
 
 async def test_write_tfrecord(tmp_path):
