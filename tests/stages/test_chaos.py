@@ -21,6 +21,11 @@ from servers import WebServer, serving
 import asyncdata as ad
 
 END = object()
+EXPECTED_WARNINGS = re.compile(
+    r"a cancelled consumer never got|Executing <"
+    r"|shard.* gets no elements|read_\w+: the \d+ parts together read"  # The files are tiny.
+    r"|stage .* could not start another worker process \(WorkerDiedError\)"  # Killed as it started.
+)
 
 
 def held_by_the_process(with_sockets=True):
@@ -171,7 +176,7 @@ def check(seen, expected, ordered, excused):
 
 
 def run_strictly(main, rng, caplog):
-    """On either loop, with no garbage collection and nothing logged."""
+    """On either loop, with no garbage collection and no other warning."""
     gc.collect()
     gc.disable()  # Clean-up must not wait for a collection.
     try:
@@ -180,8 +185,7 @@ def run_strictly(main, rng, caplog):
     finally:
         gc.enable()
     gc.collect()
-    benign = re.compile(r"a cancelled consumer never got|Executing <|shard.* gets no elements")
-    assert not [message for message in caplog.messages if not benign.match(message)]
+    assert not [message for message in caplog.messages if not EXPECTED_WARNINGS.match(message)]
 
 
 async def check_that_all_is_given_back(pipeline, before, with_sockets=True):
