@@ -71,7 +71,9 @@ class Consumer:
         try:
             self.seen.append(await self.next())
         except Exception as error:
-            self.seen.append(type(error).__name__)
+            # A Batcher that has failed tells later callers why in the cause.
+            cause = error.__cause__ if type(error) is RuntimeError else None
+            self.seen.append(type(cause or error).__name__)
 
     async def cancel_a_read(self):
         await self.cancelled(self.read())
