@@ -9,7 +9,7 @@ from time import sleep
 from typing import Any, Generic, TypeVar
 
 from asyncdata._base.errors import Failure
-from asyncdata._elements.sizes import LARGE, size_runs
+from asyncdata._elements.sizes import LARGE, SMALL, size_runs
 from asyncdata._runtime.meter import Meter
 
 T = TypeVar("T")
@@ -73,6 +73,11 @@ class Buffer(Generic[T]):
             self.items.extend(items)
         finally:
             self._putter = 0
+
+    @property
+    def may_be_heavy(self) -> bool:
+        """Whether the latest element was not small, or a recent one was large."""
+        return self._meter.element_bytes > SMALL or self.added < self._watched_until
 
     def room(self, capacity: int, byte_limit: int) -> int:
         """How many elements the producer may add now. An empty buffer always takes one."""

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from asyncdata._base.errors import Failure
-from asyncdata._elements.sizes import SMALL
 from asyncdata._plan.seeking import Saved
 from asyncdata._runtime.buffer import Buffer
 from asyncdata._runtime.place import Place, Setting
@@ -50,7 +49,7 @@ class ReadAhead:
     def ask(self, n: int) -> None:
         """Reads as many elements as the buffer now lacks of `n`."""
         self.wanted = n - len(self.buffer.items)
-        if self.stage.meter.element_bytes > SMALL:
+        if self.buffer.may_be_heavy:
             self._keep_to_budget()
         self.start()
         self.space.notify()
@@ -86,7 +85,7 @@ class ReadAhead:
                 if items := await stage.read(n):
                     self.wanted -= len(items)
                     buffer.put(items)
-                    if self.wanted > 0 and stage.meter.element_bytes > SMALL:
+                    if self.wanted > 0 and buffer.may_be_heavy:
                         self._keep_to_budget()
                     del items
             except Failure as failure:

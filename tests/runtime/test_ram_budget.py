@@ -6,6 +6,7 @@ import dataclasses
 import threading
 import time
 import weakref
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -146,6 +147,16 @@ async def test_a_mix_in_lanes_reads_few_large_elements_ahead():
             row = await anext(it)
             made = sum(each.elements for each in it.stats().stages if each.name == "pack")
             assert 0 <= (made - used) * size_of(row) <= 1.25 * BUDGET
+
+
+async def test_a_mix_in_lanes_of_small_elements_and_a_few_large_ones():
+    arrays, size, budget = Arrays(), 1_000_000, 8_000_000
+    options = ad.Options(optimization=ad.OptimizationOptions(autotune_ram_budget=budget))
+    source = mapped(lambda x: arrays.large(size=size) if x % 20 == 13 else np.empty(9), 10**6)
+    ds = ad.lanes(lambda *_: ad.mix([source] * 2, [9, 1], by=lambda _: 1), 4, global_batch_size=4)
+    with ds.with_options(options).open_sync() as it:
+        assert sum(1 for _ in islice(it, 9000)) == 9000
+    assert arrays.peak <= 1.25 * budget / size + 12  # One for each source and each lane.
 
 
 async def test_write_tfrecord(tmp_path):
