@@ -8,7 +8,7 @@ from typing import NamedTuple
 from asyncdata._autotune.free_cores import FreeCores
 from asyncdata._autotune.readings import Findings, workers
 from asyncdata._base import cpu_use, text
-from asyncdata._calls.profile import WORTH_A_WORKER, CallProfile, LimitWaits
+from asyncdata._calls.profile import CHEAP_CALL, WORTH_A_WORKER, CallProfile, LimitWaits
 from asyncdata._runtime.meter import RolloutCounts
 from asyncdata._runtime.place import INNER, Place, Role
 from asyncdata._runtime.run import Run
@@ -17,6 +17,7 @@ from asyncdata._runtime.stats import StageStats
 _FEW_REFUSALS = 0.001  # Of a stage's attempts.
 _RECENT = 30.0  # Seconds for which a 429 decides the advice.
 _SOME_CORE = 0.3  # Cores, below which a stage's use of them, or what is free, does not count.
+_WORTH_A_PROCESS = 2e-3  # Seconds a call, for our parsers, which gain nothing from threads.
 _OWN_MAPS = ("pad", "read_files")  # They take none of a map's arguments.
 
 
@@ -42,8 +43,11 @@ class Advice(enum.Enum):
         "cache() it"
     )
     BATCHES = (
-        "{name} takes {each} a call, too little to share among workers: batch first, and work on "
-        "whole batches"
+        "{name} takes {each} a call, too little to share among workers: call it on whole batches, "
+        "or on larger ones"
+    )
+    NO_CONCURRENCY = (
+        "{name} takes {each} a call, too little to hand to a worker: remove concurrency"
     )
     OFF_THE_LOOP = (
         "{name} computes on the loop: move that into a sync map, with concurrency=AUTOTUNE{python}"
@@ -188,13 +192,19 @@ class _Bottleneck:
     def _for_calls(self) -> str:
         place, profile, stats = self._place, self._profile, self._stats
         is_map = profile.operator == "map" and place.label not in _OWN_MAPS
+        fills_loop = stats.executor == "inline" and self._cores > 0.5
+        seconds = stats.cpu_time if fills_loop or profile.only_computes else stats.wall_time
+        each = seconds / max(place.meter.timed, 1)
+        cheap, worth_sharing = CHEAP_CALL, WORTH_A_WORKER
+        if profile.only_computes:
+            cheap = worth_sharing = _WORTH_A_PROCESS
+        if each < cheap and is_map and "concurrency" in place.settings and not profile.awaits:
+            return self._say(Advice.NO_CONCURRENCY, each=text.duration(each))
         if profile.gil_bound and stats.executor == "thread":
             has_failed_there = profile.movable and profile.stays
             helps = is_map and profile.worth_processes and not has_failed_there
             return self._say(Advice.PROCESSES if helps else Advice.GIL)
-        fills_loop = stats.executor == "inline" and self._cores > 0.5
-        each = (stats.cpu_time if fills_loop else stats.wall_time) / max(place.meter.timed, 1)
-        if each < WORTH_A_WORKER:
+        if each < worth_sharing:
             say = Advice.BATCHES if is_map else Advice.LESS
             return self._say(say, each=text.duration(each))
         blocks_loop = stats.executor == "inline" and not profile.awaits

@@ -76,7 +76,9 @@ class Function:
         self.profile.movable = self._movable and spec.resource is None and concurrent
         self.profile.operator = _operator(stage.node, spec)
         self.profile.asks_for_inline, self.profile.has_pool = self._inline, spec.pool is not None
-        self.profile.releases_gil = isinstance(spec.fn, PureFunction) and spec.fn._releases_gil
+        if isinstance(spec.fn, PureFunction):
+            self.profile.releases_gil = spec.fn._releases_gil
+            self.profile.only_computes = spec.fn._only_computes
         if is_async(spec.fn) and not self.asks_for_processes:
             self.profile.awaits = True
         else:

@@ -25,6 +25,7 @@ class CallProfile:
         self.movable = False  # It is pure, and the user has left its executor to us.
         self.gil_bound = False
         self.releases_gil = False  # It is one of ours, and known to.
+        self.only_computes = False  # It is one of ours, and never waits for I/O.
         self.worth_processes = False  # Its calls take longer than sending them there would.
         self.stays = False  # It must stay in this process.
         self.cost = 0.0  # Seconds a call, smoothed; 0 until one has returned.

@@ -76,7 +76,7 @@ class Slicer:
         watch = function.reuse if function.reuse is not None and function.reuse.left > 0 else None
         count = 1 if watch else count
         due, start = part(job.inputs, done, count), perf_counter()
-        computes = isinstance(function.fn, PureFunction) and function.fn._only_computes
+        computes = function.profile.only_computes
         cpu = thread_time() if on_thread or computes else 0.0
         if len(due) > 1 and isinstance(function.fn, PureFunction):
             with suppress(Exception):

@@ -22,6 +22,7 @@ from asyncdata._autotune.advice import Advice
 from asyncdata._autotune.free_cores import FreeCores
 from asyncdata._base import cpu_use
 from asyncdata._calls.profile import CallProfile
+from asyncdata._runtime.meter import Meter
 from asyncdata._runtime.stats import Stats
 
 AUTO = ad.AUTOTUNE
@@ -66,6 +67,20 @@ def sleep_computes(monkeypatch):
     """A sleep counts as CPU time, so a call has a whole core however busy the machine is."""
     for module in ("_calls.slices", "_ops.iterable.thread_reader"):
         monkeypatch.setattr(f"asyncdata.{module}.thread_time", time.perf_counter)
+
+
+@pytest.fixture
+def calls_take(monkeypatch):
+    """Sets the seconds that are recorded for each sync call, however busy the machine is."""
+
+    def set_to(each):
+        def add_calls(meter, count, seconds, cpu):
+            add(meter, count, count * each, count * each)
+
+        monkeypatch.setattr(Meter, "add_calls", add_calls)
+
+    add = Meter.add_calls
+    return set_to
 
 
 class Blocking:
@@ -267,6 +282,24 @@ async def test_whole_batches_for_quick_calls():
     before = (await run(ad.range(20_000).map(double).batch(1000))).gives(Advice.BATCHES)
     after = await run(ad.range(20_000).batch(1000).map(double))
     assert after.elements == before.elements and calls == {0: 20_000, 1: 20}
+
+
+@real
+@pytest.mark.parametrize("concurrency", [4, AUTO])
+async def test_no_concurrency_for_calls_quicker_than_a_hand_off(concurrency, calls_take):
+    calls_take(1e-6)
+    before = await run(ad.range(5000).map(abs, concurrency=concurrency))
+    after = await run(ad.range(5000).map(abs))
+    assert before.gives(Advice.NO_CONCURRENCY).elements == after.gives(Advice.BATCHES).elements
+
+
+@real
+async def test_larger_batches_and_no_threads_for_parse_example(calls_take):
+    calls_take(300e-6)
+    batches = ad.from_items([[ad.encode_example({"label": 1})] * 8] * 200)
+    parse = ad.parse_example({"label": ad.FixedLenFeature([], "int64")})
+    (await run(batches.map(parse, concurrency=2))).gives(Advice.NO_CONCURRENCY)
+    (await run(batches.map(parse))).gives(Advice.BATCHES)
 
 
 def assert_overlaps(fn, before, after):
