@@ -290,7 +290,7 @@ async def test_no_concurrency_for_calls_quicker_than_a_hand_off(concurrency, cal
     calls_take(1e-6)
     before = await run(ad.range(5000).map(abs, concurrency=concurrency))
     after = await run(ad.range(5000).map(abs))
-    assert before.gives(Advice.NO_CONCURRENCY).elements == after.gives(Advice.BATCHES).elements
+    assert before.gives(Advice.NO_CONCURRENCY).elements == after.elements
 
 
 @real
