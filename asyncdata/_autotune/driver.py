@@ -36,7 +36,7 @@ _LONGEST = 10.0
 _BUSY_LOOP = 0.25  # Of a core.
 _IDLE = 0.5
 _ENOUGH_RESULTS = 16
-_BYTES_A_SECOND = 5e8  # Between processes.
+_BYTES_A_SECOND = 2.5e8  # Between processes, on a slow machine.
 
 
 class Driver:
@@ -193,7 +193,7 @@ class Driver:
 
     def _found_gil_bound(self, place: Place, tuner: Tuner) -> bool:
         profile, meter = place.slot(CallProfile), place.meter
-        sending = 4 * (profile.input_bytes + meter.element_bytes) / _BYTES_A_SECOND
+        sending = (profile.input_bytes + meter.element_bytes) / _BYTES_A_SECOND
         profile.worth_processes = meter.cpu / max(meter.timed, 1) >= max(WORTH_A_WORKER, sending)
         profile.stays |= not profile.worth_processes
         if moves := profile.movable and not profile.stays:
