@@ -233,12 +233,11 @@ def test_a_reading_of_threads_does_not_decide_the_number_of_processes(monkeypatc
     ("seconds", "size", "moves"),
     [(400e-6, 65_536, True), (400e-6, 1_000_000, False), (50e-6, 100, False)],
 )
-def test_a_gil_bound_function_moves_if_a_call_takes_longer_than_sending_its_result(
+async def test_a_gil_bound_function_moves_if_a_call_takes_longer_than_sending_its_result(
     seconds, size, moves
 ):
-    iterator = ad.range(9).map(abs, concurrency=2, pure=True).open_sync()
-    with iterator:
-        list(iterator)
+    async with ad.range(9).map(abs, concurrency=2, pure=True).open() as iterator:
+        await anext(iterator)
     [place] = (each for each in iterator._session.run.place.walk() if each.label == "map(abs)")
     place.meter.cpu, place.meter.element_bytes = seconds * place.meter.timed, size
     tuner = Tuner(hill_climb, Budget(2, 2))
