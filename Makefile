@@ -84,7 +84,7 @@ bench: $(VENV)/.test $(NEIGHBOURS)/.installed
 	$(BIN)/python bench/feeds_beside_peers.py $(ARGS)
 	$(BIN)/python bench/behaviour.py $(ARGS)
 	$(BIN)/python bench/tuning.py $(ARGS)
-	$(if $(ARGS),,$(BIN)/python bench/tuning.py --busy --quick)
+	$(if $(ARGS),,$(BIN)/python bench/tuning.py --busy)
 	$(BIN)/python bench/rewrites.py $(ARGS)
 	$(if $(ARGS),,$(BIN)/python bench/serving.py)
 	$(if $(ARGS),,$(BIN)/python bench/stores.py)
