@@ -24,6 +24,7 @@ _OBJECT_DEPTH = 3
 
 
 def size_of(value: Any, depth: int = _DEPTH, most: int = _PARTS) -> int:
+    """Never 0, since buffers divide their room by it."""
     kind = type(value)
     if kind in NUMBER_TYPES:
         return NUMBER_BYTES
@@ -58,7 +59,8 @@ def _size_of_other(value: Any, depth: int, most: int) -> int:
             return size + _size_of_items(value.flat, depth, most)
         return size + 3 * NUMBER_BYTES
     if hasattr(kind, "getbands"):  # A Pillow image, which pads each pixel of most modes to 4 bytes.
-        return int(value.width * value.height * (1 if value.mode in ("1", "L", "P") else 4))
+        pixel = 1 if value.mode in ("1", "L", "P") else 4
+        return int(value.width * value.height * pixel) + NUMBER_BYTES
     attributes = list(getattr(value, "__dict__", {}).values())
     attributes += [getattr(value, name, None) for name in getattr(kind, "__slots__", ())]
     if not hasattr(kind, "__dataclass_fields__"):

@@ -11,6 +11,7 @@ from itertools import islice
 import numpy as np
 import pytest
 from free_threading import FREE_THREADED
+from PIL import Image
 
 import asyncdata as ad
 from asyncdata._elements.sizes import size_of
@@ -157,6 +158,11 @@ async def test_a_mix_in_lanes_of_small_elements_and_a_few_large_ones():
     with ds.with_options(options).open_sync() as it:
         assert sum(1 for _ in islice(it, 9000)) == 9000
     assert arrays.peak <= 1.25 * budget / size + 12  # One for each source and each lane.
+
+
+async def test_pictures_of_no_size_can_be_buffered():
+    ds = mapped(lambda _: Image.new("L", (0, 0)), 50).prefetch(8)
+    assert [await asyncio.sleep(0.001, each.size) async for each in ds] == [(0, 0)] * 50
 
 
 async def test_write_tfrecord(tmp_path):
