@@ -9,7 +9,7 @@ from asyncdata._base.errors import add_note, logger
 from asyncdata._base.pickling import dump_element, loads
 from asyncdata._calls.job import Job
 from asyncdata._plan.call_spec import CallSpec
-from asyncdata._runtime.threads import WorkerThread
+from asyncdata._runtime.threads import call_on_thread
 from asyncdata._stages.stage import Stage
 from asyncdata._stored.journal import Journal
 from asyncdata._stored.value_key import value_key
@@ -57,14 +57,8 @@ async def open_journal(stage: Stage[Any], spec: CallSpec) -> Journaling:
     run = stage.ctx.run
     try:
         if (journal := run.journals.opened(spec)) is None:
-            thread = WorkerThread.borrow(stage.host, stage.place)
-            try:
-                outcome = await thread.submit(partial(run.journals.open, spec))
-            finally:
-                thread.give_back()
-            if outcome.error is not None:
-                raise outcome.error
-            journal = outcome.value
+            opening = partial(run.journals.open, spec)
+            journal = await call_on_thread(stage.host, stage.place, opening)
     except Exception as error:
         run.abort(error)  # No element is at fault, so `ignore_errors` must not hide it.
         raise

@@ -194,6 +194,7 @@ async def check_that_all_is_given_back(pipeline, before, with_sockets=True):
     await until(lambda: not any(isinstance(each, asyncio.Task) for each in leftovers()))
     pipeline.pool.close()
     await until(lambda: not leftovers())
+    await turns(1)  # A callback of the last task closes the journals.
     assert asyncio.all_tasks() == {asyncio.current_task()}
     assert not pipeline.open.now
     descriptors, mappings = held_by_the_process(with_sockets)
