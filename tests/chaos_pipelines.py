@@ -105,14 +105,16 @@ class Pipeline:
             ds = self._rollout(ds, rng, wild)
         return ds.with_options(rewriting() if wild is None else _options(wild))
 
-    def _map(self, ds, rng, wild, where=None, may_batch=True):
+    def _map(self, ds, rng, wild, where=None, after_rollout=False):
         fails, large, pure = rng.choice([0, 0, 11]), rng.random() < 0.3, rng.random() < 0.5
-        large = large and may_batch
+        large = large and not after_rollout
         where = where or rng.choice(
             ["async", "auto", "inline", "thread"] * 3 + ["batcher", "process", "pool"]
         )
         in_workers = where in ("process", "pool")
         seed = 4 if in_workers and rng.random() < 0.25 else None
+        if after_rollout and not self.ordered:  # Draws go by position, which varies there.
+            seed = None
         dies = in_workers and not self.survives_kills and seed is None
         retried = rng.random() < 0.4 or (self.survives_kills and (in_workers or where == "auto"))
         guards = {
@@ -172,7 +174,7 @@ class Pipeline:
                 "limit": wild.choice([None, self._shared_limit()]),
             }
         ds = ds.rollout(fn, size, max_lag=max_lag, keep=keep, late=late, **arguments).map(sum)
-        ds = self._map(ds, rng, wild, may_batch=False)
+        ds = self._map(ds, rng, wild, after_rollout=True)
         return ds.background() if wild and wild.random() < 0.3 else ds
 
     def _other(self, ds, rng, wild):
