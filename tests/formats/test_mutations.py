@@ -104,6 +104,14 @@ def test_examples():
                 assert singly is None or all(among_others[key] == singly[key] for key in singly)
 
 
+@pytest.mark.parametrize("entry", [b"\n\0", b"\n\2\x08\1", b"\n\4\n\0\x12\0"])
+@pytest.mark.parametrize("count", [1, 9])
+def test_an_entry_with_neither_a_name_nor_a_value_is_no_feature(entry, count):
+    record = ad.encode_example({"n": 7}) + bytes([10, len(entry)]) + entry
+    parsed = ad.parse_example()([record] * count)
+    assert {key: rows.tolist() for key, rows in parsed.items()} == {"n": [[7]] * count}
+
+
 def test_records_of_a_few_lengths_parse_as_they_do_singly():
     rng = random.Random(0)
     examples = [

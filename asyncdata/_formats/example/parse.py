@@ -49,17 +49,20 @@ class ExampleParser(PureFunction):
         return (self.features,)
 
     def __call__(self, records: bytes | Sequence[bytes]) -> dict[str, Any]:
-        features = self.features
         if isinstance(records, bytes | bytearray | memoryview):
-            parsed = results(read_singly([bytes(records)], features), features)
-            return {key: batch[0] for key, batch in parsed.items()}
+            return {key: batch[0] for key, batch in self([bytes(records)]).items()}
         if isinstance(records, str | Mapping) or not hasattr(records, "__len__"):
             kind = type(records).__name__
             raise TypeError(f"parse_example takes bytes or a list of bytes, not {kind}")
-        columns = None
+        features, columns = self.features, None
         if len(records) >= _WORTH_MERGING:
             columns = self._layouts.read(records, features) or read_merged(records, features)
-        return results(read_singly(records, features) if columns is None else columns, features)
+        if columns is None:
+            columns = read_singly(records, features)
+        # The readers differ on whether they see an entry with neither a name nor a value.
+        if features is None and "" in columns and columns[""].dtype is None:
+            del columns[""]
+        return results(columns, features)
 
     def _for_a_batch(self) -> Callable[[Any], Any]:
         return self._as_if_collated
