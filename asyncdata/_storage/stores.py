@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import threading
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from asyncdata._base.credentials import secrets_in
 from asyncdata._base.errors import ForkedError
 from asyncdata._base.extras import require
 from asyncdata._storage import aws, azure
+from asyncdata._storage.shutdown import wait_for_native_threads
 from asyncdata._storage.urls import is_http, without_url_secrets
 
 # `timeout` is long because it covers a whole request, and runs on while the consumer pauses.
@@ -79,6 +81,15 @@ class Store:
 _stores: dict[tuple[object, ...], Store] = {}
 _lock = threading.Lock()
 _first_process: list[int] = []  # The one in which obstore's threads run.
+
+
+def _at_exit() -> None:
+    if _first_process == [os.getpid()]:
+        wait_for_native_threads()
+
+
+# Unlike `atexit`, this runs after the finalizers of open iterators, which cancel their requests.
+weakref.finalize(Store, _at_exit)
 
 
 def store_at(base: str, options: Mapping[str, Any]) -> Store:
