@@ -1,7 +1,7 @@
 """Keeps the interpreter alive at exit until obstore's threads have left it.
 
 Such a thread ends a request with `loop.call_soon_threadsafe`, and the program can finish before that
-call returns. A native thread that then takes the GIL aborts the process.
+call returns. Before Python 3.14, a native thread that then takes the GIL aborts the process.
 """
 
 from __future__ import annotations
@@ -15,6 +15,8 @@ _MOST_PAUSES = 100
 
 
 def wait_for_native_threads() -> None:
+    if sys.version_info >= (3, 14):
+        return
     for _ in range(_MOST_PAUSES):
         time.sleep(_PAUSE)
         if not _is_waking_a_loop():
