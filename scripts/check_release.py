@@ -18,10 +18,23 @@ ROOT = Path(__file__).resolve().parent.parent
 RELEASE = "aed71c3"
 
 LEFT_OUT = ["tests/test_tuner.py"]  # It tests private classes.
-# Private imports that have moved, in files whose tests are of public behaviour.
-MOVED = {
+EDITS = {
+    # Private imports that have moved, in files whose tests are of public behaviour.
     "tests/conformance.py": ("_runtime.collate import", "_elements.collate import"),
     "tests/test_limits.py": ("_runtime import attempts, limits", "_base import limits"),
+    # A worker that is killed as it starts is now started again, with a warning.
+    "tests/test_chaos.py": ("benign = (", 'benign = ("stage map(call) could not start another", '),
+    # An unordered pipeline now survives a killed actor, where it was an error.
+    "tests/on_a_cluster.py": (
+        """kill((await anext(it))[1])
+        gate.open()
+        assert (await outcomes(it))[-1] == "WorkerDiedError"
+""",
+        """kill((first := await anext(it))[1])
+        gate.open()
+        assert sorted(x for x, _, _ in [first, *await outcomes(it)]) == list(range(1500))
+""",
+    ),
 }
 # By the start of a test's name. One that is listed here and passes is an error too.
 EXPECTED_FAILURES = {
@@ -57,7 +70,7 @@ def main(arguments: list[str]) -> int:
         subprocess.run(["tar", "-xC", folder], input=archive, check=True)
         shutil.rmtree(Path(folder, "asyncdata"))
         shutil.copytree(ROOT / "asyncdata", Path(folder, "asyncdata"))
-        for name, (old, new) in MOVED.items():
+        for name, (old, new) in EDITS.items():
             file = Path(folder, name)
             file.write_text(file.read_text().replace(old, new))
         for plugin in (__file__, ROOT / "tests/offline.py"):

@@ -170,8 +170,9 @@ async def test_a_pipeline_that_cannot_be_pickled_gets_a_remedy():
             pass
 
 
-async def test_a_killed_actor_loses_nothing(gate):
-    async with ad.distribute(gate.dataset().shuffle(20), 2).open() as it:
+@pytest.mark.parametrize("options", [{}, {"concurrency": 2, "deterministic": False}])
+async def test_a_killed_actor_loses_nothing(gate, options):
+    async with ad.distribute(gate.dataset(**options).shuffle(20), 2).open() as it:
         head = await take(it, 100)
         kill(head[0][1])
         gate.open()
