@@ -88,7 +88,7 @@ def _at_exit() -> None:
         wait_for_native_threads()
 
 
-# Unlike `atexit`, this runs after the finalizers of open iterators, which cancel their requests.
+# Unlike `atexit`, this runs after iterators opened since this import have cancelled their requests.
 weakref.finalize(Store, _at_exit)
 
 

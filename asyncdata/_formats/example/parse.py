@@ -50,10 +50,13 @@ class ExampleParser(PureFunction):
 
     def __call__(self, records: bytes | Sequence[bytes]) -> dict[str, Any]:
         if isinstance(records, bytes | bytearray | memoryview):
-            return {key: batch[0] for key, batch in self([bytes(records)]).items()}
+            return {key: batch[0] for key, batch in self._parse([bytes(records)]).items()}
         if isinstance(records, str | Mapping) or not hasattr(records, "__len__"):
             kind = type(records).__name__
             raise TypeError(f"parse_example takes bytes or a list of bytes, not {kind}")
+        return self._parse(records)
+
+    def _parse(self, records: Sequence[bytes]) -> dict[str, Any]:
         features, columns = self.features, None
         if len(records) >= _WORTH_MERGING:
             columns = self._layouts.read(records, features) or read_merged(records, features)
