@@ -17,6 +17,7 @@ from asyncdata._calls.executor import WorkerEnded
 from asyncdata._calls.job import Job
 from asyncdata._calls.job_queue import JobQueue
 from asyncdata._calls.probes import LENGTH, Probe
+from asyncdata._calls.profile import CHEAP_CALL
 from asyncdata._calls.slices import Slicer
 from asyncdata._elements.sizes import size_of
 from asyncdata._runtime.host import SLICE
@@ -35,13 +36,31 @@ class ThreadExecutor:
         self._queue = queue
         self._function = queue.function
         self._slicer = slicer
-        self._warned = False
+        self._warned = self._is_blocking = False
         self._quick_calls = 0  # In a row, of those made for a task.
         self._stage = queue.function.stage
         self._only_thread: WorkerThread | None = None  # Sequential calls all get the same one.
 
     def start_worker(self, ended: WorkerEnded) -> None:
-        self.run_worker(self._work, ended)
+        if self._is_blocking or not self._is_over_soon():
+            return self.run_worker(self._work, ended)
+        self._is_blocking = (
+            True  # `ended` may start the next worker, which has to let the loop turn.
+        )
+        try:
+            self.run_worker(self._work, ended, 2 * SLICE)
+        finally:
+            self._is_blocking = False
+
+    def _is_over_soon(self) -> bool:
+        """Whether a sequential stage's job is so short that the loop had better block for it.
+
+        Such a function keeps the GIL, so the loop could do nothing else meanwhile.
+        """
+        queue, cost = self._queue, self._function.profile.cost
+        if self._function.concurrent or queue.shared is not None or not 0 < cost < CHEAP_CALL:
+            return False
+        return cost * sum(len(job.inputs) for job in queue.waiting) < 2 * SLICE
 
     def _work(self) -> Job | None:
         queue, function, signal = self._queue, self._function, self._queue.signal
@@ -87,13 +106,15 @@ class ThreadExecutor:
         profile.input_bytes = size_of(element)
         return profile.probes.begin()
 
-    def run_worker(self, work: Callable[[], Job | None], ended: WorkerEnded) -> None:
+    def run_worker(
+        self, work: Callable[[], Job | None], ended: WorkerEnded, block: float = 0.0
+    ) -> None:
         def returned(outcome: Outcome) -> None:
             if outcome.error is not None:  # An internal error: the user's stay in their jobs.
                 raise outcome.error
             ended(outcome.value)
 
-        self._run(work, returned)
+        self._run(work, returned, block)
 
     def _run(
         self, function: Callable[[], Any], then: Callable[[Outcome], None], block: float = 0.0

@@ -90,7 +90,7 @@ class ShuffleStage(UnaryStage[Shuffle]):
         slots = (self._draws.at(self.drawn, len(arrivals)) * self._size).astype("int64")
         self.drawn += len(arrivals)
         drawn = []
-        for slot, arrival in zip(slots.tolist(), arrivals):  # noqa: B905
+        for slot, arrival in zip(slots.data, arrivals):  # noqa: B905
             drawn.append(buffer[slot])
             buffer[slot] = arrival
         for at in (slots == spare).nonzero()[0].tolist():

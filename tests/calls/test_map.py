@@ -479,3 +479,16 @@ async def test_a_result_that_is_being_put_away_does_not_wait_for_the_next_call()
         finally:
             measured.set()
             release.set()
+
+
+@pytest.mark.one_loop
+def test_a_quick_function_on_its_thread_survives_many_saves(monkeypatch):
+    """The loop blocks for such a function, also just after a save has interrupted its thread."""
+    monkeypatch.setattr("asyncdata._calls.on_threads.SLICE", 1.0)
+    seen = []
+    with ad.range(30_000).map(lambda x: x).shuffle(2, seed=0).prefetch().open_sync() as it:
+        for x in it:
+            seen.append(x)
+            if not x % 100:
+                it.state_dict()
+    assert sorted(seen) == list(range(30_000))
