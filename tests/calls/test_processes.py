@@ -89,6 +89,38 @@ async def test_large_arrays_go_straight_from_a_worker_to_their_batch(monkeypatch
     assert [batch["x"][-1, -1] for batch in await ds.to_list()] == [31, 63]
 
 
+ARRAYS = {
+    "large": lambda x: np.full((100, 70), x, "f4"),
+    "small": lambda x: np.full(3, x, "u1"),
+    "no dimensions": lambda x: np.array(x, "c16"),
+    "empty": lambda x: np.empty((0, x)),
+    "read-only": lambda x: np.frombuffer(bytes([x]) * 20_000, "?" if x < 2 else "i1"),
+    "column order": lambda x: np.asfortranarray(np.arange(x, x + 6000).reshape(60, 100)),
+    "big-endian": lambda x: np.full(9000, x, ">i4"),
+    "times": lambda x: np.full(9000, x, "M8[s]"),
+    "uneven": lambda x: np.full(5000 + 3000 * (x % 5), x, "f2" if x % 7 else "i8"),
+}
+
+
+@pytest.mark.parametrize("kind", ARRAYS)
+async def test_a_lone_array_comes_back_as_it_was_and_keeps_its_values(kind):
+    make = ARRAYS[kind]
+    arrays = await in_processes(ad.range(120), make).to_list()
+    assert len(arrays) == 120
+    for x, array in enumerate(arrays):
+        np.testing.assert_array_equal(array, make(x), strict=True)
+        assert array.flags.writeable and array.flags.aligned
+
+
+async def test_lone_arrays_fill_their_batch_unless_their_dtypes_differ():
+    def make(x):
+        return np.full(9000, x + 0.5, "f8" if x % 19 == 5 else "f4")
+
+    for at, batch in enumerate(await in_processes(ad.range(400), make).batch(8).to_list()):
+        expected = np.stack([make(x) for x in range(8 * at, 8 * at + 8)])
+        np.testing.assert_array_equal(batch, expected, strict=True)
+
+
 def disguising_interrupts(mark):
     def hang(*_):
         try:
@@ -288,7 +320,7 @@ async def test_workers_of_an_unguarded_script_end_with_it(tmp_path, ending):
 async def test_large_results_need_no_dev_shm_and_a_lack_of_room_is_a_clear_error():
     def large(limit):
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
-        return np.ones(32 << 20, np.uint8)
+        return np.ones(max(32 << 20, (48 << 20) - limit), np.uint8)  # More than it has room for.
 
     async with in_processes(
         ad.from_items([64 << 20] * 5 + [1 << 20, 64 << 20]), large

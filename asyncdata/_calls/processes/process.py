@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 import mmap
 import os
 import signal
@@ -23,8 +24,10 @@ from asyncdata._base.pickling import loads
 from asyncdata._calls.processes import worker
 from asyncdata._calls.processes.shared_copies import shared_file
 from asyncdata._calls.processes.worker import (
+    ARRAY,
     DONE,
     ENTRY,
+    ERROR,
     HEADER_BYTES,
     INDEX_BYTES,
     STARTED,
@@ -190,15 +193,29 @@ class Process:
         self._data_at = self.header[STARTED] = self.header[DONE] = self.header[STOP] = 0
         self.send("run", inputs, together)
 
+    def _mapped(self, end: int) -> memoryview:
+        if len(self._data) < end:
+            self._data = memoryview(mmap.mmap(self._files[1], 0))
+        return self._data
+
+    def _array(self, layout: bytes, size: int, copier: Copier | None) -> Any:
+        import numpy as np
+
+        start, self._data_at = self._data_at, self._data_at + size
+        shape, dtype = marshal.loads(layout)
+        if copier is None or size < WORTH_COPYING:
+            return np.ndarray(shape, dtype, _read(self._files[1], size, start))
+        shared = np.ndarray(shape, dtype, self._mapped(start + size), start)
+        return shared.copy() if (placed := copier(shared)) is shared else placed
+
     def _copied_to_batch(self, body: bytes, sizes: tuple[int, ...], copier: Copier) -> list[Any]:
         """The result, if all its arrays could go straight from the shared file to their batch."""
         if (numpy := sys.modules.get("numpy")) is None:
             return []
         ends = list(accumulate(sizes, initial=self._data_at))
-        if len(self._data) < ends[-1]:
-            self._data = memoryview(mmap.mmap(self._files[1], 0))
+        data = self._mapped(ends[-1])
         with suppress(Exception):
-            shared = numpy.frombuffer(self._data, numpy.uint8)
+            shared = numpy.frombuffer(data, numpy.uint8)
             value = copier(loads(body, buffers=[shared[a:b] for a, b in pairwise(ends)]))
             # The next run overwrites the file, and any view of it would keep `shared` alive.
             in_use = weakref.ref(shared)
@@ -212,10 +229,13 @@ class Process:
         start, self._index_at = self._index_at, self.header[INDEX_BYTES]
         index, at = memoryview(_read(self._files[0], self._index_at - start, start)), 0
         while at < len(index):
-            failed, seconds, count, size = ENTRY.unpack_from(index, at)
+            kind, seconds, count, size = ENTRY.unpack_from(index, at)
             sizes = struct.unpack_from(f"<{count}Q", index, at + ENTRY.size)
             at += ENTRY.size + 8 * count + size
             body, copier = bytes(index[at - size : at]), copiers and next(copiers)
+            if kind == ARRAY:
+                yield Result(self._array(body, sizes[0], copier or None), False, seconds)
+                continue
             if (
                 copier
                 and sizes
@@ -224,7 +244,7 @@ class Process:
             ):
                 yield Result(placed[0], False, seconds)
                 continue
-            buffers = []
+            buffers, failed = [], kind == ERROR
             for nbytes in sizes:
                 buffers.append(_read(self._files[1], nbytes, self._data_at))
                 self._data_at += nbytes

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import gc
 import io
+import marshal
 import mmap
 import os
 import pickle
@@ -33,7 +34,11 @@ STARTED, DONE, STOP, INDEX_BYTES, CPU_MICROSECONDS, TERMINATE = range(
 # Schedulers send these to every process of a job. Whether to go on is for the parent to decide.
 PARENTS_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 HEADER_BYTES = 64
-ENTRY = struct.Struct("<?dIQ")  # Failed, seconds, buffers, pickle's size; then those sizes.
+ENTRY = struct.Struct(
+    "<BdIQ"
+)  # Kind, seconds, buffers, body's size; then those sizes, and the body.
+# The kinds. An array of numbers needs no pickle: its body is from `array_layout`.
+PICKLE, ERROR, ARRAY = range(3)
 ENOUGH_BYTES = 1 << 23  # Of results, after which the rest of the inputs go back.
 _SMALL_BUFFER = 2048
 # Without it, a file that is larger than the RAM cannot be mapped copy-on-write.
@@ -50,16 +55,29 @@ def _helper(name: str) -> Any:
 
 
 def _reduce(array: Any) -> Any:
-    if type(array) is not getattr(sys.modules.get("numpy"), "ndarray", None):
+    if not _is_array(array):
         return _helper("../../_base/reducers").reduce_result(array)
     if not array.flags.writeable:
         array = array.copy()  # Pickle would keep it read-only, as Pillow makes them.
+    if _is_plain(array):
+        # NumPy's own way pickles the dtype as an object, which takes twice as long at both ends.
+        return type(array), (array.shape, array.dtype.char, pickle.PickleBuffer(array))
+    return array.__reduce_ex__(5)
+
+
+def _is_array(value: Any) -> bool:
+    return type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
+
+
+def _is_plain(array: Any) -> bool:
+    """Whether its shape, its dtype's letter and its memory say all about it."""
     dtype = array.dtype
     numbers = dtype.kind in "biufc" and dtype.isbuiltin == 1 and dtype.metadata is None
-    if numbers and array.flags.c_contiguous and array.size:
-        # NumPy's own way pickles the dtype as an object, which takes twice as long at both ends.
-        return type(array), (array.shape, dtype.char, pickle.PickleBuffer(array))
-    return array.__reduce_ex__(5)
+    return bool(numbers and array.flags.c_contiguous and array.size)
+
+
+def array_layout(array: Any) -> bytes:
+    return marshal.dumps((array.shape, array.dtype.char))
 
 
 class _PlainPickler(pickle.Pickler):
@@ -148,6 +166,7 @@ class Worker:
     ) -> None:
         self._parent = parent
         self._header, self._index_file, self._data_file = header, index_file, data_file
+        self._data = memoryview(b"")
         self._seeds = _helper("generators").GlobalSeeds()
         self._pickler: Any = _PlainPickler  # Much quicker, for as long as it will do.
         self._function: Callable[..., Any] = print
@@ -246,14 +265,27 @@ class Worker:
         self._resource, self._last_arguments = None, ()
         self._held.close()
 
-    def _pack(self, result: Any) -> tuple[bytes, list[memoryview]]:
+    def _pack(self, result: Any) -> tuple[int, bytes, list[memoryview]]:
+        if _is_array(result) and _is_plain(result):
+            return ARRAY, array_layout(result), [pickle.PickleBuffer(result).raw()]
         try:
-            return pickled_apart(result, self._pickler)
+            return PICKLE, *pickled_apart(result, self._pickler)
         except Exception:
             if self._pickler is not _PlainPickler:
                 raise
         self._pickler = cloud_pickler()
-        return pickled_apart(result, self._pickler)
+        return PICKLE, *pickled_apart(result, self._pickler)
+
+    def _map_written_data(self) -> None:
+        """Copying to a mapping is quicker than writing, but fatal where a page cannot be had."""
+        if (size := os.fstat(self._data_file).st_size) != len(self._data):
+            self._data = memoryview(mmap.mmap(self._data_file, size) if size else b"")
+
+    def _write_data(self, buffer: memoryview, start: int) -> int:
+        if not start < (end := start + len(buffer)) <= len(self._data):
+            return _write(self._data_file, buffer, start)
+        self._data[start:end] = buffer
+        return end
 
     def _fetched_together(self, inputs: list[bytes]) -> list[Any]:
         """The results of `__getitems__`, last first. With none, each index gets a call of its own."""
@@ -267,13 +299,14 @@ class Worker:
 
     def run(self, inputs: list[bytes], together: bool) -> None:
         header, index_at, data_at = self._header, HEADER_BYTES, 0
+        self._map_written_data()
         cpu, start = process_time(), perf_counter()
         fetched = self._fetched_together(inputs) if together else []
         share = (perf_counter() - start) / len(inputs)
         for packed in inputs:
             if not fetched and (header[STOP] or index_at + data_at > ENOUGH_BYTES):
                 break
-            start, failed = perf_counter() - share, False
+            start = perf_counter() - share
             try:
                 try:
                     element = pickle.loads(packed)  # Its imports are not held against `timeout`.
@@ -285,17 +318,17 @@ class Worker:
                 result = self._awaited(
                     fetched.pop() if fetched else self._call(element, *self._last_arguments)
                 )
-                body, buffers = self._pack(result)
+                kind, body, buffers = self._pack(result)
                 end = data_at
                 for buffer in buffers:
-                    end = _write(self._data_file, buffer, end)
+                    end = self._write_data(buffer, end)
                 data_at = end
             except BaseException as error:
                 Terminated.again()
-                body, buffers, failed = _packed_error(error), [], True
+                kind, body, buffers = ERROR, _packed_error(error), []
             Terminated.again()
-            sizes = struct.pack(f"<{len(buffers)}Q", *(buffer.nbytes for buffer in buffers))
-            entry = ENTRY.pack(failed, perf_counter() - start, len(buffers), len(body))
+            sizes = struct.pack(f"<{len(buffers)}Q", *map(len, buffers))
+            entry = ENTRY.pack(kind, perf_counter() - start, len(buffers), len(body))
             header[INDEX_BYTES] = index_at = _write(
                 self._index_file, entry + sizes + body, index_at
             )
