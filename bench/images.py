@@ -35,7 +35,7 @@ def decoded(path):
 def decoded_and_resized(train, path):
     height, width, _ = (pixels := decoded(path)).shape
     box = (photos.random_box if train else photos.center_box)(width, height)
-    return resize.plan_resize(pixels, boxes.Box(*box), SIZE)()
+    return resize.Resizer(SIZE).plan(pixels, boxes.Box(*box))()
 
 
 def on_two_threads(fn, paths):

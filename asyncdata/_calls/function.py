@@ -15,7 +15,7 @@ from asyncdata._calls.profile import CallProfile
 from asyncdata._elements.batch_arrays import BatchArrays
 from asyncdata._elements.copying import copies
 from asyncdata._elements.sizes import size_of
-from asyncdata._plan.call_spec import CallSpec, PureFunction
+from asyncdata._plan.call_spec import BatchRowOf, CallSpec, PureFunction
 from asyncdata._plan.functions import is_async
 from asyncdata._plan.node import Node
 from asyncdata._runtime.host import SLICE
@@ -26,10 +26,11 @@ if TYPE_CHECKING:
     from asyncdata._calls.journaling import Journaling
 
 Where: TypeAlias = Literal["inline", "thread", "process"]
+GroupCall: TypeAlias = Callable[[list[Any], BatchRowOf], list[Any]]
 
 _MESSAGE_SECONDS = 0.04  # Makes the trip to a process about 2% of its work.
 FETCH_SECONDS = 0.1  # For one `__getitems__`, which may be a query that is slow for any number.
-_GROUP_SECONDS, _LARGEST_GROUP = 0.025, 8  # More gain nothing, and delay the first result.
+_GROUP_SECONDS, _LARGEST_GROUP = 0.025, 16  # More gain nothing, and delay the first result.
 _MESSAGE_BYTES = 1 << 22
 _SERVICE_LATENCY = 4.0  # Seconds, until it has been measured.
 _MOST_FIRST_TASKS, _MOST_FIRST_THREADS = 256, 64
@@ -55,7 +56,7 @@ class Function:
         self.concurrent = concurrent
         self.fetches_together = False  # It is a `__getitem__` with a `__getitems__` to use.
         # For one of our functions that `_groups_calls`: gives the results of several inputs.
-        self.call_group: Callable[[list[Any]], list[Any] | None] | None = None
+        self.call_group: GroupCall | None = None
         self.wants_truth = False  # Whether it is a predicate.
         self.arrays: BatchArrays | None = None
         self.reuse: ReuseWatch | None = None
@@ -126,15 +127,18 @@ class Function:
             return 1
         return min(self.calls_per_message(), self.profile.calls_in(_GROUP_SECONDS), _LARGEST_GROUP)
 
-    def called_together(self, inputs: list[Any]) -> list[Any]:
-        """Their results. With none, each input gets a call of its own."""
+    def called_together(self, jobs: list[Job]) -> list[Any]:
+        """The results of jobs of one input. With none, each input gets a call of its own."""
+        inputs, arrays = [job.inputs[0] for job in jobs], self.arrays
         if self.call_group is None:
-            return self._fetched_together(inputs)
+            return self.fetched_together(inputs)
         with suppress(Exception):
-            return self.call_group(inputs) or []
+            return self.call_group(
+                inputs, lambda at, *array: arrays and arrays.row(jobs[at].position, *array)
+            )
         return []
 
-    def _fetched_together(self, indices: list[Any]) -> list[Any]:
+    def fetched_together(self, indices: list[Any]) -> list[Any]:
         getter: Any = self.fn
         with suppress(Exception, SystemExit):
             results = getter.__self__.__getitems__(indices.copy())

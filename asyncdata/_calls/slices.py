@@ -50,7 +50,7 @@ class Slicer:
                 break
             jobs.append(other)
         start, cpu = perf_counter(), thread_time()
-        if len(jobs) > 1 and (made := function.called_together([j.inputs[0] for j in jobs])):
+        if len(jobs) > 1 and (made := function.called_together(jobs)):
             for each, result in zip(jobs, made, strict=True):
                 function.succeeded(each, self._in_its_batch(each.position, result))
             seconds = perf_counter() - start
@@ -82,7 +82,7 @@ class Slicer:
             with suppress(Exception):
                 results += function.fn._call_many(due) or ()
         elif len(due) > 1 and together:
-            results += function.called_together(due)
+            results += function.fetched_together(due)
         inputs = iter(due if len(results) == done else ())
         try:
             while (other := self._call_each(job, inputs, signal)) is not NOTHING:

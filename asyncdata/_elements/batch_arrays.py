@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import threading
 from typing import Any
@@ -35,27 +36,33 @@ class BatchArrays:
     def align(self, position: int, output: int) -> None:
         self._shift = position - output
 
+    def row(self, position: int, path: str, shape: tuple[int, ...], dtype: Any) -> Any:
+        """Where an array of that input's result belongs in its batch. None leaves it to be stacked."""
+        nbytes = math.prod(shape) * dtype.itemsize
+        if not (WORTH_COPYING <= nbytes <= _LARGEST_BATCH // self._size and is_plain(dtype)):
+            return None
+        shift = self._shift
+        number, at = divmod(position - shift, self._size)
+        with self._lock:
+            if (array := self._arrays.get(key := (shift, number, path))) is None:
+                array = sys.modules["numpy"].empty((self._size, *shape), dtype)
+                self._arrays[key] = self._ours[id(array)] = array
+        row = array[at]
+        return row if row.shape == shape and row.dtype == dtype else None
+
     def copy_in(self, position: int, result: Any) -> Any:
         """Copies the result's large arrays to their batch, and gives the result with views of those."""
-        shift, moved = self._shift, False
-        number, row = divmod(position - shift, self._size)
-        numpy: Any = sys.modules.get("numpy")
+        array_type, moved = getattr(sys.modules.get("numpy"), "ndarray", None), False
 
         def move(path: str, leaf: Any) -> Any:
             nonlocal moved
-            if type(leaf) is not getattr(numpy, "ndarray", None) or not is_plain(leaf.dtype):
+            if type(leaf) is not array_type:
                 return leaf
-            if not WORTH_COPYING <= leaf.nbytes <= _LARGEST_BATCH // self._size:
+            if (row := self.row(position, path, leaf.shape, leaf.dtype)) is None:
                 return leaf
-            with self._lock:
-                if (array := self._arrays.get(key := (shift, number, path))) is None:
-                    array = self._arrays[key] = numpy.empty((self._size, *leaf.shape), leaf.dtype)
-                    self._ours[id(array)] = array
-            if array.shape[1:] != leaf.shape or array.dtype != leaf.dtype:
-                return leaf
-            array[row] = leaf
+            row[...] = leaf  # NumPy copies nothing if the function wrote into that very row.
             moved = True
-            return array[row]
+            return row
 
         try:
             placed = nest.map_leaves(move, result)

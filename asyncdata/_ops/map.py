@@ -11,7 +11,7 @@ from typing import Any
 from asyncdata._base.checks import AUTOTUNE
 from asyncdata._base.errors import Failure, add_note
 from asyncdata._calls.call_stage import CallStage
-from asyncdata._calls.function import Wrapped
+from asyncdata._calls.function import GroupCall, Wrapped
 from asyncdata._calls.getitems import has_getitems
 from asyncdata._calls.job import Call
 from asyncdata._calls.latest_calls import LatestCalls
@@ -130,14 +130,16 @@ class MapStage(CallStage[Map]):
             self.function.call_group = self._group_call(fn)
         self._own_failures: deque[int] = deque()  # The stage's position at each.
 
-    def _group_call(self, fn: PureFunction) -> Callable[[list[Any]], list[Any] | None] | None:
+    def _group_call(self, fn: PureFunction) -> GroupCall | None:
         node, draw = self.node, self._draw
         if node.concurrency is None or node.call.resource is not None or node.takes_pairs:
             return None
         if draw is None:
-            return fn._call_many if node.random is None else None
-        return lambda entries: fn._call_many(
-            [element for _, element in entries], [draw(position) for position, _ in entries]
+            if node.random is not None:
+                return None
+            return lambda inputs, row: fn._call_group(inputs, [None] * len(inputs), row)
+        return lambda entries, row: fn._call_group(
+            [element for _, element in entries], [draw(position) for position, _ in entries], row
         )
 
     def _outputs(self, inputs: list[Any], results: list[Any]) -> list[Any]:

@@ -16,6 +16,9 @@ from asyncdata._plan.process_pool import ProcessPool
 from asyncdata._plan.rate_limit import RateLimit
 
 ExecutorName: TypeAlias = Literal["auto", "inline", "thread", "process"] | ProcessPool
+# From an input's index, and the path, shape and dtype of an array in its result: the row of the
+# batch to write that array into, or None.
+BatchRowOf: TypeAlias = Callable[[int, str, tuple[int, ...], Any], Any]
 _EXECUTORS = ("auto", "inline", "thread", "process")
 
 
@@ -62,7 +65,7 @@ class PureFunction:
 
     _only_computes = False  # Whether it never waits for I/O or a lock, other than the GIL.
     _releases_gil = False  # Whether nearly all of its work does, so processes would gain nothing.
-    _groups_calls = False  # Whether a concurrent worker should give `_call_many` several inputs.
+    _groups_calls = False  # Whether a concurrent worker should use `_call_group`.
 
     def _outline(self) -> Any:
         """The arguments that have to be the same for a saved state to fit."""
@@ -71,12 +74,16 @@ class PureFunction:
         """The function that gives, for collated elements, their collated results."""
         return None
 
-    def _call_many(self, inputs: list[Any], draws: list[Any] | None = None) -> list[Any] | None:
+    def _call_many(self, inputs: list[Any]) -> list[Any] | None:
         """The results for all inputs, or None if single calls are as quick.
 
-        `draws` are the calls' second arguments. If it raises, each input gets a call of its own.
+        If it raises, each input gets a call of its own.
         """
         return None
+
+    def _call_group(self, inputs: list[Any], draws: list[Any], row: BatchRowOf) -> list[Any]:
+        """As `_call_many`, with the calls' second arguments, and a way to write into their batch."""
+        raise NotImplementedError
 
 
 class UsesStage:

@@ -386,6 +386,20 @@ def test_pictures_decoded_in_groups_are_those_decoded_alone(mode, size, group_si
     np.testing.assert_equal(together, alone)
 
 
+@pytest.mark.parametrize("field", [None, "image"])
+def test_pictures_decoded_in_groups_are_written_into_their_batch(field, group_sizes, monkeypatch):
+    files = [encoded(picture(100 + at, 200 - at)) for at in range(100)]
+    rows = [{"image": data, "at": at} for at, data in enumerate(files)] if field else files
+    decode = ad.decode_image(90, crop="random", flip=True, field=field)
+    alone = list(ad.from_items(rows).random_map(lambda *given: decode(*given), seed=1).batch(8))
+    written, copy = [], pixels._copy_channels
+    monkeypatch.setattr(pixels, "_copy_channels", lambda *a: (written.append(a[1]), copy(*a)))
+    batches = list(ad.from_items(rows).random_map(decode, seed=1, concurrency=2).batch(8))
+    np.testing.assert_equal(batches, alone)
+    arrays = [batch[field] if field else batch for batch in batches]
+    assert sum(any(row.base is array for array in arrays) for row in written) > 50
+
+
 async def test_a_bad_file_in_a_group_fails_alone(tmp_path, group_sizes):
     paths, bad = [tmp_path / f"{at}.jpg" for at in range(100)], {41, 42, 77}
     for at, path in enumerate(paths):

@@ -79,7 +79,7 @@ class ExampleParser(PureFunction):
                 parsed[key] = collate(rows)
         return parsed
 
-    def _call_many(self, inputs: list[Any], draws: list[Any] | None = None) -> list[Any] | None:
+    def _call_many(self, inputs: list[Any]) -> list[Any] | None:
         if self.features is None or set(map(type, inputs)) != {list}:
             return None
         if (step := max(1, _JOINED // max(len(inputs[0]), 1))) < len(inputs):

@@ -15,7 +15,7 @@ from asyncdata._base.text import printable
 from asyncdata._formats.images import boxes
 from asyncdata._formats.images.boxes import Box, Size
 from asyncdata._formats.images.reading import folder_options, read_image
-from asyncdata._plan.call_spec import PureFunction
+from asyncdata._plan.call_spec import BatchRowOf, PureFunction
 from asyncdata._plan.identity import arguments_of
 from asyncdata._storage.urls import shown
 
@@ -43,21 +43,27 @@ class ImageDecoder(PureFunction):
 
     def __call__(self, element: Any, generator: Any = None) -> Any:
         try:
-            return self._call_many([element], [generator])[0]
+            return self._call_group([element], [generator], _no_row)[0]
         except DataLossError as error:
             if isinstance(source := self._source(element), str | os.PathLike):
                 error.args = (f"{printable(shown(os.fsdecode(source)))}: {error}",)
             raise
 
-    def _call_many(self, inputs: list[Any], draws: list[Any] | None = None) -> list[Any]:
+    def _call_many(self, inputs: list[Any]) -> list[Any]:
+        return self._call_group(inputs, [None] * len(inputs), _no_row)
+
+    def _call_group(self, inputs: list[Any], draws: list[Any], row: BatchRowOf) -> list[Any]:
         sources = list(map(self._source, inputs))
-        numbers = list(map(self._draws, draws or [None] * len(inputs)))
+        numbers = list(map(self._draws, draws))
         pixels = _pixels()
         pictures = [
             pixels.Picture(_bytes_of(source), partial(self._box, own), self.flip and own[-1] < 0.5)
             for source, own in zip(sources, numbers, strict=True)
         ]
-        arrays: list[Any] = pixels.to_arrays(pictures, self.mode, self.size and Size(*self.size))
+        path, size = "" if self.field is None else f"[{self.field!r}]", self.size
+        arrays: list[Any] = pixels.to_arrays(
+            pictures, self.mode, size and Size(*size), lambda at, *array: row(at, path, *array)
+        )
         if self.field is None:
             return arrays
         return [{**each, self.field: array} for each, array in zip(inputs, arrays, strict=True)]
@@ -100,6 +106,10 @@ class ImageDecoder(PureFunction):
     def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
         vars(self).update(state[0])
         folder_options.update(state[1])
+
+
+def _no_row(*_: object) -> None:
+    return None
 
 
 def _bytes_of(source: Any) -> bytes:

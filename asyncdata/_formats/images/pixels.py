@@ -10,7 +10,7 @@ import numpy as np
 
 from asyncdata._formats.images import jpeg, pillow
 from asyncdata._formats.images.boxes import Box, Size
-from asyncdata._formats.images.resize import as_image, plan_resize, rows_needed
+from asyncdata._formats.images.resize import Resizer, as_image, rows_needed
 
 
 class Picture(NamedTuple):
@@ -24,8 +24,10 @@ class _Jpeg(NamedTuple):
     box: Box
 
 
-def to_arrays(pictures: list[Picture], mode: str, size: Size | None) -> list[Any]:
-    """New, contiguous arrays that can be written to.
+def to_arrays(
+    pictures: list[Picture], mode: str, size: Size | None, row: Callable[..., Any]
+) -> list[Any]:
+    """Contiguous arrays that can be written to: `row(index, shape, dtype)`, or else new ones.
 
     Decoding a photo empties the CPU's cache, after which Python runs several times slower. So all
     the pictures are prepared first, and little Python is left between two decodings.
@@ -33,12 +35,17 @@ def to_arrays(pictures: list[Picture], mode: str, size: Size | None) -> list[Any
     jpegs = [_usual_jpeg(each, mode, size) for each in pictures]
     largest = max((math.prod(each.decoding.shape) for each in jpegs if each), default=0)
     memory = np.empty(largest, np.uint8)  # Each is decoded into it in turn.
-    plans = [each and _plan_jpeg(each, memory, mode, size) for each in jpegs]
-    arrays = []
+    resizer = size and Resizer(size)
+    plans = [each and _plan_jpeg(each, memory, mode, resizer) for each in jpegs]
+    arrays: list[Any] = []
     for picture, plan in zip(pictures, plans, strict=True):
         if plan is None or (pixels := plan()) is None:
             pixels = _from_pillow(picture, mode, size)
-        arrays.append(_copied(pixels[:, ::-1] if picture.mirror else pixels, len(mode)))
+        shape = (*pixels.shape[:2], len(mode))
+        if (array := row(len(arrays), shape, pixels.dtype)) is None:
+            array = np.empty(shape, np.uint8)
+        _copy_channels(pixels[:, ::-1] if picture.mirror else pixels, array)
+        arrays.append(array)
     return arrays
 
 
@@ -55,7 +62,7 @@ def _usual_jpeg(picture: Picture, mode: str, size: Size | None) -> _Jpeg | None:
     return _Jpeg(jpeg.Decoding(picture.data, header, rows, grey), box)
 
 
-def _plan_jpeg(found: _Jpeg, memory: Any, mode: str, size: Size | None) -> Callable[[], Any]:
+def _plan_jpeg(found: _Jpeg, memory: Any, mode: str, resizer: Resizer | None) -> Callable[[], Any]:
     """A function that gives the pixels, or None to leave the file to Pillow.
 
     For "RGB" they have a fourth channel, since the resize is quicker with one.
@@ -64,7 +71,7 @@ def _plan_jpeg(found: _Jpeg, memory: Any, mode: str, size: Size | None) -> Calla
     pixels = np.ndarray(decoding.shape, np.uint8, memory)
 
     def plan_rest(array: Any) -> Callable[[], Any]:
-        return (lambda: array) if size is None else plan_resize(array, box, size)
+        return (lambda: array) if resizer is None else resizer.plan(array, box)
 
     def as_grey() -> Any:  # The file's own luma differs in saturated colours.
         return plan_rest(np.atleast_3d(as_image(pixels, "RGBA").convert("L")))()
@@ -81,8 +88,6 @@ def _from_pillow(picture: Picture, mode: str, size: Size | None) -> Any:
     return np.atleast_3d(image)
 
 
-def _copied(pixels: Any, channels: int) -> Any:
-    copy = np.empty((*pixels.shape[:2], channels), np.uint8)
-    for channel in range(channels):  # NumPy is several times slower at copying pixel by pixel.
-        copy[..., channel] = pixels[..., channel]
-    return copy
+def _copy_channels(pixels: Any, array: Any) -> None:
+    for channel in range(array.shape[2]):  # NumPy is several times slower pixel by pixel.
+        array[..., channel] = pixels[..., channel]

@@ -35,21 +35,31 @@ def rows_needed(box: Box, size: Size) -> int:
     return box.bottom + math.ceil((box.bottom - box.top) / size.height / 2) + 1
 
 
-def plan_resize(pixels: Any, box: Box, size: Size) -> Callable[[], Any]:
-    """The function that resizes a contiguous array of one channel or four, once that is filled."""
-    crop = simd.CropBox(box.left, box.top, box.right - box.left, box.bottom - box.top)
-    options = simd.ResizeOptions(_BILINEAR, use_alpha=False, crop_box=crop)
-    if not _SHARES_MEMORY:
-        return partial(_resize_a_copy, pixels, size, options)
-    resized = np.empty((*size, pixels.shape[2]), np.uint8)
-    mode = "L" if pixels.shape[2] == 1 else "CMYK"  # Four channels, none of them taken for alpha.
-    run = partial(_thread.resizer.resize_pil, as_image(pixels, mode), as_image(resized, mode))
+class Resizer:
+    """Each result overwrites the one before, so that this memory stays in the CPU's cache."""
 
-    def resize() -> Any:
-        run(options)
-        return resized
+    def __init__(self, size: Size) -> None:
+        self._size = size
+        self._targets: dict[str, tuple[Any, Any]] = {}  # By mode: an array, and its image.
 
-    return resize
+    def plan(self, pixels: Any, box: Box) -> Callable[[], Any]:
+        """The function that resizes a contiguous array of one channel or four, once it is filled."""
+        crop = simd.CropBox(box.left, box.top, box.right - box.left, box.bottom - box.top)
+        options = simd.ResizeOptions(_BILINEAR, use_alpha=False, crop_box=crop)
+        if not _SHARES_MEMORY:
+            return partial(_resize_a_copy, pixels, self._size, options)
+        mode = "L" if pixels.shape[2] == 1 else "CMYK"  # Four channels, none taken for alpha.
+        if mode not in self._targets:
+            resized = np.empty((*self._size, pixels.shape[2]), np.uint8)
+            self._targets[mode] = resized, as_image(resized, mode)
+        resized, target = self._targets[mode]
+        run = partial(_thread.resizer.resize_pil, as_image(pixels, mode), target)
+
+        def resize() -> Any:
+            run(options)
+            return resized
+
+        return resize
 
 
 def _resize_a_copy(pixels: Any, size: Size, options: Any) -> Any:
