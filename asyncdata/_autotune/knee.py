@@ -15,6 +15,7 @@ from operator import attrgetter
 from asyncdata._autotune.observation import StageReading
 
 _BUSY = 0.7  # Of the workers, for a stage to count as held back by their number.
+_MOSTLY_IDLE = 0.3
 _WORTH_MORE = 0.35
 _WORTH_KEEPING = 0.12
 _TOLERATED_LOSS = 0.04
@@ -26,6 +27,8 @@ _SHIFT_ON_A_FULL_LOOP = 4.0
 _LATELY = 1.0  # Seconds.
 _FREE_LATELY = 10.0  # Seconds. Longer than a rest, after which a step down frees the loop again.
 _QUEUEING = 1.5  # Calls that take this many times as long as on a free loop are queueing for it.
+_OVERLOADED = 1.7  # The same, for queueing that lowers the rate.
+_LASTING = 0.7  # Seconds of that, which one pause cannot explain.
 _RATE_NOISE = 0.25
 
 
@@ -57,6 +60,7 @@ class Knee:
         self._looked_twice = False  # At the present step down.
         self._since_loop_full = self._since_loop_free = math.inf
         self._when_free = (0, 0.0)  # The workers, and the seconds that each took for an element.
+        self._overloaded_for = 0.0
         self._best: StageReading | None = None  # Of this rest.
 
     def observe(self, now: StageReading, seconds: float, lowest: int) -> None:
@@ -66,7 +70,14 @@ class Knee:
             self._since_loop_full, self._since_loop_free = 0.0, self._since_loop_free + seconds
         else:
             self._since_loop_full, self._since_loop_free = self._since_loop_full + seconds, 0.0
-            self._when_free = (now.workers, now.load / now.rate if now.rate else math.inf)
+            in_use = min(now.workers, math.ceil(now.load / _BUSY))
+            self._when_free = (in_use, now.load / now.rate if now.rate else math.inf)
+        if self._is_overloaded(now, seconds) and now.workers > lowest:
+            self._at_loops_limit = True
+            # Busy workers may be queueing behind other work, so those that left time to spare stay.
+            enough = 1.1 * self._when_free[0] if now.load >= _BUSY * now.workers else 0
+            self.hold(max(lowest, int(min(now.workers, max(enough, now.workers / _STEP)))))
+            return
         self._choose_limit(now, seconds, lowest)
         # If a rise has filled the loop, another only costs time, whatever a noisy rate says.
         if self.limit > now.workers and not self._resting and self._has_filled_loop(now):
@@ -74,6 +85,19 @@ class Knee:
             if stays_full:  # One pause can fill it for one reading.
                 self._at_loops_limit = True
                 self.hold(now.workers)
+
+    def _is_overloaded(self, now: StageReading, seconds: float) -> bool:
+        """The reader then falls behind, and workers stop and start in waves, which spoils any trial."""
+        workers, each = self._when_free
+        queueing = now.latency > 0 and now.load > _OVERLOADED * each * now.rate
+        is_ours = now.workers > 1.1 * workers or now.load < _BUSY * now.workers
+        if now.loop_full and self._since_loop_free < _FREE_LATELY and queueing and is_ours:
+            self._overloaded_for += seconds
+        else:
+            self._overloaded_for = 0.0
+        if is_lasting := self._overloaded_for > _LASTING:
+            self._overloaded_for = 0.0
+        return is_lasting
 
     def _has_filled_loop(self, now: StageReading) -> bool:
         """Whether this stage has filled the loop. If its calls are as quick as ever, other work has."""
@@ -102,7 +126,9 @@ class Knee:
             self._judge_fall(before, now, lowest)
         else:
             self._before = now if busy else None
-            if self._since_loop_full < _LATELY and not busy:
+            # Calls that only lack room would all start at once when the buffer has grown.
+            mostly_idle = now.latency and now.load < _MOSTLY_IDLE * now.workers
+            if mostly_idle or (self._since_loop_full < _LATELY and not busy):
                 self.limit = now.workers
             else:
                 self.limit = math.ceil(now.workers * _STEP) if self.found else _stride(now)

@@ -34,7 +34,8 @@ class StageReading(NamedTuple):
 
     @property
     def loop_full(self) -> bool:
-        return self.loop_use > 0.95
+        """Closer to 1, a pause leaves a backlog that takes long to clear."""
+        return self.loop_use > 0.92
 
 
 class Reading(NamedTuple):

@@ -255,6 +255,24 @@ def test_pauses_do_not_make_it_climb_on_once_it_has_filled_the_loop():
     assert np.median(usual) >= 0.9 * 400 and np.mean(peaks) < 2 * 400
 
 
+@pytest.mark.parametrize("algorithm", [hill_climb, descend])
+def test_it_leaves_a_loop_so_overloaded_that_workers_stand_idle(algorithm):
+    """1,000 calls of 20 ms fill the loop. With far more, the reader falls behind and the rate drops."""
+    tuner, workers, rates = Tuner(algorithm, Budget(2, 2)), 32, []
+    for at in range(60):
+        fits = 3000 if at < 20 else 1000  # The machine slows down.
+        overloaded = workers > 1.5 * fits
+        load = workers * (0.65 if overloaded else 1)
+        rates.append(min(workers, fits) / 0.02 / (4 if overloaded else 1))
+        stage = StageReading(
+            key="map", workers=workers, load=load, need=workers, rate=rates[-1],
+            latency=load / rates[-1], loop_use=min(workers / fits, 1),
+            concurrency=Knob(workers, 1, 8192),
+        )  # fmt: skip
+        workers = tuner.choose(Reading(0.15, [stage], consumer_waits=1)).concurrency["map"]
+    assert np.median(rates[40:]) >= 0.9 * 1000 / 0.02
+
+
 @pytest.mark.parametrize("timed", [True, False], ids=["map", "interleave"])
 @pytest.mark.parametrize("loop_uses", [[1], [0.9, 1], [0.6, *[1] * 9]], ids=str)
 def test_it_backs_off_from_a_server_while_other_work_keeps_the_loop_busy(timed, loop_uses):
