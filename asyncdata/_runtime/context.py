@@ -18,7 +18,7 @@ class Context(DrawContext):
     extendable = False  # This stage is, or follows, a final `take`, which a restore may raise.
     # It is in one of many lanes, each of which is asked for little at a time.
     reads_in_bulk = False
-    may_give_views = False  # Its reader soon copies each array, and lets go of it.
+    may_give_views = False  # Its reader takes `ListRows` in place of a list, and soon copies them.
     counts_errors = False  # A later stage gives an error a position, as `enumerate` and `zip` do.
     file_cache: FileCache | None = None
     pass_counts: Mapping[

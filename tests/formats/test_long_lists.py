@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import asyncdata as ad
+from asyncdata._elements.list_rows import ListRows
 from asyncdata._formats.parquet.long_lists import LongLists
 
 pytestmark = pytest.mark.one_loop
@@ -105,6 +106,7 @@ def test_a_kept_row_holds_only_its_own_memory(documents):
 
 @given(st.lists(columns(), min_size=1, max_size=2), st.booleans(), st.integers(0, 9))
 def test_pack_makes_the_same_of_views_as_of_copies(arrays, split, stop):
+    @patch("asyncdata._formats.blocks.windows._RUN_BYTES", 1)  # A window's first run is of copies.
     def packed(documents):
         ds = documents.pack(200, split=split, truncate=not split).ignore_errors()
         with ds.open_sync() as it:
@@ -115,8 +117,50 @@ def test_pack_makes_the_same_of_views_as_of_copies(arrays, split, stop):
     with tempfile.TemporaryDirectory() as folder:
         table = pa.table({f"c{at}": each for at, each in enumerate(arrays)})
         pq.write_table(table, Path(folder, "a.parquet"), row_group_size=7)
-        documents = ad.read_parquet(folder, numpy=True).shuffle_blocks(seed=0).repeat(2)
+        rows = ad.read_parquet(folder, numpy=True)
+        documents = rows.shuffle_blocks(seed=0, block_bytes=3000, window=2).repeat(2)
         assert packed(documents) == packed(documents.map(lambda row: row))
+
+
+def documents_of(sizes, dtype="i4", names=("tokens", "labels")):
+    lists = [np.arange(at, at + size).astype(dtype) for at, size in enumerate(sizes)]
+    return {name: pa.array(lists) for name in names}
+
+
+SIZES = [0, 3, 90, 700, 1, 200, 0, 400] * 40
+SECOND_FILES = {
+    "alike": documents_of(SIZES),
+    "another dtype": documents_of(SIZES, "i8"),
+    "fields in another order": documents_of(SIZES, names=("labels", "tokens")),
+    "other fields": documents_of(SIZES, names=("ids",)),
+    "unequal fields": documents_of(SIZES) | documents_of([4, *SIZES[1:]], names=("labels",)),
+    "short lists": documents_of([2, 5] * 100),
+}
+
+
+@pytest.mark.parametrize("second", SECOND_FILES)
+@pytest.mark.parametrize("length", [64, 200, 50_000])
+def test_whole_windows_are_packed_as_their_documents_are(tmp_path, monkeypatch, second, length):
+    def packed(documents):
+        errors = []
+        ds = documents.pack(length).ignore_errors(on_error=lambda e, _: errors.append(str(e)))
+        with ds.batch(3).open_sync() as it:
+            rows, state = list(islice(it, 1)), stored(it.state_dict())
+        with ds.batch(3).open_sync(state) as it:
+            return list(map(exact, [*rows, *it])), errors
+
+    for name, fields in {"a": documents_of(SIZES), "b": SECOND_FILES[second]}.items():
+        pq.write_table(pa.table(fields), tmp_path / f"{name}.parquet", row_group_size=30)
+    documents = ad.read_parquet(tmp_path, numpy=True)
+    documents = documents.shuffle_blocks(seed=0, block_bytes=20_000, window=2).repeat(2)
+    monkeypatch.setattr("asyncdata._formats.blocks.windows._RUN_BYTES", 1)
+    with patch.object(
+        ListRows, "__getitem__", autospec=True, side_effect=ListRows.__getitem__
+    ) as used:
+        found = packed(documents)
+    assert used.called
+    assert found[0] == packed(documents.map(lambda row: row))[0]
+    assert bool(found[1]) == (second in ("other fields", "unequal fields"))
 
 
 @pytest.mark.parametrize("split", [True, False])

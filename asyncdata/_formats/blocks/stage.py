@@ -6,6 +6,7 @@ import asyncio
 from collections import deque
 from concurrent.futures import Future
 from itertools import takewhile
+from time import perf_counter, sleep
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from asyncdata._formats.file_lists import ListsFiles, some_of
 from asyncdata._formats.format import BadRecord, Cut
 from asyncdata._plan.randomness import digest
 from asyncdata._plan.seeking import Saved
+from asyncdata._runtime.host import SLICE
 from asyncdata._runtime.task_pool import Pending
 from asyncdata._runtime.threads import WorkerThread
 from asyncdata._stages.stage import MAX_READ
@@ -49,12 +51,13 @@ class BlocksStage(ListsFiles):
         self._loader: Loader | None = None
         self._window: Window | None = None
         self._coming: Future[Window] | None = None
-        self._run: list[Any] = []  # Records of the window, from `_run_offset` on.
+        self._run: Any = []  # Records of the window, from `_run_offset` on: a list, or `ListRows`.
         self._run_offset = 0
         self._is_sound = True  # Whether the run has no bad record.
         # The stage's position, `start` and `offset`, after each error and each change of window.
         self._marks: deque[tuple[int, Start, int]] = deque(maxlen=MAX_READ)
         self._marked = False
+        self._rest_at = 0.0
         self.place.executor = "thread"
 
     async def _catalog(self) -> Catalog:
@@ -120,17 +123,31 @@ class BlocksStage(ListsFiles):
                 del window  # Before the next is loaded.
                 continue
             if self.offset - self._run_offset >= len(self._run):
-                # Views keep this window until the next is there, so there has to be room for both.
-                as_views = self.ctx.may_give_views and self._coming is not None
-                self._run = window.records(self.offset, as_views)
-                self._run_offset = self.offset
-                self._is_sound = BadRecord not in map(type, self._run)
-                self._load_ahead(window)
+                self._begin_run(window)
+            if type(self._run) is not list:
+                self._let_threads_run()
             return self._take(n)
+
+    def _let_threads_run(self) -> None:
+        """Packing views keeps the GIL. A turn of the loop frees it too briefly for a thread to wake."""
+        loading = self._coming is not None and not self._coming.done()
+        if loading and self.place.copies == 1 and perf_counter() > self._rest_at:
+            sleep(1e-6)
+            self._rest_at = perf_counter() + SLICE
+
+    def _begin_run(self, window: Window) -> None:
+        self._run_offset = self.offset
+        # Views keep this window until the next is there, so there has to be room for both.
+        if self.ctx.may_give_views and self._coming is not None and window.views is not None:
+            self._run, self._is_sound = window.views[self.offset :], True
+        else:
+            self._run = window.records(self.offset)
+            self._is_sound = BadRecord not in map(type, self._run)
+            self._load_ahead(window)
 
     def _take(self, n: int) -> list[Any]:
         first = self.offset - self._run_offset
-        records = self._run[first : first + n]
+        records: list[Any] = self._run[first : first + n]
         if not self._is_sound:
             if type(bad := records[0]) is BadRecord:
                 failure = self.fail(bad.error, truncates=bad.truncates)

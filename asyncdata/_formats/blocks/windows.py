@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from concurrent.futures import Future
 from contextlib import closing
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from asyncdata._elements.list_rows import ListRows
 from asyncdata._formats.blocks.catalog import Catalog
 from asyncdata._formats.blocks.streams import BEGINNING, Position, Stream
 from asyncdata._formats.format import WHOLE, BadRecord, Block, Cut, ListBlock, Span
@@ -24,8 +25,7 @@ FIRST: Start = (0, 0, ())
 _BLOCK_WEIGHT = 16  # A small file weighs less than a block, so that more fit in a window.
 _RUN_BYTES = 1 << 18  # A run is the records that one call of `Window.records` makes.
 _LONGEST_RUN = 4096
-# A block's `copied_bytes` need no conversion, so they cost this much less, as copies and as `views`.
-_COPY_SPEEDUP, _VIEW_SPEEDUP = 4, 16
+_COPY_SPEEDUP = 4  # A block's `copied_bytes` need no conversion, so they cost this much less.
 
 
 class Window:
@@ -38,12 +38,18 @@ class Window:
         self._order = None if key is None else draws(key, 0, self.count).argsort(kind="stable")
         self.nbytes = sum(block.nbytes for block in blocks) + 8 * self.count
         copied = sum(getattr(block, "copied_bytes", 0) for block in blocks)
-        self._converted, self._copied = self.nbytes - copied, copied
+        self._cost = self.nbytes - copied + copied // _COPY_SPEEDUP
 
-    def records(self, offset: int, as_views: bool) -> list[Any]:
+    @cached_property
+    def views(self) -> ListRows | None:
+        """All the records in their order, if they hold only long lists of numbers."""
+        parts: list[Any] = [getattr(each, "long_lists", None) for each in self._blocks if len(each)]
+        rows = ListRows.joined(list(map(ListRows, parts))) if all(parts) else None
+        return rows if rows is None or self._order is None else rows[self._order]
+
+    def records(self, offset: int) -> list[Any]:
         """The next records from `offset`: few enough to hold for each lane, and to make on the loop."""
-        cost = self._converted + self._copied // (_VIEW_SPEEDUP if as_views else _COPY_SPEEDUP)
-        count = max(1, min(_LONGEST_RUN, _RUN_BYTES * self.count // cost))
+        count = max(1, min(_LONGEST_RUN, _RUN_BYTES * self.count // self._cost))
         stop = min(self.count, offset + count)
         wanted = np.arange(offset, stop) if self._order is None else self._order[offset:stop]
         ranks = wanted.argsort()
@@ -54,8 +60,7 @@ class Window:
             self._blocks, self._starts, pairwise(edges), strict=True
         ):
             if first < last:
-                take = getattr(block, "views", block.take) if as_views else block.take
-                taken += take(wanted[first:last] - start)
+                taken += block.take(wanted[first:last] - start)
         return list(map(taken.__getitem__, ranks.argsort().tolist()))
 
 

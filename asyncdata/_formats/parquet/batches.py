@@ -28,7 +28,7 @@ class RowMaker:
     def __init__(
         self, name: str, constants: dict[str, Any], order: Sequence[str] | None, numpy: bool
     ) -> None:
-        self._name, self._constants, self._order, self.numpy = name, constants, order, numpy
+        self._name, self.constants, self._order, self.numpy = name, constants, order, numpy
         self._converters: dict[str, Converter] = {}
 
     def __call__(self, rows: Batch) -> list[dict[str, Any]]:
@@ -51,8 +51,8 @@ class RowMaker:
         return columns
 
     def dicts_of(self, columns: dict[str, list[Any]], count: int) -> list[dict[str, Any]]:
-        if self._constants:
-            columns |= {name: [value] * count for name, value in self._constants.items()}
+        if self.constants:
+            columns |= {name: [value] * count for name, value in self.constants.items()}
             columns = {name: columns[name] for name in self._order or columns}
         if len(columns) == 1:
             ((name, values),) = columns.items()
@@ -107,20 +107,23 @@ class RowBlock:
     def __len__(self) -> int:
         return self._batch.length
 
-    def take(self, indices: Any, as_views: bool = False) -> list[Any]:
+    def take(self, indices: Any) -> list[Any]:
         try:
-            return self._as_dicts.dicts_of(self._columns(indices, as_views), len(indices))
+            return self._as_dicts.dicts_of(self._columns(indices), len(indices))
         except UnconvertibleError as error:
             if len(indices) == 1:
                 return [BadRecord(error)]
         return [row for at in range(len(indices)) for row in self.take(indices[at : at + 1])]
 
-    def views(self, indices: Any) -> list[Any]:
-        return self.take(indices, as_views=True)
+    @property
+    def long_lists(self) -> dict[str, Any] | None:
+        """Each field's `Lists`, if a row holds nothing else."""
+        if self._as_dicts.constants or not 0 < len(self._long) == len(self._names):
+            return None
+        return {name: each.lists for name, each in self._long.items()}
 
-    def _columns(self, indices: Any, as_views: bool) -> dict[str, list[Any]]:
-        take = LongLists.views if as_views else LongLists.take
-        columns = {name: take(lists, indices) for name, lists in self._long.items()}
+    def _columns(self, indices: Any) -> dict[str, list[Any]]:
+        columns = {name: lists.take(indices) for name, lists in self._long.items()}
         if len(columns) == len(self._names):
             return columns
         columns |= self._as_dicts.columns_of(self._batch.take(indices))

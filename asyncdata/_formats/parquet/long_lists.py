@@ -5,7 +5,6 @@ Arrow's `take` handles each item of a list on its own, which costs more than dec
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 from asyncdata._formats.parquet.values import is_number_list, items_and_starts
@@ -19,13 +18,15 @@ class LongLists:
     def __init__(self, parts: list[tuple[Any, list[int]]]) -> None:
         import numpy as np
 
-        self._arrays = arrays = [items.to_numpy(zero_copy_only=False) for items, _ in parts]
-        self._batches = [each.data for each in arrays]
+        from asyncdata._elements.list_rows import Lists
+
+        arrays = [items.to_numpy(zero_copy_only=False) for items, _ in parts]
         numbers = [at for at, (_, edges) in enumerate(parts) for _ in edges[1:]]
         starts = [start for _, edges in parts for start in edges[:-1]]
         stops = [stop for _, edges in parts for stop in edges[1:]]
-        self._spans = np.array([numbers, starts, stops], np.int64)
-        self.nbytes: int = sum(each.nbytes for each in arrays) + self._spans.nbytes
+        spans = np.array([numbers, starts, stops], np.int64)
+        self.lists = Lists(arrays, [each.data for each in arrays], spans)
+        self.nbytes: int = sum(each.nbytes for each in arrays) + spans.nbytes
 
     @classmethod
     def of(cls, columns: list[Any]) -> LongLists | None:
@@ -42,13 +43,6 @@ class LongLists:
         """Copies, since a view would keep its batch alive. NumPy's `copy` would give up the GIL."""
         from numpy import ndarray
 
-        batches, dtype = self._batches, self._arrays[0].dtype
-        spans = self._spans_at(indices)
-        return [ndarray(b - a, dtype, bytearray(batches[at][a:b])) for at, a, b in spans]
-
-    def views(self, indices: Any) -> list[Any]:
-        arrays = self._arrays
-        return [arrays[at][start:stop] for at, start, stop in self._spans_at(indices)]
-
-    def _spans_at(self, indices: Any) -> Iterator[tuple[int, int, int]]:
-        return zip(*self._spans[:, indices].tolist(), strict=True)
+        lists = self.lists.at(indices)
+        dtype = lists.arrays[0].dtype
+        return [ndarray(len(each), dtype, bytearray(each)) for each in lists.slices(lists.memory)]

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from asyncdata._ops.pack.documents import TOKENS, Names, array_of
+from asyncdata._elements.list_rows import ListRows
+from asyncdata._ops.pack.documents import TOKENS, Document, Names, array_of
 
 _form_of = attrgetter("dtype", "ndim")
 
@@ -21,14 +22,17 @@ _form_of = attrgetter("dtype", "ndim")
 class Columns(NamedTuple):
     """The documents that are not empty."""
 
-    arrays: list[list[Any]]
+    arrays: list[list[Any]]  # Or their memory.
+    samples: list[list[Any]]  # For each field, arrays that are alike only if all of its arrays are.
     sizes: list[int]
     numbers: Sequence[int]  # Among the stage's inputs.
 
 
-def columns_of(elements: list[Any], names: Names, first_number: int) -> Columns | None:
+def columns_of(elements: list[Any] | ListRows, names: Names, first_number: int) -> Columns | None:
     """None unless each element has just these fields, as equally long lists or arrays."""
     count = len(elements)
+    if isinstance(elements, ListRows):
+        return _of_list_rows(elements, names, first_number)
     try:
         if _all_are(dict, elements) and countOf(map(len, elements), len(names)) == count:
             fields = [list(map(itemgetter(name), elements)) for name in names]
@@ -46,14 +50,34 @@ def columns_of(elements: list[Any], names: Names, first_number: int) -> Columns 
         return None
     if any(each != sizes for each in others):
         return None
-    numbers = range(first_number, first_number + count)
-    if all(sizes):
-        return Columns(fields, sizes, numbers)
     # An empty list has a dtype of its own, so `are_alike` is not asked about the empty ones.
-    if not all(each.ndim == 1 and each.dtype.kind in "biuf" for field in fields for each in field):
+    flat = (each.ndim == 1 and each.dtype.kind in "biuf" for field in fields for each in field)
+    return _not_empty(fields, None, sizes, first_number) if all(sizes) or all(flat) else None
+
+
+def _of_list_rows(rows: ListRows, names: Names, first_number: int) -> Columns | None:
+    if rows.fields.keys() != set(names):
         return None
-    arrays = [list(compress(field, sizes)) for field in fields]
-    return Columns(arrays, list(filter(None, sizes)), list(compress(numbers, sizes)))
+    fields = [rows.fields[name] for name in names]
+    sizes, *others = (field.sizes() for field in fields)
+    if any(each != sizes for each in others):
+        return None
+    memory = [field.slices(field.memory) for field in fields]
+    return _not_empty(memory, [field.arrays[:1] for field in fields], sizes, first_number)
+
+
+def _not_empty(
+    fields: list[list[Any]], samples: list[list[Any]] | None, sizes: list[int], first_number: int
+) -> Columns:
+    numbers: Sequence[int] = range(first_number, first_number + len(sizes))
+    if not all(sizes):
+        fields = [list(compress(field, sizes)) for field in fields]
+        sizes, numbers = list(filter(None, sizes)), list(compress(numbers, sizes))
+    return Columns(fields, samples or fields, sizes, numbers)
+
+
+def as_documents(fields: list[list[Any]]) -> list[Document]:
+    return list(zip(*(map(np.asarray, field) for field in fields), strict=True))
 
 
 def are_alike(arrays: list[Any]) -> bool:

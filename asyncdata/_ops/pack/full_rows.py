@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from asyncdata._ops.pack.columns import as_documents
+
 
 @lru_cache(maxsize=4)
 def _counting(length: int) -> memoryview:
@@ -17,8 +19,9 @@ class FullRows:
     """A piece is the part of a document that is in one row."""
 
     def __init__(self, fields: list[list[Any]], length: int) -> None:
-        """For each field, the documents' arrays: none of them empty, and all of one plain dtype."""
+        """For each field, the documents' arrays or their memory: none empty, all of one dtype."""
         self._fields = fields
+        self._dtypes = [np.asarray(field[0]).dtype for field in fields]
         sizes: list[int] = []  # Of the pieces.
         ids: list[int] = []
         # The start, and then each row's end: the document there, the tokens of it that are used,
@@ -49,11 +52,11 @@ class FullRows:
         """New 1-D arrays for these rows: each field, the segment ids, and the positions."""
         (first, skip, low), (last, taken, high) = self.ends[start], self.ends[stop]
         arrays = []
-        for field in self._fields:
+        for field, dtype in zip(self._fields, self._dtypes, strict=True):
             some = field[first : last + 1]
             some[-1] = some[-1][:taken]
             some[0] = some[0][skip:]
-            arrays.append(_joined(some, some[0].dtype))
+            arrays.append(_joined(some, dtype))
         arrays.append(self._ids[low:high].repeat(self._sizes[low:high]))
         arrays.append(_joined(self._positions[low:high], self._ids.dtype))
         return arrays
@@ -61,7 +64,7 @@ class FullRows:
     def rest(self) -> list[tuple[Any, ...]]:
         """The pieces after the last full row."""
         last, taken, _ = self.ends[-1]
-        first, *others = zip(*(field[last:] for field in self._fields), strict=True)
+        first, *others = as_documents([field[last:] for field in self._fields])
         if taken == len(first[0]):
             return others
         return [tuple([values[taken:] for values in first]), *others]

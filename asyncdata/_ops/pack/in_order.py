@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from itertools import repeat
+from operator import add
 from typing import Any
 
 from asyncdata._elements.batch_rows import BatchRow
 from asyncdata._ops.pack.base import PackStage
-from asyncdata._ops.pack.columns import Columns, are_alike, columns_of
+from asyncdata._ops.pack.columns import Columns, are_alike, as_documents, columns_of
 from asyncdata._ops.pack.cut_documents import CutDocuments
 from asyncdata._ops.pack.documents import TOKENS, Document, Names
 from asyncdata._ops.pack.full_rows import FullRows
@@ -63,14 +64,15 @@ class InOrderStage(PackStage):
         length, pieces, tokens = self.node.length, self.pieces, sum(columns.sizes)
         if not tokens:
             return True
-        if self.used + tokens < length and all(map(are_alike, columns.arrays)):
-            self.pieces += zip(*columns.arrays, strict=True)
+        if self.used + tokens < length and all(map(are_alike, columns.samples)):
+            self.pieces += as_documents(columns.arrays)
             self.used += tokens
             self._tokens += tokens
             return True
-        fields = [[piece[at] for piece in pieces] + new for at, new in enumerate(columns.arrays)]
-        if not all(map(are_alike, fields)):
+        opened = [[piece[at] for piece in pieces] for at in range(len(names))]
+        if not all(map(are_alike, map(add, opened, columns.samples))):
             return False
+        fields = list(map(add, opened, columns.arrays))
         rows = FullRows(fields, length)
         self._hold_rows(rows, (*names, *ADDED_FIELDS))
         numbers, sizes, old = columns.numbers, columns.sizes, len(pieces)
