@@ -24,10 +24,10 @@ def fastest(loader, variants):
     return max(zip(map(max, *trials), variants, strict=True))[1]
 
 
-def alternate(sides, rounds):
+def alternate(sides, rounds, seconds=SECONDS):
     """Each round's two runs. The sides take turns at going first."""
     runs, start = [], time.perf_counter()
-    while len(runs) < rounds or time.perf_counter() - start < SECONDS:
+    while len(runs) < rounds or time.perf_counter() - start < seconds:
         step = -1 if len(runs) % 2 else 1
         runs.append([loader.run(variant) for loader, variant in sides[::step]][::step])
     return runs

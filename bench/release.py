@@ -4,6 +4,7 @@ A ratio above 1 means that the working tree is faster.
 """
 
 import argparse
+import math
 import os
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from ours import TABLE
 from targets import data_of
 
 RELEASE = "aed71c3"
+PROCESSES = 4
 TIME_THE_IMPORT = """
 import os, time
 start = time.perf_counter()
@@ -55,14 +57,23 @@ def import_times(environments):
 
 
 def compare(workload, variant, environments, rounds):
-    """Each round's two rates."""
+    """Each round's two rates. A process can be a fifth slower all its life, so each side has several."""
+    each = math.ceil(rounds / PROCESSES)
+    return [
+        pair
+        for _ in range(PROCESSES)
+        for pair in in_new_processes(workload, variant, environments, each)
+    ]
+
+
+def in_new_processes(workload, variant, environments, rounds):
     with (
         Loader("ours", workload, environments[0]) as tree,
         Loader("ours", workload, environments[1]) as commit,
     ):
         tree.run(variant)  # To warm up.
         commit.run(variant)
-        runs = alternate([(tree, variant), (commit, variant)], rounds)
+        runs = alternate([(tree, variant), (commit, variant)], rounds, seconds=3)
     return [(a["per_second"], b["per_second"]) for a, b in runs]
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import accumulate, chain, pairwise
+from functools import reduce
+from itertools import accumulate, pairwise
+from operator import iadd
 from typing import Any, TypeAlias
 
 from asyncdata._elements.collate import collate
@@ -85,7 +87,7 @@ class ExampleParser(PureFunction):
         if (step := max(1, _JOINED // max(len(inputs[0]), 1))) < len(inputs):
             parts = (self._call_many(inputs[at : at + step]) for at in range(0, len(inputs), step))
             return [result for part in parts for result in part or ()]
-        joined = self(list(chain.from_iterable(inputs)))
+        joined = self(reduce(iadd, inputs, []))
         ends = pairwise(accumulate(map(len, inputs), initial=0))
         return [{key: rows[start:stop] for key, rows in joined.items()} for start, stop in ends]
 
