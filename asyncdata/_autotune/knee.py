@@ -72,7 +72,7 @@ class Knee:
             self._since_loop_full, self._since_loop_free = self._since_loop_full + seconds, 0.0
             in_use = min(now.workers, math.ceil(now.load / _BUSY))
             self._when_free = (in_use, now.load / now.rate if now.rate else math.inf)
-        if self._is_overloaded(now, seconds) and now.workers > lowest:
+        if self._count_overload(now, seconds) and now.workers > lowest:
             self._at_loops_limit = True
             # Busy workers may be queueing behind other work, so those that left time to spare stay.
             enough = 1.1 * self._when_free[0] if now.load >= _BUSY * now.workers else 0
@@ -86,8 +86,11 @@ class Knee:
                 self._at_loops_limit = True
                 self.hold(now.workers)
 
-    def _is_overloaded(self, now: StageReading, seconds: float) -> bool:
-        """The reader then falls behind, and workers stop and start in waves, which spoils any trial."""
+    def _count_overload(self, now: StageReading, seconds: float) -> bool:
+        """Adds up the time in which calls queue for a full loop, and tells when that is too long.
+
+        On such a loop the reader falls behind and workers stand idle, so no trial can be judged.
+        """
         workers, each = self._when_free
         queueing = now.latency > 0 and now.load > _OVERLOADED * each * now.rate
         is_ours = now.workers > 1.1 * workers or now.load < _BUSY * now.workers

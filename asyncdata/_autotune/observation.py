@@ -6,6 +6,8 @@ import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
+_FULL_LOOP = 0.92  # Closer to 1, a pause leaves a backlog that takes long to clear.
+
 
 class Knob(NamedTuple):
     value: int
@@ -34,8 +36,7 @@ class StageReading(NamedTuple):
 
     @property
     def loop_full(self) -> bool:
-        """Closer to 1, a pause leaves a backlog that takes long to clear."""
-        return self.loop_use > 0.92
+        return self.loop_use > _FULL_LOOP
 
 
 class Reading(NamedTuple):

@@ -44,9 +44,8 @@ class ThreadExecutor:
     def start_worker(self, ended: WorkerEnded) -> None:
         if self._is_blocking or not self._is_over_soon():
             return self.run_worker(self._work, ended)
-        self._is_blocking = (
-            True  # `ended` may start the next worker, which has to let the loop turn.
-        )
+        # `ended` may start the next worker at once, and that one has to let the loop turn.
+        self._is_blocking = True
         try:
             self.run_worker(self._work, ended, 2 * SLICE)
         finally:

@@ -188,7 +188,7 @@ class Process:
         if self._index_at + self._data_at > 8 * worker.ENOUGH_BYTES:
             os.ftruncate(self._files[0], HEADER_BYTES)
             self._data = memoryview(b"")
-            os.ftruncate(self._files[1], 0)
+            os.ftruncate(self._files[1], 0)  # Never during a run, in which the worker maps it.
         self._index_at = self.header[INDEX_BYTES] = HEADER_BYTES
         self._data_at = self.header[STARTED] = self.header[DONE] = self.header[STOP] = 0
         self.send("run", inputs, together)

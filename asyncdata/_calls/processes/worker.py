@@ -34,9 +34,8 @@ STARTED, DONE, STOP, INDEX_BYTES, CPU_MICROSECONDS, TERMINATE = range(
 # Schedulers send these to every process of a job. Whether to go on is for the parent to decide.
 PARENTS_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 HEADER_BYTES = 64
-ENTRY = struct.Struct(
-    "<BdIQ"
-)  # Kind, seconds, buffers, body's size; then those sizes, and the body.
+# The kind, seconds, number of buffers and body's size. The buffers' sizes and the body follow.
+ENTRY = struct.Struct("<BdIQ")
 # The kinds. An array of numbers needs no pickle: its body is from `array_layout`.
 PICKLE, ERROR, ARRAY = range(3)
 ENOUGH_BYTES = 1 << 23  # Of results, after which the rest of the inputs go back.
@@ -277,7 +276,10 @@ class Worker:
         return PICKLE, *pickled_apart(result, self._pickler)
 
     def _map_written_data(self) -> None:
-        """Copying to a mapping is quicker than writing, but fatal where a page cannot be had."""
+        """Copying to a mapping is quicker than writing, but a lack of room there is a SIGBUS.
+
+        So it maps only what earlier runs have written. The parent truncates only between two runs.
+        """
         if (size := os.fstat(self._data_file).st_size) != len(self._data):
             self._data = memoryview(mmap.mmap(self._data_file, size) if size else b"")
 

@@ -7,11 +7,12 @@ from collections import deque
 from concurrent.futures import Future
 from itertools import takewhile
 from time import perf_counter, sleep
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from asyncdata._base.errors import StateError
+from asyncdata._elements.list_rows import ListRows
 from asyncdata._formats.blocks.catalog import Catalog
 from asyncdata._formats.blocks.dealing import in_blocks, permuted
 from asyncdata._formats.blocks.node import ReadBlocks, cost_text
@@ -51,7 +52,7 @@ class BlocksStage(ListsFiles):
         self._loader: Loader | None = None
         self._window: Window | None = None
         self._coming: Future[Window] | None = None
-        self._run: Any = []  # Records of the window, from `_run_offset` on: a list, or `ListRows`.
+        self._run: list[Any] | ListRows = []  # Records of the window, from `_run_offset` on.
         self._run_offset = 0
         self._is_sound = True  # Whether the run has no bad record.
         # The stage's position, `start` and `offset`, after each error and each change of window.
@@ -124,7 +125,7 @@ class BlocksStage(ListsFiles):
                 continue
             if self.offset - self._run_offset >= len(self._run):
                 self._begin_run(window)
-            if type(self._run) is not list:
+            if isinstance(self._run, ListRows):
                 self._let_threads_run()
             return self._take(n)
 
@@ -147,7 +148,8 @@ class BlocksStage(ListsFiles):
 
     def _take(self, n: int) -> list[Any]:
         first = self.offset - self._run_offset
-        records: list[Any] = self._run[first : first + n]
+        # Only a reader that has set `may_give_views` gets `ListRows`, which are no real list.
+        records = cast(list[Any], self._run[first : first + n])
         if not self._is_sound:
             if type(bad := records[0]) is BadRecord:
                 failure = self.fail(bad.error, truncates=bad.truncates)

@@ -22,8 +22,9 @@ _form_of = attrgetter("dtype", "ndim")
 class Columns(NamedTuple):
     """The documents that are not empty."""
 
-    arrays: list[list[Any]]  # Or their memory.
-    samples: list[list[Any]]  # For each field, arrays that are alike only if all of its arrays are.
+    arrays: list[list[Any]]  # For each field. From `ListRows`, they are memoryviews.
+    # What to give `are_alike` for each field: its arrays, or just one if they are known to be alike.
+    samples: list[list[Any]]
     sizes: list[int]
     numbers: Sequence[int]  # Among the stage's inputs.
 
