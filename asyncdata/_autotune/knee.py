@@ -19,7 +19,7 @@ _MOSTLY_IDLE = 0.3
 _WORTH_MORE = 0.35
 _WORTH_KEEPING = 0.12
 _TOLERATED_LOSS = 0.04
-_STRIDE, _STEP = 2.0, 1.4
+_STRIDE, _STEP, _SMALL_STEP = 2.0, 1.4, 1.2
 _MARGIN = 1.25  # Above a knee that a stride has jumped over.
 _FIRST_REST, _LONGEST_REST = 1.0, 8.0
 _SHIFT = 1.6  # A change in throughput that means that the world has changed.
@@ -46,6 +46,12 @@ def _stride(now: StageReading) -> int:
     return math.ceil(now.workers * max(_STEP, _MARGIN / max(now.loop_use, _MARGIN / _STRIDE)))
 
 
+def _loop_use_follows(before: StageReading, after: StageReading) -> bool:
+    """Whether more calls made the loop that much busier, so that they are most of its work."""
+    grew = min(after.load / (before.load or 1), after.loop_use / (before.loop_use or 1)) > _STEP
+    return grew and after.latency > 0 and after.loop_use > _MOSTLY_IDLE and not after.loop_full
+
+
 class Knee:
     def __init__(self, concurrency: int) -> None:
         self.limit = math.ceil(concurrency * _STRIDE)
@@ -61,11 +67,15 @@ class Knee:
         self._since_loop_full = self._since_loop_free = math.inf
         self._when_free = (0, 0.0)  # The workers, and the seconds that each took for an element.
         self._overloaded_for = 0.0
+        self._last: StageReading | None = None
+        self._loads_loop = False  # Its own calls have been seen to take the loop's time.
         self._best: StageReading | None = None  # Of this rest.
 
     def observe(self, now: StageReading, seconds: float, lowest: int) -> None:
         """Sets `limit`. It tries nothing below `lowest`."""
         stays_full = now.loop_full and not self._since_loop_full
+        self._loads_loop |= self._last is not None and _loop_use_follows(self._last, now)
+        self._last = now
         if now.loop_full:
             self._since_loop_full, self._since_loop_free = 0.0, self._since_loop_free + seconds
         else:
@@ -79,6 +89,9 @@ class Knee:
             self.hold(max(lowest, int(min(now.workers, max(enough, now.workers / _STEP)))))
             return
         self._choose_limit(now, seconds, lowest)
+        if self._loads_loop and not now.loop_full and not self._resting:
+            filling = now.workers * max(_SMALL_STEP, 1 / max(now.loop_use, 1 / _STRIDE))
+            self.limit = min(self.limit, math.ceil(filling))
         # If a rise has filled the loop, another only costs time, whatever a noisy rate says.
         if self.limit > now.workers and not self._resting and self._has_filled_loop(now):
             self.limit = now.workers
@@ -106,7 +119,8 @@ class Knee:
         """Whether this stage has filled the loop. If its calls are as quick as ever, other work has."""
         workers, seconds = self._when_free
         has_risen = self._since_loop_free < _FREE_LATELY and now.workers > workers
-        return has_risen and now.load > _QUEUEING * seconds * now.rate
+        queueing = now.load > _QUEUEING * seconds * now.rate
+        return has_risen and (queueing or (self._loads_loop and now.loop_full))
 
     def _choose_limit(self, now: StageReading, seconds: float, lowest: int) -> None:
         busy, before = now.load >= _BUSY * now.workers and now.rate > 0, self._before
@@ -145,7 +159,10 @@ class Knee:
         gain = _return_on(before, now)
         # If it gained nothing from the loop's spare time, its limit lies elsewhere.
         self._at_loops_limit = now.loop_full and (before.loop_full or gain >= _WORTH_KEEPING)
-        if gain >= _WORTH_MORE:
+        if self._loads_loop and now.loop_full and not before.loop_full:
+            self._at_loops_limit = True  # The rise was sized to fill it, and its rate is noisy.
+            self.hold(now.workers)
+        elif gain >= _WORTH_MORE:
             self._before, self.found, self._rest = now, False, _FIRST_REST
             self.limit = _stride(now)
         elif gain >= _WORTH_KEEPING:
