@@ -195,7 +195,7 @@ class Knee:
         if workers <= lowest:
             self._settle(workers)
         else:
-            self.limit = max(lowest, int(workers / _STEP))
+            self.limit = max(lowest, int(workers / (_SMALL_STEP if self._loads_loop else _STEP)))
 
     def _settle(self, limit: int) -> None:
         self.limit, self._before, self._rested_rate = limit, None, 0.0
