@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from helpers import Gauge
+from helpers import Gauge, until
 
 import asyncdata as ad
 
@@ -35,22 +35,22 @@ def test_a_selection_by_unseeded_draws_cannot_be_sharded(select):
 
 
 class Counted:
-    def __init__(self):
-        self.calls = Gauge()
+    def __init__(self, overlap=1):
+        self.calls, self.overlap = Gauge(), overlap
 
     def __len__(self):
         return 40
 
     async def __getitem__(self, index):
         with self.calls():
-            return await asyncio.sleep(0.01, index)
+            await until(lambda: self.calls.peak >= self.overlap)
+            return await asyncio.sleep(0.005, index)
 
 
-@pytest.mark.virtual_time
 @pytest.mark.parametrize(("allowed", "peak"), [(None, 1), (2, 2)])
 async def test_a_shuffled_concatenation_keeps_to_each_sources_concurrency(allowed, peak):
     wide = ad.from_source(Counted(), concurrency=16)
-    narrow = ad.from_source(source := Counted(), concurrency=allowed)
+    narrow = ad.from_source(source := Counted(peak), concurrency=allowed)
     found = await wide.concatenate(narrow).global_shuffle(seed=0).to_list()
     assert sorted(found) == sorted(2 * list(range(40)))
     assert source.calls.peak == peak
