@@ -15,7 +15,8 @@ from operator import attrgetter
 from asyncdata._autotune.observation import StageReading
 
 _BUSY = 0.7  # Of the workers, for a stage to count as held back by their number.
-_MOSTLY_IDLE = 0.3
+_MOSTLY_IDLE = 0.3  # Of the workers.
+_MEASURABLE_USE = 0.3  # Of the loop. Below that, a change in its use may be noise.
 _WORTH_MORE = 0.35
 _WORTH_KEEPING = 0.12
 _TOLERATED_LOSS = 0.04
@@ -49,7 +50,7 @@ def _stride(now: StageReading) -> int:
 def _loop_use_follows(before: StageReading, after: StageReading) -> bool:
     """Whether more calls made the loop that much busier, so that they are most of its work."""
     grew = min(after.load / (before.load or 1), after.loop_use / (before.loop_use or 1)) > _STEP
-    return grew and after.latency > 0 and after.loop_use > _MOSTLY_IDLE and not after.loop_full
+    return grew and after.latency > 0 and after.loop_use > _MEASURABLE_USE and not after.loop_full
 
 
 class Knee:

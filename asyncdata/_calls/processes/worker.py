@@ -36,7 +36,7 @@ PARENTS_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1
 HEADER_BYTES = 64
 # The kind, seconds, number of buffers and body's size. The buffers' sizes and the body follow.
 ENTRY = struct.Struct("<BdIQ")
-# The kinds. An array of numbers needs no pickle: its body is from `array_layout`.
+# The kinds. An array of numbers needs no pickle: its body is from `_array_layout`.
 PICKLE, ERROR, ARRAY = range(3)
 ENOUGH_BYTES = 1 << 23  # Of results, after which the rest of the inputs go back.
 _SMALL_BUFFER = 2048
@@ -75,7 +75,7 @@ def _is_plain(array: Any) -> bool:
     return bool(numbers and array.flags.c_contiguous and array.size)
 
 
-def array_layout(array: Any) -> bytes:
+def _array_layout(array: Any) -> bytes:
     return marshal.dumps((array.shape, array.dtype.char))
 
 
@@ -266,7 +266,7 @@ class Worker:
 
     def _pack(self, result: Any) -> tuple[int, bytes, list[memoryview]]:
         if _is_array(result) and _is_plain(result):
-            return ARRAY, array_layout(result), [pickle.PickleBuffer(result).raw()]
+            return ARRAY, _array_layout(result), [pickle.PickleBuffer(result).raw()]
         try:
             return PICKLE, *pickled_apart(result, self._pickler)
         except Exception:
