@@ -3,12 +3,12 @@ import gc
 import os
 import threading
 
-import looptime
 import offline  # noqa: F401
 import pytest
 import uvloop
 from free_threading import FREE_THREADED, NO_WHEEL
 from hypothesis import HealthCheck, settings
+from virtual_clock import count_calls_on_threads, virtual_time_loop
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -30,10 +30,10 @@ def pytest_runtest_call():
         raise
 
 
-def virtual_time_loop():
-    loop = looptime.patch_event_loop(asyncio.new_event_loop(), noop_cycles=2)
-    loop.setup_looptime(noop_cycles=2, _enabled=True)
-    return loop
+@pytest.fixture(autouse=True)
+def virtual_time_waits_for_threads(request, monkeypatch):
+    if request.node.get_closest_marker("virtual_time"):
+        count_calls_on_threads(monkeypatch)
 
 
 def pytest_asyncio_loop_factories(config, item):
