@@ -29,12 +29,13 @@ class Target(NamedTuple):
     workload: str
     script: str
     name: str
-    ratio: float
+    ratio: float | None
 
 
 TARGETS = [
     Target("feed_tokens", "hf_datasets", "datasets", 1.5),
     Target("feed_tokens", "alone", "pyarrow alone", 0.4),
+    Target("feed_tokens", "numpy_rows", "pyarrow and NumPy", None),
     Target("feed_text", "hf_datasets", "datasets", 1),
     Target("feed_text", "lit_data", "LitData", 1),
     Target("feed_text", "on_zephon", "Zephon", 1),
@@ -70,7 +71,7 @@ def row(target, rounds):
         sides[1][1],
         f"{rates[1]:.3g}",
         f"{ratio:.2f}",
-        f"{target.ratio:g}{' missed' * (ratio < target.ratio)}",
+        f"{target.ratio:g}{' missed' * (ratio < target.ratio)}" if target.ratio else "",
         f"{median(a['per_second'] / b['per_second'] for a, b in runs):.2f}",
     ]
 

@@ -19,7 +19,8 @@ def on_threads(function, items, threads):
         pool.shutdown(cancel_futures=True)
 
 
-def read(threads, data):
+def row_groups(use, threads, data):
+    """What `use` makes of each row group's token lists, on the thread that has read them."""
     paths, local = w.files(data, "tokens"), threading.local()
     groups = [(path, at) for path in paths for at in range(pq.read_metadata(path).num_row_groups)]
 
@@ -27,9 +28,13 @@ def read(threads, data):
         path, at = group
         if getattr(local, "path", None) != path:
             local.path, local.file = path, pq.ParquetFile(path)
-        return local.file.read_row_group(at, use_threads=False)["tokens"].chunk(0).values.to_numpy()
+        return use(local.file.read_row_group(at, use_threads=False)["tokens"].chunk(0))
 
-    return f.job("tokens", on_threads(tokens, groups, threads), len)
+    return on_threads(tokens, groups, threads)
+
+
+def read(threads, data):
+    return f.job("tokens", row_groups(lambda lists: lists.values.to_numpy(), threads, data), len)
 
 
 def tokenise(threads, data):
