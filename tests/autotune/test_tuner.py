@@ -203,6 +203,21 @@ def test_it_stays_near_what_fills_the_loop_while_the_machines_speed_jumps(algori
     assert np.mean(shares) > 0.97 and np.median(peaks) < 3 * 600
 
 
+@pytest.mark.parametrize("fills", [300, 600, 1100])
+def test_its_rises_stop_at_a_loop_that_its_own_calls_are_seen_to_fill(fills):
+    tuner, workers, seen = Tuner(hill_climb, Budget(2, 2)), 32, []
+    for _ in range(12):
+        speed = min(workers, fills) / 0.02
+        stage = StageReading(
+            key="map", workers=workers, load=workers, need=workers, rate=speed,
+            latency=workers / speed, loop_use=min(workers / fills, 1),
+            concurrency=Knob(workers, 1, 8192),
+        )  # fmt: skip
+        workers = tuner.choose(Reading(0.15, [stage], consumer_waits=1)).concurrency["map"]
+        seen.append(workers)
+    assert 0.9 * fills < seen[-1] <= max(seen) < 1.1 * fills
+
+
 def test_it_comes_down_from_far_too_many_calls_although_their_latency_stays_high():
     """The loop can make 15,000 calls a second, and some stretches lose half of that to a pause."""
     ends = []
