@@ -1,11 +1,14 @@
 """Pipelines that the first release can run too. `write` is called with that release imported."""
 
 import pickle
+import shutil
 import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import stored_pipelines as recorded
 from operators import OPERATORS
 from stored_pipelines import checked, rest_of, typed
@@ -73,8 +76,34 @@ def rank_of(ranks, rank, batch_size, steps):
     return ad.range(60).global_shuffle(seed=0).shard(ranks, rank).batch(batch_size).take(steps)
 
 
+def partitioned():
+    return ad.read_parquet("pets/*/*.parquet")
+
+
+# The release gave no column for the folders' names.
+PARTITIONED = {
+    "batches": lambda: partitioned().repeat(2).shuffle(10, seed=0).batch(4),
+    "cached": lambda: partitioned().cache("pets cache").repeat(3).shuffle(10, seed=0).batch(4),
+}
+
+
+def write_partitioned():
+    for at, label in enumerate(("cat", "dog")):
+        Path(f"pets/label={label}").mkdir(parents=True)
+        table = pa.table({"x": range(5000 * at, 5000 * at + 3000)})
+        pq.write_table(table, f"pets/label={label}/0.parquet", row_group_size=500)
+    found = {}
+    for name, make in PARTITIONED.items():
+        with make().open_sync() as it:
+            rest_of(it, 1)
+            found[name] = (it.state_dict(), rest_of(it))
+    shutil.rmtree("pets cache")
+    return found
+
+
 def write():
     found = {"package": ad.__file__, "states": [], "caches": {}, "ranks": ([], [])}
+    found["partitioned"] = write_partitioned()
     for name, make in SAVED.items():
         for stop in (1, 5):
             with make().open_sync() as it:

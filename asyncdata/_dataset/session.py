@@ -76,6 +76,7 @@ class Session:
         if state is not None:
             self._check_files(state)
             self.run.commits.update(state.commits)
+            self.run.from_version1 = state.from_version1
             self.run.journals.restored.update(state.journals)
             self._seeds = _restored_seeds(node, state)
             load_idle_sources(node, state.sources, state.owners.get("sources", ()))
@@ -301,7 +302,7 @@ class Session:
             self._files = list(self._file_checksums(fresh=False))
         files = [checksum for _, _, checksum in self._files]
         rest = (stage, is_cursor, seeds, sources, self._layout, files, dict(self.run.commits))
-        optional = (self._owners, self.run.journals.marks())
+        optional = (self._owners, self.run.journals.marks(), self.run.from_version1)
         return State(self.run.epoch, self._fingerprint, *rest, *optional).to_dict(self.node)
 
     @cached_property

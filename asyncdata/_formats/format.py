@@ -110,6 +110,11 @@ class Format:
         """Runs on a thread. For a format whose records depend on the names of all the files."""
         return self
 
+    @property
+    def differs_from_version1(self) -> bool:
+        """Whether `for_files` has given it columns that the same reader lacked in release 0.1."""
+        return False
+
     def decode(self, file: File, cursor: Any) -> Chunks:
         """Runs on a thread, from a cursor that it gave before, or from None. Raising ends the file."""
         raise NotImplementedError

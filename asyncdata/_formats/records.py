@@ -143,8 +143,21 @@ class RecordsStage(ListsFiles):
             seconds = min(2 * seconds, _LONGEST_POLL)
         return []
 
+    def _format_for_files(self) -> Format:
+        """The rows that a version 1 state holds must fit in a batch with those read after them."""
+        run, format = self.ctx.run, self.node.format.for_files(self._files or ())
+        if not (run.from_version1 and format.differs_from_version1):
+            return format
+        run.omits_columns = True
+        run.warn(
+            "omits columns",
+            f"this pass began in asyncdata 0.1, so {format.reader} still leaves out the columns "
+            "that folders such as label=cat give. An iterator opened without this state has them",
+        )
+        return self.node.format
+
     def _decode(self, path: str, cursor: Any) -> Chunks:
-        self._format = self._format or self.node.format.for_files(self._files or ())
+        self._format = self._format or self._format_for_files()
         with closing(open_file(self._access, path)) as file:
             if (saved := self.version) is not None:
                 size, scope, mark = file.version()

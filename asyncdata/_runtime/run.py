@@ -36,6 +36,8 @@ class Run:
         self.context = neutral_context()
         self.max_read_ahead = options.max_read_ahead or DEFAULT_READ_AHEAD
         self.commits: dict[str, str] = {}  # For each revision of the Hub that it reads.
+        self.from_version1 = False  # Whether this pass began in the release that wrote that format.
+        self.omits_columns = False  # Whether a reader gives that release's records for that reason.
         self.plan = node  # As the user wrote it, once the session has started.
         self.delivered: Callable[[], int] = lambda: 0  # The elements that the consumer has taken.
         self.updates: Updates | None = None  # If the consumer reads a `rollout`.

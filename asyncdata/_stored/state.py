@@ -28,6 +28,7 @@ FORMAT = "asyncdata state"
 VERSION = 2
 _FIELDS = ("epoch", "fingerprint", "payload")
 _PICKLED = ("stage", "is_cursor", "seeds", "sources", "layout", "files", "commits")
+_PICKLED_IF_SET = ("owners", "journals", "from_version1")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class State:
     # With a named mix: for "seeds", "sources" and "files", the owner of each entry.
     owners: Mapping[str, Sequence[Owner]] = field(default_factory=dict)
     journals: Mapping[str, Any] = field(default_factory=dict)  # As `Journals.marks`.
+    from_version1: bool = False  # As `Run.from_version1`.
 
     def to_dict(self, plan: Node) -> StateDict:
         """Plain values only, which `torch.load` accepts with `weights_only=True`.
@@ -52,7 +54,7 @@ class State:
         and could then not load a state whose fingerprint has other keys.
         """
         try:
-            names = (*_PICKLED, *(name for name in ("owners", "journals") if getattr(self, name)))
+            names = (*_PICKLED, *(name for name in _PICKLED_IF_SET if getattr(self, name)))
             payload = dump_objects({name: getattr(self, name) for name in names}, plan)
         except Exception as error:
             message = f"cannot pickle what the pipeline is holding: {error}"
@@ -75,7 +77,9 @@ class State:
             raise StateError("the state is damaged: its checksum does not match")
         saved = _upgraded_fingerprint(saved, plan)
         try:
-            return cls(epoch, saved, **load_objects(payload, plan, version))
+            fields = load_objects(payload, plan, version)
+            fields.setdefault("from_version1", version == 1 and bool(fields["stage"]))
+            return cls(epoch, saved, **fields)
         except StateError:
             raise
         except Exception as error:

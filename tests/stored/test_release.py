@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from operators import UNORDERED
-from release_pipelines import CACHED, SAVED, rank_of
+from release_pipelines import CACHED, PARTITIONED, SAVED, rank_of
 from stored_pipelines import lay_out_files, rest_of, typed
 
 import asyncdata as ad
@@ -55,6 +55,18 @@ def test_every_state_gives_the_rest_also_after_another_save(written):
         assert b"asyncdata._" not in again["payload"] or "looked up" in name, name
         with SAVED[name]().open_sync(again) as it:
             assert order(first + rest_of(it)) == order(rest), name
+
+
+@pytest.mark.parametrize("name", PARTITIONED)
+def test_a_pass_over_partitioned_parquet_ends_with_the_columns_it_began_with(written, name, caplog):
+    state, rest = written["partitioned"][name]
+    with PARTITIONED[name]().open_sync(state) as it:
+        first, again = rest_of(it, 1), it.state_dict()
+        assert first + rest_of(it) == rest
+    assert caplog.text.count("began in asyncdata 0.1") == 1
+    with (ds := PARTITIONED[name]()).open_sync(again) as it:
+        assert first + rest_of(it) == rest
+    assert all(batch.keys() == {"x", "label"} for batch in ds)
 
 
 def test_the_ranks_states_resume_on_other_ranks_and_for_longer(written):

@@ -65,6 +65,10 @@ class Parquet(Format):
             return self
         return replace(self, partitions=known | partitions.by_folder(new, self.roots))
 
+    @property
+    def differs_from_version1(self) -> bool:
+        return not self.arguments and any((self.partitions or {}).values())
+
     def _constants(self, path: str) -> dict[str, Any]:
         return (self.partitions or {}).get(partitions.folder_of(path), {})
 

@@ -153,6 +153,8 @@ class CacheStage(UnaryStage[Cache]):
             self._taken += len(elements)
             self.hold(elements)
         finished = self.input.finished
+        if self.ctx.run.omits_columns:  # Other passes must not get these elements.
+            self._abandon()
         if (draft := self._draft) is not None:
             try:
                 await self._call(partial(_write, draft, elements, finished))

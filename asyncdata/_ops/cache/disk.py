@@ -110,7 +110,7 @@ class DiskStore:
             return self._opened(old)
         logger.warning(
             "this pipeline has taken over the version 1 cache %s. Delete %s if the code or the data "
-            "have changed since that was written",
+            "have changed since that was written, or to get results that 0.2 has corrected",
             *map(printable, (old.name, str(self.path))),
         )
         return self._opened(self.path)
