@@ -5,6 +5,7 @@
 A word of the input is a token, and so is a word of a chat's answer.
 """
 
+import argparse
 import json
 import math
 import random
@@ -203,6 +204,7 @@ def serving_limited(service, port=0):
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__.splitlines()[0]).parse_args()
     service = Service(
         12_000, 1_000_000, latency=0.1, fault=lambda _: 400 * (random.random() < 0.01)
     )
