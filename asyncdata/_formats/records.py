@@ -145,7 +145,8 @@ class RecordsStage(ListsFiles):
 
     def _format_for_files(self) -> Format:
         """The rows that a version 1 state holds must fit in a batch with those read after them."""
-        run, format = self.ctx.run, self.node.format.for_files(self._files or ())
+        plain: Format = self.node.format
+        run, format = self.ctx.run, plain.for_files(self._files or ())
         if not (run.from_version1 and format.differs_from_version1):
             return format
         run.omits_columns = True
@@ -154,7 +155,7 @@ class RecordsStage(ListsFiles):
             f"this pass began in asyncdata 0.1, so {format.reader} still leaves out the columns "
             "that folders such as label=cat give. An iterator opened without this state has them",
         )
-        return self.node.format
+        return plain
 
     def _decode(self, path: str, cursor: Any) -> Chunks:
         self._format = self._format or self._format_for_files()
