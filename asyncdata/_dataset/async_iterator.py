@@ -40,8 +40,8 @@ class AsyncDatasetIterator(Generic[T_co]):
         self._session = session
         self._items: deque[T_co] = deque()
         self._news: Signal | None = None
-        self._finalizer = weakref.finalize(self, session.abandon)
-        self._finalizer.atexit = False
+        session.finalizer = weakref.finalize(self, session.abandon)
+        session.finalizer.atexit = False
 
     def __aiter__(self) -> Self:
         return self
@@ -139,4 +139,4 @@ async def close_session(session: Session) -> None:
         # Inside a cancelled anyio scope, the wait would otherwise end at once.
         with anyio.CancelScope(shield=True):
             await asyncio.wrap_future(session.host.closed)
-    session.raise_cleanup_error()
+    session.finish_closing()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -86,6 +87,7 @@ class Session:
         self.interrupted = False  # Its last wait was cancelled.
         # Raised after the close that it causes, so kept until then: that wait can be cancelled.
         self.fatal: BaseException | None = None
+        self.finalizer: weakref.finalize[..., Any] | None = None  # Of the user's iterator.
         self._clock: Callable[[], float] = perf_counter
         self._started_at = self._stopped_at = self._resumed_at = self._waited = 0.0
         self._waiting_since: float | None = None
@@ -337,7 +339,12 @@ class Session:
         if self.started:
             self.host.closed.add_done_callback(lambda _: self._log_cleanup_errors())
 
-    def raise_cleanup_error(self) -> None:
+    def finish_closing(self) -> None:
+        """Raises the first error of the clean-up."""
+        # A finalizer keeps this session alive. If an error's traceback or a user's function led
+        # from here to the iterator, neither could ever be collected.
+        if self.finalizer is not None:
+            self.finalizer.detach()
         if self.run.aborted is not None and hasattr(self, "read_ahead"):
             self.read_ahead.buffer.items.clear()  # Nothing follows a fatal error.
         if self.run.cleanup_errors:

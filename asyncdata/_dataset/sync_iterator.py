@@ -130,7 +130,7 @@ class Bridge:
         self.session.stop()
         self._announce()
         self._join()
-        self.session.raise_cleanup_error()
+        self.session.finish_closing()
 
     def abandon(self) -> None:
         self.session.abandon()
@@ -167,7 +167,7 @@ class SyncDatasetIterator(Generic[T_co]):
     def _attach(self, session: Session) -> None:
         self._bridge = Bridge(session)
         self._items: deque[T_co] = deque()
-        self._finalizer = weakref.finalize(self, self._bridge.abandon)
+        session.finalizer = weakref.finalize(self, self._bridge.abandon)
 
     def __iter__(self) -> Self:
         return self
@@ -201,7 +201,6 @@ class SyncDatasetIterator(Generic[T_co]):
         """Closes the pass so far, and goes on from the state. One that does not fit changes nothing."""
         session = self._restore(state)
         self.close()
-        self._finalizer.detach()
         self._attach(session)
 
     def close(self) -> None:
