@@ -180,6 +180,7 @@ def check(seen, expected, ordered, excused):
 def run_strictly(main, rng, caplog):
     """On either loop, with no garbage collection and no other warning."""
     gc.collect()
+    gc.freeze()  # Or each run would search all that pytest keeps of the runs before it.
     gc.disable()  # Clean-up must not wait for a collection.
     try:
         with asyncio.Runner(loop_factory=rng.choice([asyncio, uvloop]).new_event_loop) as runner:
@@ -203,10 +204,7 @@ async def check_that_all_is_given_back(pipeline, before, with_sockets=True):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def quick_collections():
-    """Otherwise a fifth of each run goes to searching the imported modules for garbage."""
-    gc.collect()
-    gc.freeze()
+def unfrozen_afterwards():
     yield
     gc.unfreeze()
 
