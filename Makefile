@@ -55,7 +55,7 @@ test-install: $(VENV)/.lint
 test-release: $(VENV)/.test
 	$(BIN)/python scripts/check_release.py $(JOBS) $(ARGS)
 
-# About four core-hours. SEEDS=17:18 repeats one run.
+# About two core-hours. SEEDS=17:18 repeats one run.
 SEEDS ?= 0:10000
 soak: $(VENV)/.test
 	CHAOS_SEEDS=$(SEEDS) $(BIN)/python -m pytest -q $(JOBS) tests/stages/test_chaos.py \
