@@ -24,6 +24,11 @@ EDITS = {
     "tests/test_limits.py": ("_runtime import attempts, limits", "_base import limits"),
     # A worker that is killed as it starts is now started again, with a warning.
     "tests/test_chaos.py": ("benign = (", 'benign = ("stage map(call) could not start another", '),
+    # A worker now reuses the room of its earlier results, so only a larger one can lack room.
+    "tests/test_processes.py": (
+        "np.ones(32 << 20, np.uint8)",
+        "np.ones(max(32 << 20, (48 << 20) - limit), np.uint8)",
+    ),
     # An unordered pipeline now survives a killed actor, where it was an error.
     "tests/on_a_cluster.py": (
         """kill((await anext(it))[1])
